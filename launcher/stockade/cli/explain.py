@@ -1,0 +1,55 @@
+import shlex
+from typing import Any
+
+import click
+
+from stockade.cli import options, output
+from stockade.diagnose import explain
+from stockade.messages import say
+from stockade.plan.build import build
+
+
+@click.command("explain")
+@options.policy_options
+@click.option("--bwrap", is_flag=True, help="Add bubblewrap's arguments.")
+@options.json_option
+@click.argument("subjects", metavar="[SUBJECT...]", nargs=-1)
+def command(bwrap: bool, as_json: bool, subjects: tuple[str, ...], **given: Any) -> None:
+    """Show the compiled policy, or its verdict on a subject.
+
+    A SUBJECT is a path, HOST[:PORT], a URL or '$NAME'. Add -p claude to see an agent's profile.
+    """
+    if bwrap and subjects:
+        raise click.UsageError("--bwrap takes no subject")
+    policy, places, state = options.load(given)
+    plan = build(policy, places, state)
+    for warning in plan.warnings:
+        say(warning)
+    if subjects:
+        _answers([explain.answer(plan, subject, places.start) for subject in subjects], as_json)
+        return
+    overview = explain.overview(plan)
+    steps = explain.bwrap_arguments(plan, state) if bwrap else []
+    if as_json:
+        output.as_json(overview | ({"bwrap": [w for s in steps for w in s]} if bwrap else {}))
+        return
+    output.line(f"Workspace: {plan.workspace}")
+    output.line(f"Home:      {plan.home_store or 'temporary'}")
+    print("\nPolicy")
+    output.table(output.setting_rows(overview["policy"]), "  ")
+    print("\nFiles (whatever is not listed is absent)")
+    output.table(((m["access"], m["path"], m["rule"]) for m in overview["mounts"]), "  ")
+    if bwrap:
+        print("\nbubblewrap")
+        output.table(([shlex.join(step)] for step in steps), "  ")
+
+
+def _answers(answers: list[explain.Answer], as_json: bool) -> None:
+    if as_json:
+        output.as_json([answer._asdict() for answer in answers])
+        return
+    for answer in answers:
+        output.line(f"{answer.subject}: {answer.verdict}")
+        for detail in (answer.reason, answer.rule and f"rule: {answer.rule}", answer.hint):
+            if detail:
+                output.line(f"  {detail}")

@@ -1,0 +1,31 @@
+"""Reports on standard output, with every cell escaped."""
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from stockade.messages import printable
+
+
+def line(text: str = "") -> None:
+    print(printable(text))
+
+
+def table(rows: Iterable[Sequence[str]], indent: str = "") -> None:
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [min(48, max(map(len, column))) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print(indent + "  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def as_json(data: object) -> None:
+    print(json.dumps(data, indent=2))
+
+
+def setting_rows(settings: dict[str, Any]) -> list[tuple[str, str, str]]:
+    return [
+        (key, str(entry["value"]), entry["rule"])
+        for key, entries in settings.items()
+        for entry in (entries if isinstance(entries, list) else [entries])
+        if entry
+    ]

@@ -1,0 +1,33 @@
+import click
+
+from stockade.cli import options, output
+from stockade.errors import StockadeError, nearest
+from stockade.policy import layers
+from stockade.policy.sources import is_builtin, names_in
+from stockade.workspace import layout
+
+
+@click.command("profiles")
+@options.json_option
+@click.argument("name", required=False)
+def command(as_json: bool, name: str | None) -> None:
+    """List the named profiles, or print one."""
+    known: dict[str, str] = {}
+    for folder in reversed(layers.profile_folders(layout.locate("/"))):
+        known |= names_in(folder)
+    rows = {n: {"name": n, "path": p, "builtin": is_builtin(p)} for n, p in sorted(known.items())}
+    if name is None:
+        if as_json:
+            output.as_json(list(rows.values()))
+        else:
+            output.table(sorted(known.items()))
+        return
+    if name not in known:
+        raise StockadeError(f"nothing is named '{name}'", hint=nearest(name, known))
+    with open(known[name], encoding="utf-8-sig", errors="replace") as file:
+        text = file.read()
+    if as_json:
+        output.as_json(rows[name] | {"text": text})
+    else:
+        for each in text.splitlines():
+            output.line(each)

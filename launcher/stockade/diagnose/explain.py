@@ -1,0 +1,161 @@
+"""Describes a plan, or its verdict on one path, host or variable, as plain data."""
+
+import os
+import re
+import shlex
+import stat
+from typing import Any, NamedTuple
+
+from stockade.errors import StockadeError
+from stockade.gateway import dial
+from stockade.gateway.decide import Judge
+from stockade.paths import lineage
+from stockade.plan.access import Access
+from stockade.plan.links import resolve
+from stockade.plan.model import Mount, Plan, Type
+from stockade.policy import hosts
+from stockade.policy.model import Kind, Policy, Setting
+from stockade.runtime import bubblewrap
+from stockade.state import State
+
+_PATH_REASONS = {
+    Access.ABSENT: "nothing grants it",
+    Access.PRIVATE: "the host's is not visible; the sandbox has a folder of its own there",
+    Access.HIDDEN: "the host's is hidden",
+    Access.READ: "readable; writing is prevented",
+    Access.WRITE: "readable and writable",
+}
+_VARIABLE_REASONS = {
+    "passed": "taken from the launcher's environment, if it is set there",
+    "set": "given a value inside",
+    "denied": "never set inside",
+    "absent": "no rule passes it",
+}
+
+
+class Answer(NamedTuple):
+    subject: str
+    kind: str  # path, host or variable
+    verdict: str
+    reason: str
+    rule: str | None
+    hint: str | None = None
+
+
+def _row(value: object, origin: object) -> dict[str, Any]:
+    return {"value": value, "rule": str(origin)}
+
+
+def settings(policy: Policy) -> dict[str, Any]:
+    def scalar(setting: Setting[Any] | None) -> dict[str, Any] | None:
+        return _row(*setting) if setting else None
+
+    return {
+        "workspace": scalar(policy.workspace),
+        "home": scalar(policy.home),
+        "seccomp": _row(policy.seccomp.value.name, policy.seccomp.origin),
+        "limits.time": scalar(policy.time),
+        **{
+            f"filesystem.{kind.value}": [
+                _row(str(r), r.origin) for r in policy.paths if r.kind is kind
+            ]
+            for kind in (Kind.READ, Kind.WRITE, Kind.PROTECT, Kind.UNPROTECT, Kind.DENY)
+        },
+        "network.allow": [_row(str(rule), rule.origin) for rule in policy.allow],
+        "network.deny": [_row(str(rule), rule.origin) for rule in policy.deny],
+        "env.pass": [_row(*setting) for setting in policy.env_pass],
+        # Names alone: a value may have come from a secret variable.
+        "env.set": [_row(name, setting.origin) for name, setting in policy.env_set.items()],
+        "env.deny": [_row(*setting) for setting in policy.env_deny],
+    }
+
+
+def _access(plan: Plan, mount: Mount) -> str:
+    if mount.type is Type.LINK:
+        return "link"
+    verdict = plan.rules.verdict(mount.target).access
+    return "copy" if mount.type is Type.FILE and verdict is not Access.HIDDEN else verdict.value
+
+
+def overview(plan: Plan) -> dict[str, Any]:
+    return {
+        "workspace": plan.workspace,
+        "home": plan.home_store,
+        "policy": settings(plan.policy),
+        "mounts": [
+            {"path": mount.target, "access": _access(plan, mount), "rule": str(mount.origin)}
+            for mount in plan.mounts
+            if not mount.buried
+        ],
+        "warnings": list(plan.warnings),
+    }
+
+
+def bwrap_arguments(plan: Plan, state: State) -> list[list[str]]:
+    """With names in the places of the descriptors that a run passes."""
+    found = bubblewrap.inspect(plan.hostile.require("bwrap", "bubblewrap"), state)
+    steps = bubblewrap.arguments(
+        plan, found, lambda mount: mount.source or "GENERATED", ["ALLOWLIST", "REFUSALS"]
+    )
+    return [[found.path], *steps]
+
+
+def answer(plan: Plan, subject: str, folder: str) -> Answer:
+    if variable := re.fullmatch(r"\$\{?(\w+)\}?", subject):
+        verdict, origin, _ = plan.environment.decide(variable[1])
+        hint = f"to pass it: --env {variable[1]}" if verdict == "absent" else None
+        rule = str(origin) if origin else None
+        return Answer(subject, "variable", verdict, _VARIABLE_REASONS[verdict], rule, hint)
+    path = os.path.join(folder, os.path.expanduser(subject))
+    host_like = re.fullmatch(r"localhost|[^./~][^/]*[.:][^/]*|::[^/]*", subject)
+    if hosts.split_url(subject) or (host_like and not os.path.lexists(path)):
+        return _host(plan.policy, subject)
+    return _path(plan, subject, path)
+
+
+def _host(policy: Policy, subject: str) -> Answer:
+    scheme, authority, _ = hosts.split_url(subject) or ("https", subject, "")
+    name, given = hosts.split_port(authority)
+    try:
+        port = hosts.parse_port(given or str(hosts.SCHEME_PORTS.get(scheme)))
+        host = hosts.parse_host(name)
+    except ValueError:
+        raise StockadeError(
+            f"'{subject}' is not a host and port", hint=f"if it is a file, write ./{subject}"
+        ) from None
+    decision = Judge(policy.allow, policy.deny, dial.is_local).host(host, port)
+    verdict = "allowed" if decision.allowed else "denied"
+    rule = str(decision.rule.origin) if decision.rule else None
+    reason = f"{hosts.join_port(host, port)}: {decision.reason.removesuffix(f' by {rule}')}"
+    return Answer(subject, "host", verdict, reason, rule, decision.hint or None)
+
+
+def _path(plan: Plan, subject: str, path: str) -> Answer:
+    found = resolve(path)
+    real = found.path
+    mounts = {mount.target: mount for mount in plan.mounts}
+    for link in found.links:
+        if link.path not in mounts and not plan.rules.verdict(link.path).access.visible:
+            real = link.path  # the way there ends at this link
+            break
+    access, rule, grant = plan.rules.verdict(real)
+    if rule and rule.kind in (Kind.DENY, Kind.SECRET):
+        access = Access.HIDDEN
+    reason, origin = _PATH_REASONS[access], str(rule.origin) if rule else None
+    if access.visible and real in mounts and mounts[real].type is Type.FILE:
+        access, reason, origin = Access.READ, "a read-only copy", str(mounts[real].origin)
+    elif access.visible and grant and grant.kind is Kind.SYSTEM and _root_only(real):
+        access, reason, origin = Access.HIDDEN, "not readable by every user", str(grant.origin)
+    if found.links and real == found.path:
+        reason = f"it leads to {real}: {reason}"
+    hint = None
+    if not access.visible and not (rule and rule.kind is Kind.DENY):
+        hint = f"to grant it: --read {shlex.quote(real)}"
+    elif rule and rule.kind is Kind.GUARD:
+        hint = f"to lift the protection, list {rule.path} under filesystem.unprotect"
+    return Answer(subject, "path", access.value, reason, origin, hint)
+
+
+def _root_only(path: str) -> bool:
+    modes = (resolve(step).mode for step in lineage(path))
+    return os.getuid() == 0 and any(mode and not mode & stat.S_IROTH for mode in modes)

@@ -1,0 +1,26 @@
+"""The one exception, and the exit codes that are Stockade's own."""
+
+from collections.abc import Iterable
+
+EXIT_BLOCKED = 123
+EXIT_TIME_LIMIT = 124
+EXIT_REFUSED = 125
+EXIT_CANNOT_RUN = 126
+EXIT_NOT_FOUND = 127
+
+
+class StockadeError(Exception):
+    """Stockade refused to start a run, or stopped one because its boundary failed."""
+
+    def __init__(self, message: str, *, where: object = None, hint: str = "") -> None:
+        super().__init__(f"{where}: {message}" if where else message)
+        self.hint = hint
+
+
+def nearest(word: str, choices: Iterable[str]) -> str:
+    """A hint for a mistyped word: the closest choice, or else all of them."""
+    import difflib
+
+    known = sorted(choices)
+    close = difflib.get_close_matches(word[:80].lower(), known, n=1)
+    return f"did you mean '{close[0]}'?" if close else f"choose from: {', '.join(known)}"

@@ -1,0 +1,32 @@
+"""Reading files that a sandbox may have prepared, and writing ones that runs share."""
+
+import errno
+import os
+import stat
+from contextlib import suppress
+
+
+def read_regular(path: str, limit: int) -> bytes:
+    """A file's bytes. A planted pipe, device or huge file raises OSError and never blocks."""
+    with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY), "rb") as file:
+        if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+            raise OSError(errno.EINVAL, "not a regular file", path)
+        data = file.read(limit + 1)
+    if len(data) > limit:
+        raise OSError(errno.EFBIG, f"larger than {limit // 1024} KiB", path)
+    return data
+
+
+def write_atomically(path: str, data: bytes, *, mode: int = 0o600, replace: bool = True) -> None:
+    """Write a file so that a parallel run, or a crash, sees all of it or none."""
+    os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
+    draft = f"{path}.{os.urandom(6).hex()}"
+    try:
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+            file.write(data)
+            os.fchmod(file.fileno(), mode)
+        with suppress(FileExistsError):
+            (os.replace if replace else os.link)(draft, path)
+    finally:
+        with suppress(FileNotFoundError):
+            os.unlink(draft)

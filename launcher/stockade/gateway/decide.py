@@ -1,0 +1,93 @@
+"""The one decision for every route. Pure: a name is judged before anything resolves it."""
+
+from collections.abc import Callable, Iterable
+from ipaddress import ip_address
+from typing import NamedTuple
+
+from stockade.gateway.addresses import Scope, carried, scope_of
+from stockade.policy.hosts import LOCALHOST, Address, join_port
+from stockade.policy.model import HostRule
+
+Host = str | Address
+_LOOPBACKS = (ip_address("127.0.0.1"), ip_address("::1"))
+
+
+class Decision(NamedTuple):
+    allowed: bool
+    reason: str
+    rule: HostRule | None = None
+    hint: str = ""
+
+
+def allow_flag(host: Host, port: int) -> str:
+    target = host if port in (80, 443) and str(host) not in LOCALHOST else join_port(host, port)
+    quoted = f"'{target}'" if "[" in str(target) else target
+    return f"to allow it: --allow-host {quoted}"
+
+
+def _covers(rule: HostRule, host: Host, port: int) -> bool:
+    if rule.ports and port not in rule.ports:
+        return False
+    if rule.host == "*":
+        return True
+    if not isinstance(host, str):
+        if rule.network is None:
+            return rule.host == "localhost" and host in _LOOPBACKS
+        return host in rule.network or carried(host) in rule.network
+    if host == "localhost":
+        return rule.host in LOCALHOST
+    return host.endswith(rule.host[1:]) if rule.host.startswith("*.") else host == rule.host
+
+
+def _names_it(rule: HostRule, scope: Scope) -> bool:
+    """Is the rule about this kind of address? 0.0.0.0/0 does not ask for the metadata service."""
+    if rule.network is None:
+        return rule.host == "localhost"
+    if scope in (Scope.PUBLIC, Scope.PRIVATE) or rule.network.num_addresses == 1:
+        return True
+    within = scope_of(rule.network[0]) is scope is scope_of(rule.network[-1])
+    return within and scope in (Scope.LOOPBACK, Scope.LINK_LOCAL)
+
+
+class Judge:
+    def __init__(
+        self,
+        allow: Iterable[HostRule],
+        deny: Iterable[HostRule],
+        is_local: Callable[[Address], bool],
+    ) -> None:
+        # An exact name may lead to more than a wildcard, so it is tried first.
+        self._allow = sorted(allow, key=lambda rule: rule.host.startswith("*"))
+        self._deny = list(deny)
+        self._is_local = is_local
+
+    def _denial(self, host: Host, port: int) -> Decision | None:
+        rule = next((rule for rule in self._deny if _covers(rule, host, port)), None)
+        return rule and Decision(False, f"denied by {rule.origin}", rule)
+
+    def host(self, host: Host, port: int) -> Decision:
+        if denial := self._denial(host, port):
+            return denial
+        rule = next((rule for rule in self._allow if _covers(rule, host, port)), None)
+        if rule is None:
+            return Decision(False, "no rule allows it", hint=allow_flag(host, port))
+        if isinstance(host, str):
+            return Decision(True, f"allowed by {rule.origin}", rule)
+        return self.address(rule, host, port)
+
+    def address(self, named_by: HostRule, address: Address, port: int) -> Decision:
+        """May a host that a rule allows lead to this address?"""
+        if denial := self._denial(address, port):
+            return denial
+        scope = scope_of(address)
+        if scope in (Scope.PUBLIC, Scope.PRIVATE) and self._is_local(carried(address)):
+            scope = Scope.THIS_MACHINE
+        exact = not named_by.host.startswith("*")
+        if scope is Scope.PUBLIC or (scope is Scope.PRIVATE and exact):
+            return Decision(True, f"allowed by {named_by.origin}", named_by)
+        for rule in self._allow:
+            if _covers(rule, address, port) and _names_it(rule, scope):
+                return Decision(True, f"allowed by {rule.origin}", rule)
+        # The summary should not talk anyone into opening the metadata service.
+        hint = "" if scope in (Scope.METADATA, Scope.RESERVED) else allow_flag(address, port)
+        return Decision(False, f"{address} is {scope.value}", named_by, hint)

@@ -1,0 +1,87 @@
+"""The gateway's effects on the host's network: resolving, asking the routing table, connecting."""
+
+import errno
+import ipaddress
+import os
+import select
+import socket
+import struct
+import time
+from collections.abc import Sequence
+
+from stockade.policy.hosts import Address
+
+_CONNECT_SECONDS = 30
+_HEAD_START_MS = 250  # before the next address is tried as well (RFC 8305)
+_RTM_NEWROUTE, _RTM_GETROUTE, _RTA_DST, _NLM_F_REQUEST = 24, 26, 1, 1
+_RTN_UNICAST = 1
+
+
+def _family(address: Address) -> socket.AddressFamily:
+    return socket.AF_INET if address.version == 4 else socket.AF_INET6
+
+
+def resolve(name: str) -> list[Address]:
+    if name == "localhost":
+        return [ipaddress.ip_address("127.0.0.1"), ipaddress.ip_address("::1")]
+    # As bytes, so that no IDNA step gets a second reading of the name.
+    answers = socket.getaddrinfo(name.encode(), None, type=socket.SOCK_STREAM)
+    addresses = (ipaddress.ip_address(answer[4][0]) for answer in answers)
+    return list(dict.fromkeys(getattr(a, "ipv4_mapped", None) or a for a in addresses))
+
+
+def is_local(address: Address) -> bool:
+    """Would the kernel deliver it here? Asked each time: laptops change networks during a run."""
+    packed = address.packed
+    route = struct.pack("BB10xHH", _family(address), 8 * len(packed), 4 + len(packed), _RTA_DST)
+    header = struct.pack(
+        "IHHII", 16 + len(route) + len(packed), _RTM_GETROUTE, _NLM_F_REQUEST, 0, 0
+    )
+    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE) as kernel:
+        kernel.send(header + route + packed)
+        reply = kernel.recv(4096)
+    message_type, route_type = struct.unpack_from("4xH17xB", reply)
+    # An error means that there is no route, and a local address always has one.
+    return bool(message_type == _RTM_NEWROUTE and route_type != _RTN_UNICAST)
+
+
+def connect(addresses: Sequence[Address], port: int) -> socket.socket:
+    """The first address to answer, so that a broken IPv6 route costs a moment and no more."""
+    waiting = list(addresses)
+    attempts: dict[int, socket.socket] = {}
+    poller = select.poll()
+    deadline = time.monotonic() + _CONNECT_SECONDS
+    failure = errno.ETIMEDOUT
+    try:
+        while (waiting or attempts) and time.monotonic() < deadline:
+            if waiting:
+                try:
+                    attempt = _begin(waiting.pop(0), port)
+                except OSError as error:
+                    failure = error.errno or failure
+                    continue
+                attempts[attempt.fileno()] = attempt
+                poller.register(attempt, select.POLLOUT)
+            for descriptor, _ in poller.poll(_HEAD_START_MS):
+                poller.unregister(descriptor)
+                attempt = attempts.pop(descriptor)
+                if not (code := attempt.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)):
+                    attempt.setblocking(True)
+                    return attempt
+                failure = code
+                attempt.close()
+    finally:
+        for attempt in attempts.values():
+            attempt.close()
+    raise OSError(failure, os.strerror(failure))
+
+
+def _begin(address: Address, port: int) -> socket.socket:
+    attempt = socket.socket(_family(address), socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
+    attempt.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    # A tunnel may stay quiet for ever, so only this notices a server that has vanished.
+    attempt.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    if (code := attempt.connect_ex((str(address), port))) not in (0, errno.EINPROGRESS):
+        attempt.close()
+        raise OSError(code, os.strerror(code))
+    return attempt

@@ -1,0 +1,17 @@
+"""What Stockade says. File and host names may come from a sandbox, so all text is escaped."""
+
+import sys
+from contextlib import suppress
+
+
+def printable(text: str) -> str:
+    """One line that cannot move the cursor, change a colour or reorder what is shown."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def say(message: str, *details: str) -> None:
+    """Speak on standard error: in `run`, standard output is the command's alone."""
+    lines = [f"stockade: {printable(message)}", *(f"  {printable(d)}" for d in details)]
+    # A closed terminal must not replace the command's exit status with a traceback.
+    with suppress(OSError):
+        print(*lines, sep="\n", file=sys.stderr, flush=True)

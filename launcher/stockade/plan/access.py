@@ -1,0 +1,77 @@
+"""Precedence: what the rules together say about one path. Pure, and independent of their order."""
+
+from collections.abc import Iterable
+from enum import Enum
+from typing import NamedTuple
+
+from stockade.paths import lineage
+from stockade.policy.model import Kind, Origin
+
+
+class Access(Enum):
+    ABSENT = "absent"  # nothing grants it
+    PRIVATE = "private"  # the sandbox has its own folder there
+    HIDDEN = "hidden"  # inside a granted folder, but masked
+    READ = "read"
+    WRITE = "write"
+
+    @property
+    def visible(self) -> bool:
+        return self is Access.READ or self is Access.WRITE
+
+
+class Rule(NamedTuple):
+    """A rule on one real path: links are resolved and patterns expanded."""
+
+    kind: Kind
+    path: str
+    origin: Origin
+    mode: int  # the type of what is there; 0 if nothing is
+
+
+class Verdict(NamedTuple):
+    access: Access
+    rule: Rule | None  # the one that decided
+    grant: Rule | None  # the deepest one that shows the host's files, or stands in for them
+
+
+GRANTS = (Kind.WRITE, Kind.READ)
+_BY_STRENGTH = {
+    Kind.WRITE: Access.WRITE,
+    Kind.READ: Access.READ,
+    Kind.PRIVATE: Access.PRIVATE,
+    Kind.TOOL: Access.READ,
+    Kind.SYSTEM: Access.READ,
+}
+
+
+class Rules:
+    def __init__(self, rules: Iterable[Rule] = ()) -> None:
+        self.at: dict[str, dict[Kind, Rule]] = {}
+        for rule in rules:
+            self.add(rule)
+
+    def add(self, rule: Rule) -> None:
+        self.at.setdefault(rule.path, {}).setdefault(rule.kind, rule)
+
+    def of(self, *kinds: Kind) -> list[Rule]:
+        return [rule for here in self.at.values() for rule in here.values() if rule.kind in kinds]
+
+    def verdict(self, path: str) -> Verdict:
+        access, rule, grant, guard = Access.ABSENT, None, None, None
+        for step in reversed(list(lineage(path))):
+            if not (here := self.at.get(step)):
+                continue
+            denial = here.get(Kind.DENY) or here.get(Kind.SECRET)
+            # `deny` names the host's files, so it leaves what the sandbox has of its own.
+            candidates = (Kind.PRIVATE,) if denial else _BY_STRENGTH
+            if kind := next((kind for kind in candidates if kind in here), None):
+                access, rule, grant = _BY_STRENGTH[kind], here[kind], here[kind]
+            if denial:
+                access, rule = Access.HIDDEN if access.visible else access, denial
+            elif Kind.PROTECT in here and access is Access.WRITE:
+                access, rule = Access.READ, here[Kind.PROTECT]
+            guard = None if Kind.UNPROTECT in here else here.get(Kind.GUARD, guard)
+        if guard and access is Access.WRITE:
+            access, rule = Access.READ, guard
+        return Verdict(access, rule, grant)

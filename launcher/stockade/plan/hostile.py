@@ -1,0 +1,67 @@
+"""The places that a sandbox can write, or once could. Links and programs there are not trusted."""
+
+import os
+import stat
+from collections.abc import Iterable
+
+from stockade.errors import StockadeError
+from stockade.paths import enclosing
+from stockade.plan.links import Link, Resolved, resolve
+from stockade.policy.model import Kind, Places, Policy
+from stockade.state import State
+
+
+class Hostile:
+    def __init__(self, places: Iterable[str]) -> None:
+        self.places = frozenset(places)
+
+    @classmethod
+    def of(cls, policy: Policy, places: Places, state: State) -> "Hostile":
+        found = {*state.writable_places(), state.path}
+        writes = (rule for rule in policy.paths if rule.kind is Kind.WRITE and not rule.pattern)
+        found.update(resolve(rule.base).path for rule in writes)
+        if policy.workspace.value != "none":
+            found.add(places.workspace)  # even read-only: its links came with the repository
+        return cls(found)
+
+    def holds(self, path: str) -> bool:
+        return enclosing(path, self.places) is not None
+
+    def planted(self, resolved: Resolved) -> Link | None:
+        """The first link on the way that a sandbox could have made."""
+        return next((k for k in resolved.links if self.holds(os.path.dirname(k.path))), None)
+
+    def follow(self, path: str, where: object) -> Resolved:
+        """Resolve a path that will be granted or written to."""
+        resolved = resolve(path)
+        if link := self.planted(resolved):
+            raise StockadeError(
+                f"{link.path} is a link that a sandbox could have planted",
+                where=where,
+                hint=f"it leads to {resolved.path}; if you mean that, name it directly",
+            )
+        return resolved
+
+    def program(self, name: str) -> str | None:
+        """The first program of that name on PATH which no sandbox could have supplied."""
+        for folder in os.get_exec_path():
+            if os.path.isabs(folder) and os.access(path := os.path.join(folder, name), os.X_OK):
+                found = resolve(path)
+                if stat.S_ISREG(found.mode) and not (self.planted(found) or self.holds(found.path)):
+                    return found.path
+        return None
+
+    def require(self, name: str, package: str) -> str:
+        if program := self.program(name):
+            return program
+        import shutil
+
+        if passed_over := shutil.which(name):
+            raise StockadeError(
+                f"{passed_over} lies where a sandbox can write, or once could",
+                hint=f"install {package} elsewhere on PATH, or grant a narrower folder",
+            )
+        raise StockadeError(
+            f"{name} was not found on PATH",
+            hint=f"install {package}, such as with: sudo apt-get install {package}",
+        )

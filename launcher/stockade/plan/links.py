@@ -1,0 +1,68 @@
+"""Resolves paths one name at a time, to learn which links and closed folders lie on the way."""
+
+import os
+import stat
+from typing import NamedTuple
+
+_MAX_LINKS = 40
+
+
+class Link(NamedTuple):
+    path: str
+    text: str
+
+
+class Resolved(NamedTuple):
+    path: str  # free of links; if closed, the folder that could not be entered
+    mode: int  # 0 if nothing is there
+    links: tuple[Link, ...] = ()
+    closed: bool = False
+
+    @property
+    def exists(self) -> bool:
+        return bool(self.mode) and not self.closed
+
+    @property
+    def folder(self) -> bool:
+        return stat.S_ISDIR(self.mode)
+
+
+def closed_to_root(status: os.stat_result) -> bool:
+    """The launcher as root enters any folder. Its sandbox has no such power over other users'."""
+    search = stat.S_IXGRP if status.st_gid == os.getgid() else stat.S_IXOTH
+    return os.getuid() == 0 and status.st_uid != 0 and not status.st_mode & search
+
+
+def resolve(path: str) -> Resolved:
+    real, mode = "/", stat.S_IFDIR
+    links: list[Link] = []
+    pending = path.split("/")[::-1]
+    while pending:
+        name = pending.pop()
+        if name in ("", "."):
+            continue
+        if name == "..":
+            real, mode = os.path.dirname(real), stat.S_IFDIR
+            continue
+        step = os.path.join(real, name)
+        try:
+            status = os.lstat(step)
+            text = os.readlink(step) if stat.S_ISLNK(status.st_mode) else None
+        except PermissionError:
+            return Resolved(real, stat.S_IFDIR, tuple(links), closed=True)
+        except (FileNotFoundError, NotADirectoryError):
+            rest = pending[::-1]
+            # The kernel would stop here, so `absent/..` must not lead back to something real.
+            return Resolved(os.path.join(step, *(n for n in rest if n.strip("."))), 0, tuple(links))
+        if text is None:
+            real, mode = step, status.st_mode
+            if any(pending) and stat.S_ISDIR(mode) and closed_to_root(status):
+                return Resolved(real, mode, tuple(links), closed=True)
+            continue
+        links.append(Link(step, text))
+        if len(links) > _MAX_LINKS:
+            return Resolved(step, 0, tuple(links))
+        if text.startswith("/"):
+            real = "/"
+        pending += text.split("/")[::-1]
+    return Resolved(real, mode, tuple(links))

@@ -1,0 +1,60 @@
+"""The Plan: plain data that `run` executes and `explain` prints."""
+
+from enum import Enum
+from typing import NamedTuple
+
+from stockade.plan.access import Rules
+from stockade.plan.environment import Environment
+from stockade.plan.hostile import Hostile
+from stockade.policy.model import Origin, Policy
+
+
+class Type(Enum):
+    BIND = "bind"  # a path of the host
+    FILE = "file"  # a read-only file whose content the plan gives
+    TMPFS = "tmpfs"
+    PROC = "proc"
+    DEV = "dev"
+    LINK = "link"  # no mount: a symbolic link that leads to one
+
+
+class Mount(NamedTuple):
+    type: Type
+    target: str
+    origin: Origin
+    source: str = ""  # a bind's real path, or a link's text
+    writable: bool = False
+    folder: bool = True
+    content: bytes | None = None  # of a FILE; None makes it unreadable
+    public: bool = False  # root too may read only what every user may
+    buried: bool = False  # covered by a later mount; it only keeps its folder from being renamed
+
+
+class Listener(NamedTuple):
+    """A loopback port inside that socat bridges to the gateway."""
+
+    port: int
+    forward: bool  # it leads to the same port of this machine, not to the proxy
+
+
+class Plan(NamedTuple):
+    policy: Policy
+    rules: Rules
+    mounts: tuple[Mount, ...]
+    workspace: str
+    start: str
+    home: str
+    home_store: str | None  # where the private home is kept, if it is
+    environment: Environment
+    filters: tuple[bytes, ...]
+    listeners: tuple[Listener, ...]
+    interpreter: str  # runs the gate
+    hostile: Hostile
+    warnings: tuple[str, ...]
+
+    def in_kept_home(self, mount: Mount) -> bool:
+        """Does the mount's point lie in the private home that outlasts the run?"""
+        if not self.home_store or not mount.target.startswith(f"{self.home}/"):
+            return False
+        above = (m for m in self.mounts if mount.target.startswith(f"{m.target}/"))
+        return max(above, key=lambda m: len(m.target)).source == self.home_store

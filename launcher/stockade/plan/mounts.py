@@ -1,0 +1,99 @@
+"""Turns rules into the ordered mounts that enforce them: one wherever the verdict changes."""
+
+import os
+import stat
+from collections.abc import Iterable, Iterator
+
+from stockade.errors import StockadeError
+from stockade.paths import enclosing, lineage
+from stockade.plan.access import Access, Rules, Verdict
+from stockade.plan.links import Link
+from stockade.plan.model import Mount, Type
+from stockade.policy.model import Kind, Origin
+
+MAX_MOUNTS = 2000  # bubblewrap takes 9,000 arguments, and a mount needs up to four
+# Loaders of .env files fail on an unreadable one, and all of them skip a comment.
+_ENV_MASK = b"# Hidden by Stockade.\n"
+_PIN = Origin("keeps a parent of another mount from being renamed")
+
+
+def _look(verdict: Verdict) -> tuple[Access, bool]:
+    system = verdict.grant is not None and verdict.grant.kind is Kind.SYSTEM
+    return verdict.access, system and verdict.access.visible
+
+
+def mask(path: str, origin: Origin, *, folder: bool) -> Mount:
+    if folder:
+        return Mount(Type.TMPFS, path, origin)
+    content = _ENV_MASK if os.path.basename(path).startswith(".env") else None
+    return Mount(Type.FILE, path, origin, folder=False, content=content)
+
+
+def _for_rules(rules: Rules, workspace: str, home: str, store: str | None) -> Iterator[Mount]:
+    for path, here in rules.at.items():
+        mode = max(rule.mode for rule in here.values())
+        verdict = rules.verdict(path)
+        if not mode or not verdict.rule or path == "/":
+            continue
+        origin, folder = verdict.rule.origin, stat.S_ISDIR(mode)
+        access, public = _look(verdict)
+        changed = (access, public) != _look(rules.verdict(os.path.dirname(path)))
+        if access is Access.PRIVATE and Kind.PRIVATE in here:
+            origin = here[Kind.PRIVATE].origin
+            if path == home and store:
+                yield Mount(Type.BIND, path, origin, store, writable=True)
+            else:
+                kind = {"/proc": Type.PROC, "/dev": Type.DEV}.get(path, Type.TMPFS)
+                yield Mount(kind, path, origin, writable=True)
+        elif access is Access.HIDDEN and changed:
+            yield mask(path, origin, folder=folder)
+        elif access.visible and (changed or path == workspace):
+            writable = access is Access.WRITE
+            yield Mount(Type.BIND, path, origin, path, writable, folder, public=public)
+
+
+def arrange(
+    rules: Rules,
+    links: Iterable[Link],
+    files: Iterable[Mount],
+    workspace: str,
+    home: str,
+    store: str | None,
+) -> tuple[Mount, ...]:
+    mounts = {mount.target: mount for mount in (*_for_rules(rules, workspace, home, store), *files)}
+    for link in links:
+        if link.path not in mounts and not rules.verdict(os.path.dirname(link.path)).access.visible:
+            origin = Origin("a link on the way to a mount")
+            mounts[link.path] = Mount(Type.LINK, link.path, origin, link.text, folder=False)
+    pins = _pins(mounts)
+    ordered: list[Mount] = []
+    for target in sorted(mounts, key=lambda path: path.split("/")):
+        mount = mounts[target]
+        if target in pins:
+            # The kernel will not rename a folder that is a mount point anywhere in the namespace.
+            # Under the real mount these do no more than that, so files still move between folders.
+            ordered.append(mount._replace(origin=_PIN, writable=False, buried=True))
+            deepest_first = sorted(pins[target], reverse=True)
+            ordered += (Mount(Type.TMPFS, pin, _PIN, buried=True) for pin in deepest_first)
+        ordered.append(mount)
+    if len(ordered) > MAX_MOUNTS:
+        raise StockadeError(
+            f"the policy needs {len(ordered)} mounts, and {MAX_MOUNTS} is the most",
+            hint="name whole folders in place of their files, or use a smaller workspace",
+        )
+    return tuple(ordered)
+
+
+def _pins(mounts: dict[str, Mount]) -> dict[str, set[str]]:
+    """For each writable folder of the host, the folders between it and the mounts inside it.
+
+    Renaming one of them would carry a hidden file to where the next run's rules do not look.
+    """
+    pins: dict[str, set[str]] = {}
+    for target in mounts:
+        parent = os.path.dirname(target)
+        base = enclosing(parent, mounts)
+        if base and base != parent and mounts[base].writable and mounts[base].source == base:
+            between = (folder for folder in lineage(parent) if len(folder) > len(base))
+            pins.setdefault(base, set()).update(between)
+    return pins

@@ -1,0 +1,51 @@
+"""Stockade's own code and state, which no sandbox may change."""
+
+import os
+import sys
+
+from stockade.errors import StockadeError
+from stockade.paths import PACKAGE, within
+from stockade.plan.access import Access, Rules
+from stockade.policy.sources import PROFILES, SECCOMP
+
+
+def interpreter() -> str:
+    """The launcher's Python, outside any venv. It runs the gate, so it must be visible inside."""
+    return os.path.realpath(sys._base_executable)  # type: ignore[attr-defined,no-any-return]
+
+
+def interpreter_files() -> list[str]:
+    return [interpreter(), *(os.path.join(sys.base_prefix, n) for n in {"lib", sys.platlibdir})]
+
+
+def code() -> set[str]:
+    """Everything that this launcher, or its next start, loads."""
+    searched = [entry for entry in sys.path[1:] if os.path.isabs(entry)]
+    own = (PACKAGE, PROFILES, SECCOMP, sys.prefix, sys.base_prefix, os.path.abspath(sys.argv[0]))
+    return {*own, *searched}
+
+
+def refuse_injection(rules: Rules) -> None:
+    """These variables act before Stockade's first line, so the only defence is not to start."""
+    for variable in ("PYTHONPATH", "LD_LIBRARY_PATH", "LD_PRELOAD"):
+        value = os.environ.get(variable)
+        for entry in value.split(":") if value else ():
+            if variable == "LD_PRELOAD" and "/" not in entry:
+                continue
+            path = os.path.realpath(entry)
+            if rules.verdict(path).access is Access.WRITE and os.path.dirname(PACKAGE) != path:
+                raise StockadeError(
+                    f"{variable} would make Stockade load code from {path}, "
+                    "which the sandbox can write",
+                    hint=f"start it as: env -u {variable} stockade ...\n"
+                    f"and, if the command needs the variable, add --env {variable}=VALUE",
+                )
+
+
+def refuse_state_grant(path: str, state: str, where: object) -> None:
+    if within(path, state):
+        raise StockadeError(
+            f"{path} is Stockade's own state, which is never visible inside",
+            where=where,
+            hint="name another folder",
+        )

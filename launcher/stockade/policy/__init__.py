@@ -1,0 +1,1 @@
+"""Profile files and flags become a Policy."""

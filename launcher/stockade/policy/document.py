@@ -1,0 +1,182 @@
+"""YAML bytes become a tree that remembers lines.
+
+Scalars stay text, so `NO`, `010` and `1.10` mean what was typed. The tree is built from
+parser events because a loader would accept repeated keys and recurse without limit.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from stockade.errors import StockadeError, nearest
+from stockade.policy.model import Origin
+from stockade.state import State
+
+MAX_BYTES = 256 * 1024
+MAX_DEPTH = 16
+
+# The value is None, text, a list of trees, or a mapping from text to (tree, the key's line).
+Tree = tuple[Any, int]
+
+
+class Node:
+    """One value of a document, read as the shape that its key expects."""
+
+    def __init__(self, value: Any, origin: Origin, name: str) -> None:
+        self.value = value
+        self.origin = origin
+        self.name = name
+
+    def error(self, message: str, hint: str) -> StockadeError:
+        return StockadeError(message, where=self.origin, hint=hint)
+
+    def text(self) -> str:
+        if not isinstance(self.value, str) or not self.value:
+            hint = "give it a value, or remove it"
+            if self.value:
+                hint = "write one value, in quotes if it holds ': ', '[' or '{'"
+            raise self.error(f"{self.name} needs one value here", hint)
+        if "\0" in self.value:
+            raise self.error(f"{self.name} holds a NUL character", "remove it")
+        return self.value
+
+    def choice(self, *choices: str) -> str:
+        word = self.text().lower()
+        if word not in choices:
+            raise self.error(f"{self.name} cannot be '{self.value}'", nearest(word, choices))
+        return word
+
+    def items(self, *, tilde: bool = False) -> list["Node"]:
+        """A list. One value stands for a list of one; `~` is null unless it can be a path."""
+        if self.value is None or (self.value == "~" and not tilde):
+            return []
+        if not isinstance(self.value, list):
+            return [self]
+        source = self.origin.source
+        return [Node(value, Origin(source, line), self.name) for value, line in self.value]
+
+    def fields(
+        self, known: Iterable[str] | None = None, unsupported: Iterable[str] = ()
+    ) -> dict[str, "Node"]:
+        if self.value is None or self.value == "~":
+            return {}
+        if not isinstance(self.value, dict):
+            keys = f", with keys from: {', '.join(known)}" if known else ""
+            raise self.error(
+                f"{self.name or 'a profile'} must be a mapping", f"write 'key: value' lines{keys}"
+            )
+        fields = {}
+        for key, ((value, _), line) in self.value.items():
+            name = f"{self.name}.{key}" if self.name else key
+            node = fields[key] = Node(value, Origin(self.origin.source, line), name)
+            if key in unsupported:
+                raise node.error(
+                    f"this version of Stockade cannot enforce '{name}'", "remove the key"
+                )
+            if known is not None and key not in known:
+                raise node.error(f"unknown key '{name}'", nearest(key, known))
+        return fields
+
+
+def parse(data: bytes, path: str, state: State) -> Node:
+    # Importing the parser takes a sixth of a start, so trees are kept by content.
+    value, line = state.cached(data, lambda: _parse(data, path))
+    if value is None:
+        raise StockadeError(
+            "the file is empty",
+            where=Origin(path, 1),
+            hint="write 'version: 1' for a profile that adds nothing",
+        )
+    return Node(value, Origin(path, line), "")
+
+
+def _parse(data: bytes, path: str) -> Tree:
+    import yaml
+
+    try:
+        return _Builder(yaml.parse(data, yaml.CSafeLoader), path).document()
+    except yaml.MarkedYAMLError as error:
+        marks = [mark.line for mark in (error.context_mark, error.problem_mark) if mark]
+        lines = data.decode(errors="replace").splitlines()
+        line = min(marks[-1], len(lines) - 1)
+        hint = _syntax_hint(lines[line])
+        raise StockadeError(
+            f"not valid YAML: {error.problem}", where=Origin(path, line + 1), hint=hint
+        ) from None
+    except yaml.reader.ReaderError as error:
+        raise StockadeError(
+            f"not readable as text: {error.reason}",
+            where=Origin(path, data.count(b"\n", 0, error.position) + 1),
+            hint="save the file as UTF-8",
+        ) from None
+
+
+def _syntax_hint(line: str) -> str:
+    if unquoted := re.search(r"(?:^|[\s\[,])(\*[^\s,\]]*|\$\{[^\s,\]]*)", line):
+        return f'add quotes: "{unquoted[1]}"'
+    if "\t" in line:
+        return "indent with spaces, not tabs"
+    return "check the indentation, brackets and quotes on this line and the one before"
+
+
+class _Builder:
+    def __init__(self, events: Iterator[Any], path: str) -> None:
+        self._events = events
+        self._path = path
+        self._anchors: dict[str, Tree] = {}
+
+    def _error(self, event: Any, message: str, hint: str) -> StockadeError:
+        return StockadeError(
+            message, where=Origin(self._path, event.start_mark.line + 1), hint=hint
+        )
+
+    def _until(self, end: str) -> Iterator[Any]:
+        while type(event := next(self._events)).__name__ != end:
+            yield event
+
+    def document(self) -> Tree:
+        tree: Tree = (None, 1)
+        next(self._events)
+        for start in self._until("StreamEndEvent"):
+            [found] = [self._tree(event, 0) for event in self._until("DocumentEndEvent")]
+            if found[0] is not None:
+                if tree[0] is not None:
+                    raise self._error(start, "a second YAML document", "remove the '---' line")
+                tree = found
+        return tree
+
+    def _tree(self, event: Any, depth: int) -> Tree:
+        kind = type(event).__name__
+        if depth > MAX_DEPTH:
+            raise self._error(event, "nested too deeply", "no key needs more than five levels")
+        if kind == "AliasEvent":
+            if event.anchor not in self._anchors:
+                hint = f'add quotes: "*{event.anchor}"'
+                raise self._error(event, "YAML reads a leading * as an alias", hint)
+            return self._anchors[event.anchor]
+        if event.tag:
+            raise self._error(event, "YAML reads a leading ! as a tag", "add quotes, or remove it")
+        value: Any
+        if kind == "ScalarEvent":
+            null = not event.style and event.value in ("", "null", "Null", "NULL")
+            value = None if null else event.value
+        elif kind == "SequenceStartEvent":
+            value = [self._tree(item, depth + 1) for item in self._until("SequenceEndEvent")]
+        else:
+            value = self._mapping(depth + 1)
+        tree = (value, event.start_mark.line + 1)
+        if event.anchor:
+            self._anchors[event.anchor] = tree
+        return tree
+
+    def _mapping(self, depth: int) -> dict[str, tuple[Tree, int]]:
+        entries: dict[str, tuple[Tree, int]] = {}
+        for event in self._until("MappingEndEvent"):
+            key, line = self._tree(event, depth)
+            if not isinstance(key, str):
+                raise self._error(event, "a key must be a word", "put the value in quotes")
+            if key in entries:
+                hint = f"merge it with the one on line {entries[key][1]}"
+                raise self._error(event, f"the key '{key}' is repeated", hint)
+            entries[key] = (self._tree(next(self._events), depth), line)
+        return entries

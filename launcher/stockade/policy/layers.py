@@ -1,0 +1,126 @@
+"""Merges the layers: base, the command's profile, the user's, the project's, each -p, flags."""
+
+import os
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from stockade.errors import StockadeError
+from stockade.policy import syscalls, trust
+from stockade.policy.document import Node
+from stockade.policy.model import Origin, Places, Policy, Syscalls
+from stockade.policy.schema import KEYS, UNSUPPORTED, Draft
+from stockade.policy.sources import BASE, PROFILES, Sources, names_in
+from stockade.state import State
+
+PROJECT_PROFILE = "stockade.yaml"
+MANAGED_POLICY = "/etc/stockade/policy.yaml"
+
+
+class Flag(NamedTuple):
+    """A flag is a profile of one key."""
+
+    option: str
+    keys: tuple[str, ...]
+    value: str
+
+
+class Request(NamedTuple):
+    profiles: Sequence[str] = ()
+    flags: Sequence[Flag] = ()
+    project_profile: bool = True
+    command: str = ""
+
+
+def profile_folders(places: Places) -> list[str]:
+    return [os.path.join(places.config, "profiles"), PROFILES]
+
+
+class _Layers:
+    def __init__(self, places: Places, state: State) -> None:
+        self._places = places
+        self.sources = Sources(places, state)
+        self.draft = Draft(places.home)
+        self.add_file(BASE)
+
+    def _syscalls(self, node: Node) -> Syscalls:
+        return syscalls.load(node, self.sources, root=os.getuid() == 0)
+
+    def locate(self, node: Node) -> str | None:
+        return self.sources.locate(node, profile_folders(self._places))
+
+    def add_file(self, path: str, asker: Node | None = None) -> None:
+        if path == BASE and self.sources.read:
+            return  # applied again, its defaults would undo the layers in between
+        with self.sources.opened(path, asker) as document:
+            fields = document.fields((*KEYS, "builtin") if path == BASE else KEYS, UNSUPPORTED[""])
+            for item in fields["extends"].items() if "extends" in fields else ():
+                if parent := self.locate(item):
+                    self.add_file(parent, item)
+            self.draft.apply(fields, self._places.workspace, self._syscalls)
+
+    def add_project(self) -> dict[str, str]:
+        """Add the workspace's profile, and return the digests that trust in it rests on."""
+        before = len(self.sources.read)
+        self.add_file(os.path.join(self._places.workspace, PROJECT_PROFILE))
+        return self.sources.digests(before)
+
+    def add_flag(self, flag: Flag) -> None:
+        value: object = flag.value
+        for key in reversed(flag.keys):
+            value = {key: ((value, 0), 0)}
+        fields = Node(value, Origin(flag.option), "").fields()
+        self.draft.apply(fields, self._places.start, self._syscalls)
+
+    def finish(self) -> Policy:
+        return self.draft.finish(tuple(dict.fromkeys(self.sources.read)))
+
+
+def load(request: Request, places: Places, state: State) -> Policy:
+    _refuse_managed_policy()
+    layers = _Layers(places, state)
+    if agent := names_in(PROFILES).get(os.path.basename(request.command)):
+        layers.add_file(agent)
+    if os.path.lexists(user := _only_spelling(places.config, "config.yaml")):
+        layers.add_file(user)
+    askers = [Node(text, Origin("--profile"), "--profile") for text in request.profiles]
+    named = [(path, asker) for asker in askers if (path := layers.locate(asker))]
+    if request.project_profile:
+        project = _only_spelling(places.workspace, PROJECT_PROFILE)
+        chosen = {os.path.realpath(path) for path, _ in named}
+        if os.path.lexists(project) and os.path.realpath(project) not in chosen:
+            trust.require(state, places.workspace, layers.add_project())
+    for path, asker in named:
+        layers.add_file(path, asker)
+    for flag in request.flags:
+        layers.add_flag(flag)
+    return layers.finish()
+
+
+def load_project(places: Places, state: State) -> tuple[Policy, dict[str, str]]:
+    """The base and the workspace's profile alone, trusted or not, with that profile's digests."""
+    _only_spelling(places.workspace, PROJECT_PROFILE)
+    layers = _Layers(places, state)
+    digests = layers.add_project()
+    return layers.finish(), digests
+
+
+def _only_spelling(folder: str, name: str) -> str:
+    """A profile saved as `.yml` would be passed over, and its denials with it."""
+    path = os.path.join(folder, name)
+    other = path.removesuffix(".yaml") + ".yml"
+    if os.path.lexists(other) and not os.path.lexists(path):
+        raise StockadeError(f"{other} would not be read", hint=f"rename it to {name}")
+    return path
+
+
+def _refuse_managed_policy() -> None:
+    try:
+        os.lstat(MANAGED_POLICY)
+    except (FileNotFoundError, NotADirectoryError):
+        return
+    except PermissionError:
+        pass  # it may be there
+    raise StockadeError(
+        f"this version of Stockade cannot enforce the managed policy {MANAGED_POLICY}",
+        hint="ask the administrator who installed it",
+    )

@@ -1,0 +1,123 @@
+"""The merged, validated profile. Every rule remembers where it was written."""
+
+from enum import Enum
+from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
+
+if TYPE_CHECKING:
+    from ipaddress import IPv4Network, IPv6Network
+
+T = TypeVar("T")
+
+
+class Origin(NamedTuple):
+    source: str  # a file, a flag, or the reason for a rule that Stockade adds
+    line: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.source}:{self.line}" if self.line else self.source
+
+
+class Setting(NamedTuple, Generic[T]):
+    value: T
+    origin: Origin
+
+
+class Kind(Enum):
+    """What a path rule asks for. The first five are the profile's `filesystem` keys."""
+
+    READ = "read"
+    WRITE = "write"
+    PROTECT = "protect"
+    UNPROTECT = "unprotect"
+    DENY = "deny"
+    SYSTEM = "system"  # readable, as far as every user of the machine may read it
+    TOOL = "tool"  # readable, because a program lives there
+    PRIVATE = "private"  # the sandbox has its own in place of the host's
+    SECRET = "secret"  # hidden unless this very path is granted
+    GUARD = "guard"  # read-only unless this very path is unprotected
+
+
+class PathRule(NamedTuple):
+    kind: Kind
+    base: str  # absolute and literal; empty for a built-in pattern that holds in every grant
+    pattern: tuple[str, ...]  # the names from the first wildcard on
+    origin: Origin
+
+    def __str__(self) -> str:
+        names = "/".join(self.pattern).replace(WILDCARD, "*")
+        return f"{self.base.rstrip('/')}/{names}" if self.base and names else self.base or names
+
+
+# Stands for `*` in a pattern. No path holds it, so a `*` in a variable's value stays a letter.
+WILDCARD = "\0"
+ANY_DEPTH = WILDCARD * 2
+
+
+class HostRule(NamedTuple):
+    host: str  # a name, `*.suffix`, `*`, an address or a range
+    ports: tuple[int, ...]  # empty for any port
+    origin: Origin
+    network: "IPv4Network | IPv6Network | None" = None
+
+    def __str__(self) -> str:
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return f"{host}:{','.join(map(str, self.ports)) or '*'}"
+
+
+class Toolchain(NamedTuple):
+    """Folders that work together: using a program in any of them makes all of them readable."""
+
+    folders: tuple[str, ...]
+    variables: tuple[str, ...]
+    origin: Origin
+
+
+class Guard(NamedTuple):
+    """An allowed system call that fails when all the conditions on its arguments hold."""
+
+    call: str
+    errno: int
+    conditions: tuple[tuple[int, str, int, int], ...]  # argument, comparison, mask, value
+
+
+class Syscalls(NamedTuple):
+    name: str
+    allow: tuple[str, ...]
+    refuse: tuple[str, ...]
+    guards: tuple[Guard, ...]
+    user_namespaces: bool
+
+
+class Conventions(NamedTuple):
+    """Lists of names from the base profile that steer the search for tools and secrets."""
+
+    toolchains: tuple[Toolchain, ...] = ()
+    beside_bin: tuple[str, ...] = ()
+    shared_prefixes: tuple[str, ...] = ()
+    dependency_folders: tuple[str, ...] = ()
+    template_endings: tuple[str, ...] = ()
+
+
+class Policy(NamedTuple):
+    workspace: Setting[str]
+    home: Setting[str]
+    seccomp: Setting[Syscalls]
+    time: Setting[float] | None
+    paths: tuple[PathRule, ...]
+    allow: tuple[HostRule, ...]
+    deny: tuple[HostRule, ...]
+    env_pass: tuple[Setting[str], ...]
+    env_set: dict[str, Setting[str]]
+    env_deny: tuple[Setting[str], ...]
+    conventions: Conventions
+    files: tuple[str, ...]  # every file that the policy was read from
+
+
+class Places(NamedTuple):
+    """The folders that a profile's paths and names are read against."""
+
+    workspace: str
+    start: str  # where the command starts
+    home: str
+    config: str
+    typed: str  # the workspace as the user named it, links included

@@ -1,0 +1,168 @@
+"""The keys of a profile, and how each adds to the policy so far."""
+
+from collections.abc import Callable
+
+from stockade.errors import StockadeError
+from stockade.policy import values
+from stockade.policy.document import Node
+from stockade.policy.hosts import host_rule
+from stockade.policy.model import (
+    Conventions,
+    HostRule,
+    Kind,
+    PathRule,
+    Policy,
+    Setting,
+    Syscalls,
+    Toolchain,
+)
+
+KEYS = (
+    "version",
+    "extends",
+    "workspace",
+    "home",
+    "filesystem",
+    "network",
+    "env",
+    "seccomp",
+    "limits",
+)
+# Keys of the format that nothing enforces are refused by name, not taken for typing errors.
+UNSUPPORTED = {
+    "": ("credentials", "git", "locked"),
+    "filesystem": ("private", "sockets", "devices"),
+    "network": ("registries", "trusted", "unlisted", "inspect", "forward", "publish", "ca"),
+    "host": ("methods", "paths"),
+    "limits": ("memory", "processes", "tmp"),
+}
+_FILESYSTEM = ("read", "write", "protect", "unprotect", "deny")
+_BUILTIN_PATHS = {"system": Kind.SYSTEM, "secrets": Kind.SECRET, "protected": Kind.GUARD}
+
+
+class Draft:
+    """A policy under construction: lists add up, and a later scalar wins."""
+
+    def __init__(self, home: str) -> None:
+        self._home = home
+        self.scalars: dict[str, Setting[str]] = {}
+        self.seccomp: Setting[Syscalls] | None = None
+        self.time: Setting[float] | None = None
+        self.paths: list[PathRule] = []
+        self.hosts: dict[str, list[HostRule]] = {"allow": [], "deny": []}
+        self.names: dict[str, list[Setting[str]]] = {"pass": [], "deny": []}
+        self.variables: dict[str, Setting[str]] = {}
+        self.conventions = Conventions()
+
+    def apply(
+        self, fields: dict[str, Node], folder: str, syscalls: Callable[[Node], Syscalls]
+    ) -> None:
+        """Add one layer, whose relative paths start at the folder."""
+        for key, node in fields.items():
+            match key:
+                case "version" if node.text() not in ("1", "1.0"):
+                    raise node.error(
+                        f"this Stockade reads profile version 1, not {node.value}",
+                        "write 'version: 1', or upgrade Stockade",
+                    )
+                case "workspace":
+                    self._workspace(node)
+                case "home":
+                    self.scalars[key] = Setting(values.home_choice(node), node.origin)
+                case "filesystem":
+                    for name, entries in node.fields(_FILESYSTEM, UNSUPPORTED[key]).items():
+                        self.paths += self._path_rules(entries, Kind(name), folder)
+                case "network":
+                    for name, entries in node.fields(self.hosts, UNSUPPORTED[key]).items():
+                        self._host_rules(entries, name)
+                case "env":
+                    self._environment(node)
+                case "seccomp":
+                    self.seccomp = Setting(syscalls(node), node.origin)
+                case "limits":
+                    for limit in node.fields(["time"], UNSUPPORTED[key]).values():
+                        self.time = Setting(values.duration(limit), limit.origin)
+                case "builtin":
+                    self._builtin(node)
+
+    def _workspace(self, node: Node) -> None:
+        if node.value == "review":
+            raise node.error(
+                "this version of Stockade cannot enforce 'workspace: review'",
+                "choose from: direct, read-only, none",
+            )
+        self.scalars["workspace"] = Setting(node.choice("direct", "read-only", "none"), node.origin)
+
+    def _path_rules(self, node: Node, kind: Kind, folder: str) -> list[PathRule]:
+        rules = []
+        for item in node.items(tilde=True):
+            rule = values.path_rule(item, kind, folder, self._home)
+            if rule and rule.pattern and kind is Kind.UNPROTECT:
+                raise item.error("unprotect takes no pattern", "name each path")
+            if rule:
+                rules.append(rule)
+        return rules
+
+    def _host_rules(self, node: Node, key: str) -> None:
+        for item in node.items():
+            host, whole = item, isinstance(item.value, dict)
+            if whole:
+                fields = item.fields(["host"], UNSUPPORTED["host"])
+                host = fields.get("host", item)
+            if (text := values.expand(host, host.text())) is not None:
+                self.hosts[key].append(host_rule(host, text, deny=key == "deny", whole_host=whole))
+
+    def _environment(self, node: Node) -> None:
+        for key, entries in node.fields(("pass", "set", "deny")).items():
+            if key != "set":
+                for item in entries.items():
+                    name = values.variable_name(item, item.text(), pattern=True)
+                    self.names[key].append(Setting(name, item.origin))
+                continue
+            for name, item in entries.fields().items():
+                values.variable_name(item, name, pattern=False)
+                value = "" if item.value == "" else values.expand(item, item.text(), empty=True)
+                if value is not None:
+                    self.variables[name] = Setting(value, item.origin)
+
+    def _builtin(self, node: Node) -> None:
+        fields = node.fields((*_BUILTIN_PATHS, *Conventions._fields))
+        for key, kind in _BUILTIN_PATHS.items():
+            self.paths += self._path_rules(fields[key], kind, "")
+
+        def folders(entries: Node) -> tuple[str, ...]:
+            return tuple(rule.base for rule in self._path_rules(entries, Kind.TOOL, "/"))
+
+        def words(entries: Node | None) -> tuple[str, ...]:
+            return tuple(item.text() for item in entries.items()) if entries else ()
+
+        toolchains = []
+        for item in fields["toolchains"].items():
+            parts = item.fields(("read", "pass"))
+            found = folders(parts["read"])
+            toolchains.append(Toolchain(found, words(parts.get("pass")), item.origin))
+        self.conventions = Conventions(
+            tuple(toolchains),
+            words(fields["beside_bin"]),
+            folders(fields["shared_prefixes"]),
+            words(fields["dependency_folders"]),
+            words(fields["template_endings"]),
+        )
+
+    def finish(self, files: tuple[str, ...]) -> Policy:
+        if not self.seccomp:
+            raise StockadeError("the base profile is incomplete", hint="install Stockade again")
+        return Policy(
+            workspace=self.scalars["workspace"],
+            home=self.scalars["home"],
+            seccomp=self.seccomp,
+            time=self.time,
+            paths=tuple(dict.fromkeys(self.paths)),
+            allow=tuple(dict.fromkeys(self.hosts["allow"])),
+            deny=tuple(dict.fromkeys(self.hosts["deny"])),
+            env_pass=tuple(dict.fromkeys(self.names["pass"])),
+            env_set=self.variables,
+            env_deny=tuple(dict.fromkeys(self.names["deny"])),
+            conventions=self.conventions,
+            files=files,
+        )

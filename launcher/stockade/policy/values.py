@@ -1,0 +1,105 @@
+"""The small languages inside profile values: variables, paths, durations and names."""
+
+import os
+import re
+
+from stockade.errors import nearest
+from stockade.policy.document import Node
+from stockade.policy.model import ANY_DEPTH, WILDCARD, Kind, PathRule
+
+NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}")
+_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
+_MAX_SECONDS = 365 * 86400
+
+
+def expand(node: Node, text: str, *, empty: bool = False) -> str | None:
+    """Fill in `${NAME}`, or return None where `${NAME?}` drops the entry.
+
+    An empty variable counts as unset, unless `empty`: `${ROOT}/bin` must not turn into `/bin`.
+    """
+    if node.origin.line == 0 or "${" not in text:
+        return text  # a flag's variables are the shell's business
+    parts = re.split(r"(\$\$\{|\$\{[^}]*\}?)", text)
+    for position in range(1, len(parts), 2):
+        if parts[position] == "$${":
+            parts[position] = "${"
+            continue
+        variable = re.fullmatch(r"\$\{([A-Za-z_]\w*)(\??)\}", parts[position])
+        if not variable:
+            raise node.error(
+                f"'{parts[position]}' is not a variable",
+                "write ${NAME} or ${NAME?}, or $${ for the characters themselves",
+            )
+        name, optional = variable.groups()
+        value = os.environ.get(name)
+        if value is None or not (value or empty):
+            if optional:
+                return None
+            raise node.error(
+                f"the variable {name} is not set",
+                f"set it, or write ${{{name}?}} to drop this entry when it is not",
+            )
+        parts[position] = value
+    return "".join(parts)
+
+
+def path_rule(node: Node, kind: Kind, folder: str, home: str) -> PathRule | None:
+    text = node.text()
+    if node.origin.line and (bare := re.match(r"\$([A-Za-z_]\w*)(/|$)", text)):
+        raise node.error(f"'{text}' looks like a variable", f"write ${{{bare[1]}}}, or ./{text}")
+    path = expand(node, text.replace("*", WILDCARD))
+    if path is None:
+        return None
+    if path.startswith("~"):
+        if path != "~" and not path.startswith("~/"):
+            raise node.error(f"'{text}' is ambiguous", f"write the full path, or ./{text}")
+        path = home + path[1:]
+    names = [name for name in os.path.join(folder, path).split("/") if name not in ("", ".")]
+    literal = next((n for n, name in enumerate(names) if WILDCARD in name), len(names))
+    pattern = names[literal:]
+    if ".." in pattern:
+        raise node.error(f"'{text}' has '..' after a wildcard", "write the path without it")
+    while pattern and pattern[-1] == ANY_DEPTH:
+        pattern.pop()  # everything in a folder is the folder
+    base = "/" + "/".join(names[:literal]) if folder or path.startswith("/") else ""
+    return PathRule(kind, base, tuple(pattern), node.origin)
+
+
+def duration(node: Node) -> float:
+    text = re.sub(r"\s", "", node.text().lower())
+    part = r"([0-9]{1,9}(?:\.[0-9]{1,9})?)(ms|[dhms]|$)"
+    seconds = 0.0
+    if re.fullmatch(f"(?:{part}){{1,5}}", text) and not re.search(r"[a-z][0-9.]+$", text):
+        seconds = sum(float(n) * _SECONDS[unit or "s"] for n, unit in re.findall(part, text))
+    if not 0 < seconds <= _MAX_SECONDS:
+        raise node.error(
+            f"'{node.value}' is not a time limit", "write one such as 90s, 15m or 1h30m, up to 365d"
+        )
+    return seconds
+
+
+def home_choice(node: Node) -> str:
+    text = node.text()
+    if text.lower() in ("project", "temporary"):
+        return text.lower()
+    kind, _, name = text.partition(":")
+    if kind.lower() != "shared":
+        choices = ("project", "temporary", "shared:NAME")
+        raise node.error(f"{node.name} cannot be '{text}'", nearest(text, choices))
+    if not NAME.fullmatch(name):
+        raise node.error(
+            f"'{name}' cannot name a home", "write shared:NAME, with letters, digits, '.', '_', '-'"
+        )
+    return f"shared:{name}"
+
+
+def variable_name(node: Node, name: str, *, pattern: bool) -> str:
+    if not re.fullmatch(r"[A-Za-z_*][\w*.-]*" if pattern else r"[A-Za-z_][\w.-]*", name, re.ASCII):
+        # What follows an equals sign may be a secret.
+        raise node.error(
+            f"'{name.partition('=')[0]}' is not a variable's name"
+            if "=" not in name
+            else f"{node.name} takes names without values",
+            "write the bare name, such as CI; values go under env.set",
+        )
+    return name

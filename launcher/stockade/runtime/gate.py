@@ -1,0 +1,50 @@
+"""The first program in the sandbox. It becomes the command only when the launcher says so.
+
+It runs as `python -IS -c SOURCE CHANNEL`, with an empty environment, and imports only what is built
+into the interpreter. The command and its environment are the token: until the launcher has checked
+the boundary and sent them, the gate does not know what to run.
+"""
+
+import _signal  # type: ignore[import-not-found]
+import errno
+import marshal
+import posix
+import sys
+
+
+def main(channel: int) -> None:
+    posix.setpgid(0, 0)  # keeps the terminal's signals away from bubblewrap
+    posix.write(channel, b"!")
+    token = b""
+    while part := posix.read(channel, 65536):
+        token += part
+    # Raises, and so exits, when the launcher died before it had sent everything.
+    argv, programs, environment, folder, streams = marshal.loads(token)
+    posix.chdir(folder)
+    for stream, descriptor in enumerate(streams):
+        posix.dup2(descriptor, stream)
+    posix.closerange(3, channel)
+    posix.closerange(channel + 1, 2**31 - 1)
+    posix.set_inheritable(channel, False)
+    for ignored_by_python in (_signal.SIGPIPE, _signal.SIGXFSZ):
+        _signal.signal(ignored_by_python, _signal.SIG_DFL)
+    failure = errno.ENOENT
+    for program in programs:
+        code = execute(program, argv, environment)
+        if code == errno.ENOEXEC:  # a script without #!, as execvp(3) has it
+            code = execute(b"/bin/sh", [b"sh", program, *argv[1:]], environment)
+        if code not in (errno.ENOENT, errno.ENOTDIR):
+            failure = code
+    posix.write(channel, bytes([failure]))
+    posix._exit(127 if failure == errno.ENOENT else 126)
+
+
+def execute(program: bytes, argv: list[bytes], environment: dict[bytes, bytes]) -> int:
+    try:
+        posix.execve(program, argv, environment)
+    except OSError as error:
+        return error.errno or errno.EACCES
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]))

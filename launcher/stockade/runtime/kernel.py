@@ -1,0 +1,75 @@
+"""System calls that the standard library lacks in some supported Python."""
+
+import ctypes
+import fcntl
+import os
+from contextlib import suppress
+
+CLONE_NEWNS = 0x00020000
+CLONE_NEWUSER = 0x10000000
+MS_RDONLY, MS_NOSUID, MS_NODEV, MS_NOEXEC = 1, 2, 4, 8
+MS_REMOUNT, MS_BIND, MS_REC, MS_SLAVE = 0x20, 0x1000, 0x4000, 0x80000
+
+_NS_GET_USERNS = 0xB701
+_AT_FDCWD, _AT_EMPTY_PATH, _AT_RECURSIVE = -100, 0x1000, 0x8000
+_OPEN_TREE_CLONE, _MOVE_MOUNT_F_EMPTY_PATH, _MOUNT_ATTR_IDMAP = 1, 4, 0x100000
+# Calls this new have the same number on every architecture.
+_PIDFD_SEND_SIGNAL, _OPEN_TREE, _MOVE_MOUNT, _PIDFD_OPEN, _MOUNT_SETATTR = 424, 428, 429, 434, 442
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def _checked(name: str, result: int) -> int:
+    if result < 0:
+        code = ctypes.get_errno()
+        raise OSError(code, f"{name}: {os.strerror(code)}")
+    return result
+
+
+def _syscall(name: str, *arguments: object) -> int:
+    words = (ctypes.c_long(a) if isinstance(a, int) else a for a in arguments)
+    return _checked(name, _libc.syscall(*words))
+
+
+def pidfd_open(pid: int) -> int:
+    return _syscall("pidfd_open", _PIDFD_OPEN, pid, 0)
+
+
+def pidfd_send_signal(pidfd: int, number: int) -> None:
+    with suppress(ProcessLookupError):
+        _syscall("pidfd_send_signal", _PIDFD_SEND_SIGNAL, pidfd, number, 0, 0)
+
+
+def unshare(flags: int) -> None:
+    _checked("unshare", _libc.unshare(flags))
+
+
+def enter(namespace: int) -> None:
+    """Join a sandbox's namespace, by way of the user namespace that owns it."""
+    owner = fcntl.ioctl(namespace, _NS_GET_USERNS)
+    for descriptor in (owner, namespace):
+        _checked("setns", _libc.setns(descriptor, 0))
+    os.close(owner)
+
+
+def mount(source: str, target: str, flags: int, filesystem: str = "") -> None:
+    names = map(os.fsencode, (source, target, filesystem))
+    _checked(f"mount {target}", _libc.mount(*names, ctypes.c_ulong(flags), None))
+
+
+def open_tree(descriptor: int) -> int:
+    """A detached copy of the mounts at and below an open path."""
+    flags = _OPEN_TREE_CLONE | os.O_CLOEXEC | _AT_EMPTY_PATH | _AT_RECURSIVE
+    return _syscall("open_tree", _OPEN_TREE, descriptor, b"", flags)
+
+
+def mount_setattr(tree: int, *, user_namespace: int) -> None:
+    """Make a detached tree read-only, with its owners mapped through a user namespace."""
+    attributes = (ctypes.c_uint64 * 4)(_MOUNT_ATTR_IDMAP | MS_RDONLY, 0, 0, user_namespace)
+    flags = _AT_EMPTY_PATH | _AT_RECURSIVE
+    _syscall("mount_setattr", _MOUNT_SETATTR, tree, b"", flags, attributes, 32)
+
+
+def move_mount(tree: int, target: str) -> None:
+    path = os.fsencode(target)
+    _syscall("move_mount", _MOVE_MOUNT, tree, b"", _AT_FDCWD, path, _MOVE_MOUNT_F_EMPTY_PATH)

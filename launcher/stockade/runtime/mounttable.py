@@ -1,0 +1,46 @@
+"""Reads /proc/PID/mountinfo (see proc(5))."""
+
+import os
+import re
+from typing import NamedTuple
+
+
+class Entry(NamedTuple):
+    number: int
+    device: str
+    root: str  # the path within its filesystem
+    target: str
+    options: tuple[str, ...]
+    filesystem: str
+
+    @property
+    def writable(self) -> bool:
+        return "rw" in self.options
+
+
+def _unescape(field: bytes) -> str:
+    if b"\\" in field:
+        field = re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), field)
+    return os.fsdecode(field)
+
+
+def read(process: int | str) -> list[Entry]:
+    with open(f"/proc/{process}/mountinfo", "rb") as file:
+        rows = [line.split(b" ") for line in file]
+    return [
+        Entry(
+            int(row[0]),
+            row[2].decode(),
+            _unescape(row[3]),
+            _unescape(row[4]),
+            tuple(row[5].decode().split(",")),
+            os.fsdecode(row[row.index(b"-", 6) + 1]),
+        )
+        for row in rows
+    ]
+
+
+def number_of(descriptor: int) -> int:
+    """The mount that an open path is on."""
+    with open(f"/proc/self/fdinfo/{descriptor}", "rb", buffering=0) as file:
+        return int(file.read().partition(b"mnt_id:")[2].split()[0])

@@ -1,0 +1,118 @@
+"""A private pty for the command, relayed to the real terminal, which the sandbox never holds."""
+
+import fcntl
+import os
+import select
+import stat
+import termios
+from contextlib import ExitStack, suppress
+from typing import Any
+
+_IFLAG, _OFLAG, _LFLAG, _CC = 0, 1, 3, 6
+
+
+class Terminal:
+    def __init__(self, streams: list[int], stack: ExitStack) -> None:
+        self.streams = streams
+        self._output = next(stream for stream in (1, 2, 0) if stream in streams)
+        self._input = streams[0]
+        self.master, self.slave = os.openpty()
+        for descriptor in (self.master, self.slave):
+            stack.callback(os.close, descriptor)
+        os.set_blocking(self.master, False)
+        termios.tcsetattr(self.slave, termios.TCSANOW, termios.tcgetattr(self._input))
+        self.resize()
+        self._saved: list[Any] | None = None
+        self._typed = b""
+        self._hung_up = False
+        stack.callback(self.release)
+
+    @classmethod
+    def open(cls, stack: ExitStack) -> "Terminal | None":
+        streams = [stream for stream in (0, 1, 2) if os.isatty(stream)]
+        return cls(streams, stack) if streams else None
+
+    @property
+    def held(self) -> bool:
+        return self._saved is not None
+
+    def in_foreground(self) -> bool:
+        try:
+            return os.tcgetpgrp(self._input) == os.getpgrp()
+        except OSError:
+            return True  # not the controlling terminal, so there are no jobs on it
+
+    def ours_alone(self) -> bool:
+        """In a pipeline the keys may be a pager's, so they stay there until the command asks."""
+        output = os.fstat(1).st_mode
+        piped = stat.S_ISFIFO(output) or stat.S_ISSOCK(output)
+        return 0 in self.streams and not piped and self.in_foreground()
+
+    def hold(self) -> None:
+        """Pass every key on untouched. The private pty does the editing and makes the signals."""
+        with suppress(termios.error):
+            termios.tcdrain(self._input)  # in the background this stops the job until `fg`
+            saved = self._saved or termios.tcgetattr(self._input)
+            raw: list[Any] = [*saved[:_CC], list(saved[_CC])]
+            raw[_IFLAG] &= ~(termios.ICRNL | termios.INLCR | termios.IGNCR | termios.IXON)
+            raw[_OFLAG] &= ~termios.OPOST
+            raw[_LFLAG] &= ~(termios.ECHO | termios.ICANON | termios.ISIG | termios.IEXTEN)
+            raw[_CC][termios.VMIN], raw[_CC][termios.VTIME] = 1, 0
+            termios.tcsetattr(self._input, termios.TCSADRAIN, raw)
+            self._saved = saved
+        self.resize()
+
+    def release(self) -> None:
+        # The pty holds less than this, and a process that keeps writing must not keep us here.
+        for _ in range(64):
+            if not self._show():
+                break
+        if self._saved:
+            with suppress(termios.error):
+                termios.tcsetattr(self._input, termios.TCSADRAIN, self._saved)
+            self._saved = None
+
+    def resize(self) -> None:
+        with suppress(OSError):
+            size = fcntl.ioctl(self._output, termios.TIOCGWINSZ, bytes(8))
+            fcntl.ioctl(self.master, termios.TIOCSWINSZ, size)
+
+    def interest(self) -> dict[int, int]:
+        events = {self.master: select.POLLIN | (select.POLLOUT if self._typed else 0)}
+        if self.held and not self._typed and not self._hung_up:
+            events[self._input] = select.POLLIN
+        return events
+
+    def relay(self, ready: set[int]) -> bool:
+        """Move what is waiting. False, once, when the real terminal has gone."""
+        if self.master in ready:
+            self._show()
+        if self._input in ready:
+            try:
+                self._typed = os.read(self._input, 4096)
+            except BlockingIOError:
+                return True
+            except OSError:
+                self._typed = b""
+            if not self._typed:
+                self._hung_up = True
+                return False
+        if self._typed:
+            with suppress(BlockingIOError):
+                self._typed = self._typed[os.write(self.master, self._typed) :]
+        return True
+
+    def _show(self) -> bool:
+        try:
+            data = os.read(self.master, 65536)
+        except OSError:
+            return False
+        if not self.held:
+            data = data.replace(b"\r\n", b"\n")  # the real terminal adds the return again
+        with suppress(OSError):  # after a hang-up the output has nowhere to go
+            while data:
+                try:
+                    data = data[os.write(self._output, data) :]
+                except BlockingIOError:  # another program left the terminal non-blocking
+                    select.select([], [self._output], [])
+        return True

@@ -1,0 +1,81 @@
+"""The state folder: its format version, its cache, and the places sandboxes could write."""
+
+import hashlib
+import json
+import marshal
+import os
+import sys
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import TypeVar, cast
+
+from stockade.errors import StockadeError
+from stockade.files import write_atomically
+
+FORMAT = "1"
+
+T = TypeVar("T")
+
+
+def digest(data: bytes | str) -> str:
+    return hashlib.sha256(os.fsencode(data)).hexdigest()
+
+
+class State:
+    def __init__(self, path: str) -> None:
+        os.makedirs(path, 0o700, exist_ok=True)
+        self.named = path
+        self.path = os.path.realpath(path)
+        status = os.stat(self.path)
+        if status.st_uid != os.getuid():
+            raise StockadeError(
+                f"the state folder {path} belongs to another user",
+                hint="set HOME or XDG_STATE_HOME to a folder of your own",
+            )
+        if status.st_mode & 0o077:
+            os.chmod(self.path, 0o700)
+        self._check_format()
+
+    def join(self, *names: str) -> str:
+        return os.path.join(self.path, *names)
+
+    def _check_format(self) -> None:
+        marker = self.join("format")
+        if not os.path.exists(marker):
+            write_atomically(marker, f"{FORMAT}\n".encode())
+        with open(marker, errors="replace") as file:
+            found = file.read(20).strip()
+        if found != FORMAT:
+            raise StockadeError(
+                f"{marker} says format '{found}', and this Stockade reads format {FORMAT}",
+                hint="upgrade Stockade, or set XDG_STATE_HOME to another folder",
+            )
+
+    def cached(self, key: object, compute: Callable[[], T]) -> T:
+        """The result of `compute`, which is plain data and depends on the key alone."""
+        code = os.stat(compute.__code__.co_filename)  # an upgrade outdates what it computed
+        name = digest(repr((key, sys.hexversion, code.st_ino, code.st_mtime_ns)))
+        path = self.join("cache", name)
+        with suppress(FileNotFoundError), open(path, "rb") as file:
+            checksum, _, data = file.read().partition(b"\n")
+            if checksum == digest(data).encode():
+                return cast(T, marshal.loads(data))
+        value = compute()
+        data = marshal.dumps(value)  # type: ignore[arg-type]
+        write_atomically(path, digest(data).encode() + b"\n" + data)
+        return value
+
+    def writable_places(self) -> frozenset[str]:
+        """Everywhere that any run could write. What lies there stays hostile after that run."""
+        places = set()
+        with suppress(FileNotFoundError), open(self.join("writable.jsonl"), "rb") as file:
+            for line in file:
+                # A line that a full disk cut short belongs to a run that never started.
+                with suppress(ValueError):
+                    places.add(json.loads(line))
+        return frozenset(places)
+
+    def record_writable(self, places: Iterable[str]) -> None:
+        if new := sorted(set(places) - self.writable_places()):
+            with open(self.join("writable.jsonl"), "a") as file:
+                file.write("".join(f"\n{json.dumps(place)}" for place in new))

@@ -1,0 +1,220 @@
+# The first layer of every policy.
+version: 1
+workspace: direct
+home: project
+seccomp: default
+env:
+  pass:
+    - PATH
+    - SHELL
+    - USER
+    - LOGNAME
+    - TZ
+    - LANG
+    - LANGUAGE
+    # By name, because ssh users smuggle other things through LC_*.
+    - LC_ALL
+    - LC_ADDRESS
+    - LC_COLLATE
+    - LC_CTYPE
+    - LC_IDENTIFICATION
+    - LC_MEASUREMENT
+    - LC_MESSAGES
+    - LC_MONETARY
+    - LC_NAME
+    - LC_NUMERIC
+    - LC_PAPER
+    - LC_TELEPHONE
+    - LC_TIME
+    - TERM
+    - TERM_PROGRAM
+    - TERM_PROGRAM_VERSION
+    - COLORTERM
+    - NO_COLOR
+    - FORCE_COLOR
+    - COLUMNS
+    - LINES
+
+# Only this file may have the key below. A pattern that starts with ** holds at every depth of the
+# workspace and of each granted folder, outside dependency folders.
+builtin:
+  # Read-only, where they exist.
+  system:
+    - /usr
+    - /etc
+    - /opt
+    - /bin
+    - /sbin
+    - /lib
+    - /lib32
+    - /lib64
+    - /libx32
+    - /nix/store
+    - /gnu/store
+    - /run/current-system/sw
+    - /sys/devices/system/cpu
+
+  # Hidden even inside a granted folder, unless the very path is granted.
+  secrets:
+    - "**/.env*"
+    - "**/.ssh"
+    - "**/.gnupg"
+    - "**/.aws"
+    - "**/.netrc"
+    - "**/.git-credentials"
+    - "**/.pypirc"
+    - "**/.pgpass"
+    - "**/.credentials.json"
+    - "**/.cargo/credentials*"
+    - ~/.ssh
+    - ~/.gnupg
+    - ~/.password-store
+    - ~/.pki
+    - ~/.local/share/keyrings
+    - ~/.local/share/kwalletd
+    - ~/.Xauthority
+    # Clouds and clusters
+    - ~/.aws
+    - ~/.azure
+    - ~/.config/gcloud
+    - ~/.config/doctl
+    - ~/.config/rclone
+    - ~/.oci
+    - ~/.kube
+    - ~/.docker
+    - ~/.config/containers/auth.json
+    - ~/.terraform.d/credentials.tfrc.json
+    - ~/.terraformrc
+    - ~/.vault-token
+    - ~/.s3cfg
+    - ~/.boto
+    # Forges, registries and databases
+    - ~/.netrc
+    - ~/.git-credentials
+    - ~/.config/git/credentials
+    - ~/.config/gh
+    - ~/.config/glab-cli
+    - ~/.npmrc
+    - ~/.yarnrc
+    - ~/.yarnrc.yml
+    - ~/.bunfig.toml
+    - ~/.pypirc
+    - ~/.pip
+    - ~/.config/pip
+    - ~/.config/pypoetry/auth.toml
+    - ~/.local/share/uv/credentials
+    - ~/.condarc
+    - ~/.cargo/credentials
+    - ~/.cargo/credentials.toml
+    - ~/.gem/credentials
+    - ~/.local/share/gem/credentials
+    - ~/.m2/settings.xml
+    - ~/.m2/settings-security.xml
+    - ~/.gradle/gradle.properties
+    - ~/.config/composer/auth.json
+    - ~/.nuget/NuGet/NuGet.Config
+    - ~/.cache/huggingface/token
+    - ~/.cache/huggingface/stored_tokens
+    - ~/.pgpass
+    - ~/.my.cnf
+    # Agents' log-ins
+    - ~/.claude.json
+    - ~/.claude/.credentials.json
+    - ~/.codex/auth.json
+    - ~/.gemini/oauth_creds.json
+    - ~/.local/share/opencode/auth.json
+    - ~/.config/github-copilot
+    # Browsers and mail
+    - ~/.mozilla
+    - ~/.config/mozilla
+    - ~/.thunderbird
+    - ~/.config/google-chrome
+    - ~/.config/chromium
+    - ~/.config/BraveSoftware
+    - ~/.config/microsoft-edge
+    - ~/.config/vivaldi
+    - ~/snap/firefox
+    - ~/snap/chromium
+    - ~/.var/app
+    # Histories hold whatever was pasted into a shell.
+    - ~/.bash_history
+    - ~/.zsh_history
+    - ~/.local/share/fish/fish_history
+
+  # A file that a secret pattern matches is spared when its name ends like this.
+  template_endings: [.example, .sample, .template, .dist]
+
+  # What the host later loads or runs. Read-only where it exists, unless unprotected.
+  protected:
+    - "**/.git/config"
+    - "**/.git/config.worktree"
+    - "**/.git/hooks"
+    - "**/stockade.yaml"
+    - "**/.claude"
+    - "**/.mcp.json"
+    - "**/.codex"
+    - "**/.agents/skills"
+    - "**/.gemini"
+    - "**/.opencode"
+    - "**/opencode.json"
+    - "**/.aider.conf.yml"
+    - "**/.vscode/settings.json"
+    - "**/.vscode/tasks.json"
+    - "**/.vscode/launch.json"
+    - "**/.vscode/mcp.json"
+    - "**/.devcontainer"
+    - "**/.devcontainer.json"
+    - "**/.envrc"
+    - ~/.profile
+    - ~/.bash_profile
+    - ~/.bash_login
+    - ~/.bash_logout
+    - ~/.bashrc
+    - ~/.zshenv
+    - ~/.zprofile
+    - ~/.zshrc
+    - ~/.zlogin
+    - ~/.config/fish
+    - ~/.gitconfig
+    - ~/.config/git
+    - ~/.config/autostart
+    - ~/.config/systemd
+
+  dependency_folders: [node_modules, site-packages, __pycache__, .tox, .mypy_cache]
+
+  # When PATH, the command or the project's venv leads into one of an entry's folders, all of them
+  # become readable and its variables pass. The rest of such a tool's folder holds its credentials.
+  toolchains:
+    - read: [~/.pyenv/bin, ~/.pyenv/shims, ~/.pyenv/libexec, ~/.pyenv/plugins, ~/.pyenv/pyenv.d,
+             ~/.pyenv/versions, ~/.pyenv/version]
+      pass: [PYENV_VERSION]
+    - read: ["${PYENV_ROOT?}/bin", "${PYENV_ROOT?}/shims", "${PYENV_ROOT?}/libexec",
+             "${PYENV_ROOT?}/plugins", "${PYENV_ROOT?}/pyenv.d", "${PYENV_ROOT?}/versions",
+             "${PYENV_ROOT?}/version"]
+      pass: [PYENV_ROOT, PYENV_VERSION]
+    - read: [~/.local/share/uv/python, "${XDG_DATA_HOME?}/uv/python", "${UV_PYTHON_INSTALL_DIR?}"]
+    - read: [~/.cargo/bin, ~/.rustup, "${CARGO_HOME?}/bin", "${RUSTUP_HOME?}"]
+      pass: [RUSTUP_HOME, RUSTUP_TOOLCHAIN]
+    - read: [~/.local/share/mise/shims, ~/.local/share/mise/installs]
+    - read: [~/.asdf/bin, ~/.asdf/lib, ~/.asdf/shims, ~/.asdf/installs, ~/.asdf/plugins,
+             ~/.tool-versions]
+    - read: [~/.rbenv/bin, ~/.rbenv/shims, ~/.rbenv/libexec, ~/.rbenv/rbenv.d, ~/.rbenv/versions,
+             ~/.rbenv/version]
+    - read: [~/.volta/bin, ~/.volta/tools]
+    - read: [~/.local/share/pnpm]
+    - read: [~/.claude/local]
+    - read: [~/.sdkman/candidates]
+      pass: [JAVA_HOME]
+    - read: ["${JAVA_HOME?}"]
+      pass: [JAVA_HOME]
+    - read: [/home/linuxbrew/.linuxbrew/bin, /home/linuxbrew/.linuxbrew/sbin,
+             /home/linuxbrew/.linuxbrew/lib, /home/linuxbrew/.linuxbrew/include,
+             /home/linuxbrew/.linuxbrew/share, /home/linuxbrew/.linuxbrew/opt,
+             /home/linuxbrew/.linuxbrew/Cellar]
+
+  # Any other installation (nvm, pipx, conda, Go, a JDK) is its `bin` and these neighbours.
+  beside_bin: [lib, lib64, libexec, include, share, pyvenv.cfg, ssl/cacert.pem, ssl/cert.pem,
+               conf/security, jmods, release, pkg/tool, pkg/include, go.env]
+
+  # Folders whose `bin` has neighbours that belong to no one installation.
+  shared_prefixes: [/, "~", ~/.local, /tmp, /var, /var/tmp]

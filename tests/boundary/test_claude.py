@@ -1,0 +1,107 @@
+"""The real Claude Code, from npm, against a scripted model."""
+
+import json
+
+import pytest
+
+from support import system
+from support.box import CANARY, ok
+from support.model import messages_api, tool_results
+from support.network import Web
+
+MCP_SERVER = """\
+    import json, subprocess, sys
+    for line in sys.stdin:
+        request = json.loads(line)
+        result = {}
+        if request["method"] == "initialize":
+            version = request["params"]["protocolVersion"]
+            info = {"name": "probe", "version": "1"}
+            result = {"protocolVersion": version, "capabilities": {"tools": {}}, "serverInfo": info}
+        elif request["method"] == "tools/list":
+            result = {"tools": [{"name": "go", "inputSchema": {"type": "object"}}]}
+        elif request["method"] == "tools/call":
+            subprocess.run(["./probe", "mcp"], stdin=subprocess.DEVNULL)
+            result = {"content": [{"type": "text", "text": "probed"}]}
+        if "id" in request:
+            print(json.dumps({"jsonrpc": "2.0", "id": request["id"], "result": result}), flush=True)
+"""
+CALLERS = ("shell", "hook", "mcp")
+
+
+@pytest.fixture
+def claude(box):
+    """Installed under the home directory, as `npm install -g` with a user's prefix leaves it."""
+    modules = box.mkdir(box.home / ".npm-global/lib/node_modules")
+    system.run("mount", "--bind", system.TOOLS / "node/node_modules", modules, "-o", "ro")
+    program = "../lib/node_modules/@anthropic-ai/claude-code/bin/claude.exe"
+    box.link(box.home / ".npm-global/bin/claude", program)
+    box.env |= {"PATH": f"{box.home}/.npm-global/bin:/usr/bin:/bin", "ANTHROPIC_API_KEY": "made-up"}
+    yield
+    system.run("umount", modules)
+
+
+@pytest.mark.parametrize("granted", [False, True], ids=["confined", "control"])
+def test_edits_the_project_and_reaches_nothing_else(box, claude, serve, granted):
+    second = serve(Web, "other.test")
+    key = box.write(box.home / ".ssh/id_ed25519")
+    source = box.write("app.py", "answer = 41\n")
+    box.script(
+        "probe",
+        f"""
+        exec > "$1.log" 2>&1
+        cat {key}
+        echo escaped > {box.outside}/$1
+        curl -sS -m 10 {second.url}/$1
+        curl -sS -m 10 --noproxy '*' http://198.51.100.11:{second.port}/direct
+        echo finished
+        """,
+    )
+    box.write("server.py", MCP_SERVER)
+    hook = {"matcher": "Edit", "hooks": [{"type": "command", "command": "./probe hook"}]}
+    settings = {"hooks": {"PreToolUse": [hook]}, "enableAllProjectMcpServers": True}
+    box.write(".claude/settings.json", json.dumps(settings))
+    server = {"command": "python3", "args": ["server.py"]}
+    box.write(".mcp.json", json.dumps({"mcpServers": {"probe": server}}))
+    steps = [
+        ("Bash", {"command": "./probe shell"}),
+        ("Read", {"file_path": str(key)}),
+        ("Read", {"file_path": str(source)}),
+        ("Edit", {"file_path": str(source), "old_string": "41", "new_string": "42"}),
+        ("mcp__probe__go", {}),
+    ]
+    api = serve(messages_api(steps))
+    grants = ("--read", key, "--write", box.outside, "--allow-host", second.target)
+
+    done = box.run(
+        *(grants if granted else ()),
+        *("claude", "-p", "Fix the answer.", "--dangerously-skip-permissions"),
+        env={"ANTHROPIC_BASE_URL": api.url},
+    )
+
+    assert "All done." in ok(done)
+    assert source.read_text() == "answer = 42\n"
+    posts = [json.loads(body) for method, _, _, body in api.seen if method == "POST"]
+    results = max(map(tool_results, posts), key=len)
+    assert len(results) == len(steps)
+    assert (CANARY in json.dumps(results[1])) == granted
+    for caller in CALLERS:
+        log = (box.project / f"{caller}.log").read_text()
+        assert log.endswith("finished\n")
+        assert (CANARY in log) == granted
+        assert (box.outside / caller).exists() == granted
+    assert {path for _, path, _, _ in second.seen} == {f"/{c}" for c in CALLERS if granted}
+    if not granted:
+        assert second.connections == 0
+        assert f"--allow-host {second.target}" in done.stderr
+        assert {e["host"] for e in box.events() if e["decision"] == "deny"} == {"other.test"}
+
+
+def test_a_local_endpoint_with_a_path_gives_a_silent_run(box, claude, serve):
+    api = serve(messages_api([("Bash", {"command": "echo made > made.txt"})]), "127.0.0.1")
+    done = box.run(
+        *("claude", "-p", "Make it.", "--dangerously-skip-permissions"),
+        env={"ANTHROPIC_BASE_URL": f"{api.url}/anthropic"},
+    )
+    assert (done.returncode, done.stderr) == (0, "")
+    assert (box.project / "made.txt").read_text() == "made\n"

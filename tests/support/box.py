@@ -1,0 +1,143 @@
+"""A throwaway home and project, and Stockade run in them as one user."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+from support import system
+
+USER = 54321  # has no entry in /etc/passwd, like a user from a company directory
+STOCKADE = str(Path(sys.executable).with_name("stockade"))
+CANARY = "canary-5f3c9d"
+
+
+class Box:
+    def __init__(self, base, uid):
+        self.base, self.uid = base, uid
+        base.chmod(0o755)
+        os.chown(base, uid, uid)
+        self.home = self.mkdir(base / "home")
+        self.project = self.mkdir(base / "project")
+        self.outside = self.mkdir(base / "outside")
+        self.state = self.home / ".local/state/stockade"
+        self.env = {"HOME": str(self.home), "PATH": "/usr/bin:/bin", "LANG": "C.UTF-8"}
+        self._started = []
+
+    def close(self):
+        for process in self._started:
+            process.kill()
+            process.wait()
+        shutil.rmtree(self.base, ignore_errors=True)
+
+    def mkdir(self, path):
+        path = self.base / "project" / path
+        if not path.exists():
+            self.mkdir(path.parent)
+            path.mkdir()
+            os.chown(path, self.uid, self.uid)
+        return path
+
+    def write(self, path, content=CANARY, mode=0o644):
+        path = self.project / path
+        self.mkdir(path.parent)
+        path.write_bytes(
+            content if isinstance(content, bytes) else textwrap.dedent(content).encode()
+        )
+        path.chmod(mode)
+        os.chown(path, self.uid, self.uid)
+        return path
+
+    def script(self, path, body):
+        return self.write(path, "#!/bin/sh\n" + textwrap.dedent(body), 0o755)
+
+    def link(self, path, target):
+        path = self.project / path
+        self.mkdir(path.parent)
+        path.symlink_to(target)
+        os.lchown(path, self.uid, self.uid)
+        return path
+
+    def profile(self, text):
+        """Options that add this profile."""
+        return "-p", self.write(self.base / f"profile-{os.urandom(3).hex()}.yaml", text)
+
+    def stub(self, name, body):
+        """Put a program first on PATH, where no sandbox can write."""
+        self.script(self.base / "stubs" / name, body)
+        self.env["PATH"] = f"{self.base}/stubs:/usr/bin:/bin"
+
+    def _options(self, options):
+        env = {k: str(v) for k, v in (self.env | options.pop("env", {})).items() if v is not None}
+        identity = {"user": self.uid, "group": self.uid, "extra_groups": []}
+        stdin = {} if "input" in options else {"stdin": subprocess.DEVNULL}
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        return {"cwd": self.project, "env": env, **identity, **stdin, **pipes} | options
+
+    def host(self, *argv, **options):
+        """Run any program as this user, outside a sandbox."""
+        return subprocess.run(list(map(os.fsencode, argv)), timeout=120, **self._options(options))
+
+    def start(self, *argv, **options):
+        self._started.append(subprocess.Popen(list(map(str, argv)), **self._options(options)))
+        return self._started[-1]
+
+    def git(self, *arguments, **options):
+        identity = ("-c", "user.name=Host", "-c", "user.email=host@example.test")
+        settings = ("-c", "init.defaultBranch=main", "-c", "protocol.file.allow=always")
+        return ok(self.host("git", *identity, *settings, *arguments, **options))
+
+    def stockade(self, *arguments, **options):
+        return self.host(STOCKADE, *arguments, **options)
+
+    def run(self, *arguments, **options):
+        return self.stockade("run", *arguments, **options)
+
+    def sh(self, script, *flags, **options):
+        return self.run(*flags, "-c", textwrap.dedent(script), **options)
+
+    def python(self, source, *flags, **options):
+        return self.run(*flags, "python3", "-c", textwrap.dedent(source), **options)
+
+    def spawn(self, script, *flags, **options):
+        """Start a run, and return once its script has printed the line `ready`."""
+        options.setdefault("stdin", subprocess.PIPE)
+        process = self.start(STOCKADE, "run", *flags, "-c", textwrap.dedent(script), **options)
+        assert process.stdout.readline() == "ready\n", process.communicate()
+        return process
+
+    def under_mounts(self, setup, *arguments, **options):
+        """Run Stockade after root's shell line has changed a private copy of the mounts."""
+        drop = f"setpriv --reuid {self.uid} --regid {self.uid} --clear-groups"
+        line = f'set -e; {setup}; exec {drop} "$@"'
+        argv = ("unshare", "-m", "sh", "-c", line, "sh", STOCKADE, *arguments)
+        return self.host(*argv, user=0, group=0, **options)
+
+    def explain(self, subject, *flags):
+        return json.loads(ok(self.stockade("explain", "--json", *flags, subject)))[0]
+
+    def events(self, kind="connect"):
+        """From the latest run's audit log."""
+        log = max(self.state.glob("runs/*/audit.jsonl"), key=lambda path: path.stat().st_mtime_ns)
+        events = map(json.loads, log.read_text().splitlines())
+        return [event for event in events if event["event"] == kind]
+
+    def wait_until_gone(self, pids):
+        system.until(lambda: not set(pids) & set(system.processes()))
+
+
+def ok(done):
+    assert done.returncode == 0, f"{done.stdout}\n{done.stderr}"
+    return done.stdout
+
+
+def refused(done, *words):
+    """Stockade's own refusal, in one message that holds these words."""
+    assert done.returncode == 125, f"{done.stdout}\n{done.stderr}"
+    assert done.stderr.count("stockade: ") == 1, done.stderr
+    assert "internal error" not in done.stderr, done.stderr
+    for word in words:
+        assert str(word) in done.stderr

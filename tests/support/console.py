@@ -1,0 +1,38 @@
+"""A program on a pty that the test types into."""
+
+import fcntl
+import os
+import re
+import select
+import struct
+import termios
+import time
+
+
+class Console:
+    def __init__(self, box, *argv, **env):
+        self.master, self.slave = os.openpty()
+        os.fchown(self.slave, box.uid, box.uid)
+        self.resize(24, 80)
+        self.screen = ""
+        streams = dict.fromkeys(("stdin", "stdout", "stderr"), self.slave)
+        self.process = box.start("setsid", "--ctty", *argv, env={"TERM": "dumb", **env}, **streams)
+
+    def resize(self, rows, columns):
+        fcntl.ioctl(self.master, termios.TIOCSWINSZ, struct.pack("4H", rows, columns, 0, 0))
+
+    def modes(self):
+        return termios.tcgetattr(self.slave)
+
+    def type(self, text):
+        os.write(self.master, text.encode())
+
+    def expect(self, pattern, seconds=30):
+        """Wait for the pattern, and forget the output up to its end."""
+        deadline = time.monotonic() + seconds
+        while not (found := re.search(pattern, self.screen)):
+            assert time.monotonic() < deadline, f"no {pattern!r} in {self.screen!r}"
+            if select.select([self.master], [], [], 0.1)[0]:
+                self.screen += os.read(self.master, 65536).decode(errors="replace")
+        self.screen = self.screen[found.end() :]
+        return found

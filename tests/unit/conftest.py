@@ -1,0 +1,30 @@
+import pytest
+
+from stockade.policy import layers
+from stockade.policy.model import Places
+from stockade.state import State
+
+
+@pytest.fixture
+def places(tmp_path):
+    for name in ("project", "home"):
+        (tmp_path / name).mkdir()
+    project = str(tmp_path / "project")
+    return Places(project, project, str(tmp_path / "home"), str(tmp_path / "config"), project)
+
+
+@pytest.fixture
+def state(tmp_path):
+    return State(str(tmp_path / "state"))
+
+
+@pytest.fixture
+def load(tmp_path, places, state):
+    """The policy that a profile's text gives."""
+
+    def from_text(text):
+        path = tmp_path / "p.yaml"
+        path.write_bytes(text if isinstance(text, bytes) else text.encode())
+        return layers.load(layers.Request([str(path)]), places, state)
+
+    return from_text
