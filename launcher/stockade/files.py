@@ -17,16 +17,14 @@ def read_regular(path: str, limit: int) -> bytes:
     return data
 
 
-def write_atomically(path: str, data: bytes, *, mode: int = 0o600, replace: bool = True) -> None:
+def write_atomically(path: str, data: bytes) -> None:
     """Write a file so that a parallel run, or a crash, sees all of it or none."""
     os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
     draft = f"{path}.{os.urandom(6).hex()}"
     try:
         with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
             file.write(data)
-            os.fchmod(file.fileno(), mode)
-        with suppress(FileExistsError):
-            (os.replace if replace else os.link)(draft, path)
+        os.replace(draft, path)
     finally:
         with suppress(FileNotFoundError):
             os.unlink(draft)

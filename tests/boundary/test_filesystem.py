@@ -321,6 +321,6 @@ def test_odd_names_stay_names(box):
     assert box.sh("cat ./--bind plain", "--deny", odd / "--bind", cwd=odd).stdout == "plain"
 
 
-@pytest.mark.parametrize("path", ["/", "/proc", "/dev/null", "/usr/.."])
+@pytest.mark.parametrize("path", ["/", "/proc", "/dev", "/usr/.."])
 def test_the_kernels_folders_cannot_be_granted(root_box, path):
     refused(root_box.run("--read", path, "true"), "cannot be granted")

@@ -1,6 +1,7 @@
 """The `stockade` group, and the one place where an error becomes a message and a status."""
 
 import importlib
+import os
 import signal
 import sys
 
@@ -9,7 +10,12 @@ import click
 from stockade.errors import EXIT_REFUSED, StockadeError
 from stockade.messages import say
 
-_COMMANDS = ("run", "explain", "doctor", "trust", "profiles")
+# Each file in `commands` is one command.
+_COMMANDS = sorted(
+    name.removesuffix(".py")
+    for name in os.listdir(os.path.join(os.path.dirname(__file__), "commands"))
+    if name.endswith(".py") and not name.startswith("_")
+)
 
 
 class _LazyGroup(click.Group):
@@ -21,7 +27,9 @@ class _LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        command: click.Command = importlib.import_module(f"stockade.cli.{cmd_name}").command
+        command: click.Command = importlib.import_module(
+            f"stockade.cli.commands.{cmd_name}"
+        ).command
         return command
 
 

@@ -23,6 +23,8 @@ _FLAGS = {
     "--deny": (("filesystem", "deny"), "PATH", "Hide a path."),
     "--allow-host": (("network", "allow"), "HOST", "Allow HOST[:PORT], *.DOMAIN or a range."),
     "--deny-host": (("network", "deny"), "HOST", "Refuse a host, whatever allows it."),
+    "--forward": (("network", "forward"), "PORT", "Reach this machine's loopback PORT inside."),
+    "--publish": (("network", "publish"), "PORT", "Reach the sandbox's PORT from this machine."),
     "--env": (("env",), "NAME[=VALUE]", "Pass or set a variable."),
     "--home": (("home",), "HOME", "project, temporary or shared:NAME."),
     "--seccomp": (("seccomp",), "POLICY", "default, strict, nested or a file."),

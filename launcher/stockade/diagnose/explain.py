@@ -4,11 +4,10 @@ import os
 import re
 import shlex
 import stat
-from typing import Any, NamedTuple
+from typing import Any
 
-from stockade.errors import StockadeError
-from stockade.gateway import dial
-from stockade.gateway.decide import Judge
+from stockade.diagnose import network
+from stockade.diagnose.answer import Answer, row
 from stockade.paths import lineage
 from stockade.plan.access import Access
 from stockade.plan.links import resolve
@@ -33,46 +32,32 @@ _VARIABLE_REASONS = {
 }
 
 
-class Answer(NamedTuple):
-    subject: str
-    kind: str  # path, host or variable
-    verdict: str
-    reason: str
-    rule: str | None
-    hint: str | None = None
-
-
-def _row(value: object, origin: object) -> dict[str, Any]:
-    return {"value": value, "rule": str(origin)}
-
-
 def settings(policy: Policy) -> dict[str, Any]:
     def scalar(setting: Setting[Any] | None) -> dict[str, Any] | None:
-        return _row(*setting) if setting else None
+        return row(*setting) if setting else None
 
     return {
         "workspace": scalar(policy.workspace),
         "home": scalar(policy.home),
-        "seccomp": _row(policy.seccomp.value.name, policy.seccomp.origin),
+        "seccomp": row(policy.seccomp.value.name, policy.seccomp.origin),
         "limits.time": scalar(policy.time),
         **{
             f"filesystem.{kind.value}": [
-                _row(str(r), r.origin) for r in policy.paths if r.kind is kind
+                row(str(r), r.origin) for r in policy.paths if r.kind is kind
             ]
-            for kind in (Kind.READ, Kind.WRITE, Kind.PROTECT, Kind.UNPROTECT, Kind.DENY)
+            for kind in list(Kind)[:7]
         },
-        "network.allow": [_row(str(rule), rule.origin) for rule in policy.allow],
-        "network.deny": [_row(str(rule), rule.origin) for rule in policy.deny],
-        "env.pass": [_row(*setting) for setting in policy.env_pass],
+        **network.settings(policy),
+        "env.pass": [row(*setting) for setting in policy.env_pass],
         # Names alone: a value may have come from a secret variable.
-        "env.set": [_row(name, setting.origin) for name, setting in policy.env_set.items()],
-        "env.deny": [_row(*setting) for setting in policy.env_deny],
+        "env.set": [row(name, setting.origin) for name, setting in policy.env_set.items()],
+        "env.deny": [row(*setting) for setting in policy.env_deny],
     }
 
 
 def _access(plan: Plan, mount: Mount) -> str:
-    if mount.type is Type.LINK:
-        return "link"
+    if mount.type in (Type.LINK, Type.DEVICE):
+        return str(mount.type.value)
     verdict = plan.rules.verdict(mount.target).access
     return "copy" if mount.type is Type.FILE and verdict is not Access.HIDDEN else verdict.value
 
@@ -109,25 +94,8 @@ def answer(plan: Plan, subject: str, folder: str) -> Answer:
     path = os.path.join(folder, os.path.expanduser(subject))
     host_like = re.fullmatch(r"localhost|[^./~][^/]*[.:][^/]*|::[^/]*", subject)
     if hosts.split_url(subject) or (host_like and not os.path.lexists(path)):
-        return _host(plan.policy, subject)
+        return network.answer(plan, subject)
     return _path(plan, subject, path)
-
-
-def _host(policy: Policy, subject: str) -> Answer:
-    scheme, authority, _ = hosts.split_url(subject) or ("https", subject, "")
-    name, given = hosts.split_port(authority)
-    try:
-        port = hosts.parse_port(given or str(hosts.SCHEME_PORTS.get(scheme)))
-        host = hosts.parse_host(name)
-    except ValueError:
-        raise StockadeError(
-            f"'{subject}' is not a host and port", hint=f"if it is a file, write ./{subject}"
-        ) from None
-    decision = Judge(policy.allow, policy.deny, dial.is_local).host(host, port)
-    verdict = "allowed" if decision.allowed else "denied"
-    rule = str(decision.rule.origin) if decision.rule else None
-    reason = f"{hosts.join_port(host, port)}: {decision.reason.removesuffix(f' by {rule}')}"
-    return Answer(subject, "host", verdict, reason, rule, decision.hint or None)
 
 
 def _path(plan: Plan, subject: str, path: str) -> Answer:

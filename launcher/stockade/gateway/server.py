@@ -8,7 +8,7 @@ from contextlib import suppress
 from stockade.gateway import dial, relay, socks
 from stockade.gateway.admit import Admission, Refused, Unreachable
 from stockade.gateway.decide import Judge
-from stockade.plan.model import Listener
+from stockade.plan.network import Listener
 from stockade.policy.model import Policy
 from stockade.records.audit import AuditLog
 

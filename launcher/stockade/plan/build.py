@@ -7,13 +7,12 @@ from collections.abc import Iterator
 
 from stockade.errors import StockadeError
 from stockade.paths import within
-from stockade.plan import mounts, own, seccomp
+from stockade.plan import mounts, network, own, seccomp
 from stockade.plan.access import Access, Rules
-from stockade.plan.environment import PROXY_PORT, Environment
+from stockade.plan.environment import Environment
 from stockade.plan.gitfiles import GitFiles
-from stockade.plan.model import Listener, Mount, Plan, Type
+from stockade.plan.model import Mount, Plan, Type
 from stockade.plan.rules import Resolver
-from stockade.policy.hosts import LOCALHOST
 from stockade.policy.model import Kind, Origin, Places, Policy
 from stockade.state import State, digest
 from stockade.workspace.layout import project_key
@@ -30,11 +29,12 @@ def build(
 ) -> Plan:
     mode = policy.workspace.value
     start = places.home if mode == "none" else places.start
-    search_path = Environment(policy, (), places.home, start, run).decide("PATH").value
+    search_path = Environment(policy, (), {}).decide("PATH").value
 
     resolver = Resolver(policy, places, state)
     rules = resolver.rules
     resolver.add_grants()
+    resolver.add_devices()
     resolver.add_tools(search_path or os.defpath, command)
     resolver.add_restrictions()
     if audit:
@@ -44,6 +44,7 @@ def build(
         resolver.hide_closed_system_folders()
     _check(rules, start, mode)
 
+    net = network.build(policy, places, rules, resolver.hostile, state)
     git = GitFiles(places, rules, resolver.hostile, state)
     configs = [path for _, path in found.matches if re.search(r"/\.git/config[^/]*$", path)]
     hidden = [
@@ -52,6 +53,8 @@ def build(
         if within(path, places.workspace) and rules.verdict(path).access is Access.HIDDEN
     ]
     files = [*git.scrubbed(configs), *git.own(hidden), *_account(places.home, rules)]
+    files += (*net.files, *(d for d in resolver.devices if not _denied(rules, d)))
+    given = {"HOME": places.home, "PWD": start, "STOCKADE_RUN": run, **net.variables}
     store = _home_store(policy.home.value, places.workspace, state)
     return Plan(
         policy=policy,
@@ -61,12 +64,12 @@ def build(
         start=start,
         home=places.home,
         home_store=store,
-        environment=Environment(policy, resolver.toolchains, places.home, start, run),
+        environment=Environment(policy, resolver.toolchains, given),
         filters=seccomp.filters(policy.seccomp.value, state),
-        listeners=_listeners(policy),
+        network=net,
         interpreter=own.interpreter(),
         hostile=resolver.hostile,
-        warnings=tuple(resolver.warnings),
+        warnings=(*resolver.warnings, *net.warnings),
     )
 
 
@@ -85,6 +88,11 @@ def _check(rules: Rules, start: str, mode: str) -> None:
                 where=rule.origin,
                 hint="create it, or protect the folder that would hold it",
             )
+
+
+def _denied(rules: Rules, device: Mount) -> bool:
+    rule = rules.verdict(device.source).rule
+    return rule is not None and rule.kind is Kind.DENY
 
 
 def _home_store(choice: str, workspace: str, state: State) -> str | None:
@@ -111,14 +119,3 @@ def _account(home: str, rules: Rules) -> Iterator[Mount]:
             name = "user"
         line = os.fsencode(f"{name}:x:{os.getuid()}:{os.getgid()}::{home}:/bin/sh\n")
         yield Mount(Type.FILE, found, Origin("the user's name"), folder=False, content=line + known)
-
-
-def _listeners(policy: Policy) -> tuple[Listener, ...]:
-    forwarded = {rule.ports[0]: rule for rule in policy.allow if rule.host in LOCALHOST}
-    if clash := forwarded.get(PROXY_PORT):
-        raise StockadeError(
-            f"port {PROXY_PORT} is the proxy's inside the sandbox",
-            where=clash.origin,
-            hint="move the server to another port",
-        )
-    return (Listener(PROXY_PORT, False), *(Listener(port, True) for port in sorted(forwarded)))

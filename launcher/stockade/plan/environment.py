@@ -7,7 +7,6 @@ from typing import NamedTuple
 from stockade.plan.walk import matcher
 from stockade.policy.model import WILDCARD, Origin, Policy, Setting, Toolchain
 
-PROXY_PORT = 61080  # above the kernel's ephemeral range, and no dev server's habit
 GIT_CONFIG = "/run/stockade/gitconfig"
 _OWN = Origin("set by Stockade")
 
@@ -28,26 +27,14 @@ def _first_match(patterns: Iterable[Setting[str]], name: str) -> Origin | None:
 
 class Environment:
     def __init__(
-        self, policy: Policy, toolchains: Iterable[Toolchain], home: str, start: str, run: str
+        self, policy: Policy, toolchains: Iterable[Toolchain], given: dict[str, str]
     ) -> None:
         self._policy = policy
         self._passed = [
             *policy.env_pass,
             *(Setting(name, tool.origin) for tool in toolchains for name in tool.variables),
         ]
-        proxy = f"http://127.0.0.1:{PROXY_PORT}"
-        # ALL_PROXY is not socks5h://, although the port speaks it: httpx would fail to start.
-        proxies = dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"), proxy)
-        proxies["NO_PROXY"] = "localhost,127.0.0.1,::1"
-        self._own = {
-            "HOME": home,
-            "PWD": start,
-            "TMPDIR": "/tmp",
-            "STOCKADE_RUN": run,
-            "GIT_CONFIG_SYSTEM": GIT_CONFIG,
-            **proxies,
-            **{name.lower(): value for name, value in proxies.items()},
-        }
+        self._own = {"TMPDIR": "/tmp", "GIT_CONFIG_SYSTEM": GIT_CONFIG, **given}
 
     def decide(self, name: str) -> Decision:
         if origin := _first_match(self._policy.env_deny, name):

@@ -1,17 +1,21 @@
 """The Plan: plain data that `run` executes and `explain` prints."""
 
 from enum import Enum
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from stockade.plan.access import Rules
 from stockade.plan.environment import Environment
 from stockade.plan.hostile import Hostile
 from stockade.policy.model import Origin, Policy
 
+if TYPE_CHECKING:
+    from stockade.plan.network import NetworkPlan
+
 
 class Type(Enum):
     BIND = "bind"  # a path of the host
     FILE = "file"  # a read-only file whose content the plan gives
+    DEVICE = "device"
     TMPFS = "tmpfs"
     PROC = "proc"
     DEV = "dev"
@@ -30,13 +34,6 @@ class Mount(NamedTuple):
     buried: bool = False  # covered by a later mount; it only keeps its folder from being renamed
 
 
-class Listener(NamedTuple):
-    """A loopback port inside that socat bridges to the gateway."""
-
-    port: int
-    forward: bool  # it leads to the same port of this machine, not to the proxy
-
-
 class Plan(NamedTuple):
     policy: Policy
     rules: Rules
@@ -47,7 +44,7 @@ class Plan(NamedTuple):
     home_store: str | None  # where the private home is kept, if it is
     environment: Environment
     filters: tuple[bytes, ...]
-    listeners: tuple[Listener, ...]
+    network: "NetworkPlan"
     interpreter: str  # runs the gate
     hostile: Hostile
     warnings: tuple[str, ...]

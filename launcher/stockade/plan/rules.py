@@ -7,13 +7,14 @@ from contextlib import suppress
 
 from stockade.errors import StockadeError
 from stockade.paths import enclosing, lineage, within
-from stockade.plan import own
+from stockade.plan import devices, own
 from stockade.plan.access import GRANTS, Access, Rule, Rules
 from stockade.plan.hostile import Hostile
 from stockade.plan.links import Link, Resolved, resolve
+from stockade.plan.model import Mount
 from stockade.plan.tools import Tools
 from stockade.plan.walk import Found, Patterns, walk
-from stockade.policy.model import Kind, Origin, PathRule, Places, Policy, Toolchain
+from stockade.policy.model import GPU, Kind, Origin, PathRule, Places, Policy, Toolchain
 from stockade.state import State
 
 FRESH = ("/proc", "/dev", "/tmp", "/run", "/var/tmp")
@@ -34,6 +35,7 @@ class Resolver:
         self._plain: dict[str, bool] = {}
         self.rules = Rules()
         self.links: list[Link] = []
+        self.devices: list[Mount] = []
         self.warnings: list[str] = []
         self.toolchains: list[Toolchain] = []
         self.hostile = Hostile.of(policy, places, state)
@@ -53,6 +55,8 @@ class Resolver:
 
     def add_grants(self) -> None:
         places, setting = self._places, self._policy.workspace
+        if setting.value == "review":
+            raise StockadeError("this version of Stockade cannot enforce 'workspace: review'")
         if setting.value != "none":
             self._check_workspace()
         self.hostile.follow(self._state.named, "the state folder")
@@ -68,10 +72,15 @@ class Resolver:
         if setting.value != "none":
             kind = Kind.WRITE if setting.value == "direct" else Kind.READ
             self.grant(kind, self.hostile.follow(places.typed, "the workspace"), setting.origin)
-        for rule in self._written(*GRANTS):
+        for rule in self._written(*GRANTS, Kind.SOCKETS):
             found = self.hostile.follow(rule.base, rule.origin)
+            if stat.S_ISSOCK(found.mode) and (warning := devices.socket_warning(found.path)):
+                self.warnings.append(f"{rule.origin}: {warning}")
+            if found.exists and rule.kind is Kind.SOCKETS and not stat.S_ISSOCK(found.mode):
+                hint = "name the socket itself, or list a file or folder under read"
+                raise StockadeError(f"{rule.base} is not a socket", where=rule.origin, hint=hint)
             if found.exists:
-                self.grant(rule.kind, found, rule.origin)
+                self.grant(rule.kind if rule.kind in GRANTS else Kind.READ, found, rule.origin)
                 self._granted_by_name.add(found.path)
             else:
                 why = f"is under the closed folder {found.path}" if found.mode else "does not exist"
@@ -79,15 +88,28 @@ class Resolver:
 
     def grant(self, kind: Kind, found: Resolved, origin: Origin) -> None:
         own.refuse_state_grant(found.path, self._state.path, origin)
-        device = stat.S_ISCHR(found.mode) or stat.S_ISBLK(found.mode)
+        if devices.is_device(found):
+            hint = "list it under filesystem.devices"
+            raise StockadeError(f"{found.path} is a device", where=origin, hint=hint)
         if found.closed:
             hint = f"run as a user who may enter {found.path}: root has no such power inside"
             raise StockadeError(f"{found.path} is closed to the sandbox", where=origin, hint=hint)
-        if found.path == "/" or device or enclosing(found.path, _KERNEL):
+        if found.path == "/" or enclosing(found.path, _KERNEL):
             hint = "name the folders that the command needs; /proc and /dev are the sandbox's own"
             raise StockadeError(f"{found.path} cannot be granted", where=origin, hint=hint)
         self.links += found.links
         self.add(kind, found, origin)
+
+    def add_devices(self) -> None:
+        for rule in self._written(Kind.DEVICES):
+            if rule.base != GPU:
+                self.hostile.follow(rule.base, rule.origin)
+            if not (found := devices.mounts(rule)):
+                self.warnings.append(f"{rule.origin}: this machine has no {rule.base} to grant")
+            self.devices += found
+            for folder in map(resolve, devices.GPU_SYSFS if found and rule.base == GPU else ()):
+                if folder.exists:
+                    self.add(Kind.SYSTEM, folder, rule.origin)
 
     def add_tools(self, search_path: str, command: str) -> None:
         tools = Tools(self._policy.conventions, self._places, self.rules, self.hostile)
@@ -113,7 +135,7 @@ class Resolver:
         return rules
 
     def add_restrictions(self) -> None:
-        written = self._written(Kind.DENY, Kind.PROTECT, Kind.GUARD)
+        written = self._written(Kind.DENY, Kind.PROTECT, Kind.GUARD, Kind.TRIPWIRE)
         for rule in (*written, *self._secrets()):
             self.restrict(rule.kind, rule.base, rule.origin)
         for rule in self._written(Kind.UNPROTECT):

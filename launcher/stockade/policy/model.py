@@ -23,13 +23,16 @@ class Setting(NamedTuple, Generic[T]):
 
 
 class Kind(Enum):
-    """What a path rule asks for. The first five are the profile's `filesystem` keys."""
+    """What a path rule asks for. The first seven are the profile's `filesystem` keys."""
 
     READ = "read"
     WRITE = "write"
     PROTECT = "protect"
     UNPROTECT = "unprotect"
     DENY = "deny"
+    SOCKETS = "sockets"
+    DEVICES = "devices"
+    TRIPWIRE = "tripwire"  # its content is watched for in outgoing requests; grants nothing
     SYSTEM = "system"  # readable, as far as every user of the machine may read it
     TOOL = "tool"  # readable, because a program lives there
     PRIVATE = "private"  # the sandbox has its own in place of the host's
@@ -47,6 +50,8 @@ class PathRule(NamedTuple):
         names = "/".join(self.pattern).replace(WILDCARD, "*")
         return f"{self.base.rstrip('/')}/{names}" if self.base and names else self.base or names
 
+
+GPU = "gpu"  # as the base of a device rule, every graphics and compute card
 
 # Stands for `*` in a pattern. No path holds it, so a `*` in a variable's value stays a letter.
 WILDCARD = "\0"

@@ -7,6 +7,7 @@ from stockade.policy import values
 from stockade.policy.document import Node
 from stockade.policy.hosts import host_rule
 from stockade.policy.model import (
+    GPU,
     Conventions,
     HostRule,
     Kind,
@@ -31,12 +32,12 @@ KEYS = (
 # Keys of the format that nothing enforces are refused by name, not taken for typing errors.
 UNSUPPORTED = {
     "": ("credentials", "git", "locked"),
-    "filesystem": ("private", "sockets", "devices"),
+    "filesystem": ("private",),
     "network": ("registries", "trusted", "unlisted", "inspect", "forward", "publish", "ca"),
     "host": ("methods", "paths"),
     "limits": ("memory", "processes", "tmp"),
 }
-_FILESYSTEM = ("read", "write", "protect", "unprotect", "deny")
+_FILESYSTEM = ("read", "write", "protect", "unprotect", "deny", "sockets", "devices")
 _BUILTIN_PATHS = {"system": Kind.SYSTEM, "secrets": Kind.SECRET, "protected": Kind.GUARD}
 
 
@@ -66,7 +67,8 @@ class Draft:
                         "write 'version: 1', or upgrade Stockade",
                     )
                 case "workspace":
-                    self._workspace(node)
+                    mode = node.choice("direct", "review", "read-only", "none")
+                    self.scalars[key] = Setting(mode, node.origin)
                 case "home":
                     self.scalars[key] = Setting(values.home_choice(node), node.origin)
                 case "filesystem":
@@ -85,20 +87,14 @@ class Draft:
                 case "builtin":
                     self._builtin(node)
 
-    def _workspace(self, node: Node) -> None:
-        if node.value == "review":
-            raise node.error(
-                "this version of Stockade cannot enforce 'workspace: review'",
-                "choose from: direct, read-only, none",
-            )
-        self.scalars["workspace"] = Setting(node.choice("direct", "read-only", "none"), node.origin)
-
     def _path_rules(self, node: Node, kind: Kind, folder: str) -> list[PathRule]:
         rules = []
         for item in node.items(tilde=True):
             rule = values.path_rule(item, kind, folder, self._home)
-            if rule and rule.pattern and kind is Kind.UNPROTECT:
-                raise item.error("unprotect takes no pattern", "name each path")
+            if rule and kind is Kind.DEVICES and item.value == GPU:
+                rule = rule._replace(base=GPU)
+            if rule and rule.pattern and kind in (Kind.UNPROTECT, Kind.SOCKETS, Kind.DEVICES):
+                raise item.error(f"{item.name} takes no pattern", "name each path")
             if rule:
                 rules.append(rule)
         return rules

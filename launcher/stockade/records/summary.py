@@ -11,7 +11,7 @@ _COUNTED = 1000  # a flood of made-up names must not fill the launcher's memory
 
 
 def refusals(events: Iterable[dict[str, Any]]) -> tuple[int, list[str]]:
-    """How many connections were refused, and a line for each of the commonest."""
+    """How many connections were refused, and a heading with a line for each of the commonest."""
     total = 0
     counts: Counter[tuple[str, str]] = Counter()
     for event in events:
@@ -25,4 +25,4 @@ def refusals(events: Iterable[dict[str, Any]]) -> tuple[int, list[str]]:
     lines = [f"{target} ({count}x): {why}" for (target, why), count in common]
     if rest := total - sum(count for _, count in common):
         lines.append(f"and {rest} more")
-    return total, lines
+    return total, [f"refused {total} connection{'s' * (total > 1)}", *lines] if total else []

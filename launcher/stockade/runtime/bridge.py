@@ -8,7 +8,7 @@ from contextlib import ExitStack
 import prctl
 
 from stockade.errors import StockadeError
-from stockade.plan.model import Listener
+from stockade.plan.network import Listener
 from stockade.runtime import kernel
 from stockade.runtime.children import START_SECONDS, Child, die_with, wait_readable
 

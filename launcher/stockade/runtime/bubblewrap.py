@@ -72,6 +72,8 @@ def arguments(
         if mount.type is Type.LINK:
             if not plan.in_kept_home(mount):
                 yield ["--symlink", mount.source, mount.target]
+        elif mount.type is Type.DEVICE:
+            yield ["--dev-bind", source(mount), mount.target]
         elif mount.type in (Type.BIND, Type.FILE):
             yield ["--bind" if mount.writable else "--ro-bind", source(mount), mount.target]
         elif mount.type is Type.TMPFS and mount.target in ("/tmp", "/var/tmp"):

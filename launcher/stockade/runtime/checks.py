@@ -90,7 +90,8 @@ def mounts(gate: int, plan: Plan, sources: Sources, terminal: int | None) -> Non
             continue
         entry, found = top(mount.target)
         _require(mount.writable or not entry.writable, f"{mount.target} is writable")
-        _require({"nosuid", "nodev"} <= {*entry.options}, f"{mount.target} allows devices")
+        flags = {"nosuid"} if mount.type is Type.DEVICE else {"nosuid", "nodev"}
+        _require(flags <= {*entry.options}, f"{mount.target} allows devices")
         if mount.type in _FILESYSTEMS:
             right = (
                 entry.filesystem == _FILESYSTEMS[mount.type] and entry.device not in host_devices
@@ -106,7 +107,7 @@ def mounts(gate: int, plan: Plan, sources: Sources, terminal: int | None) -> Non
         _require(top(path)[1].st_rdev == device.st_rdev, f"{path} is another device")
     _require(top("/dev/pts")[0].device not in host_devices, "it has the host's terminals")
     if os.getuid() == 0:
-        for path in (*root.DEVICES, *root.shared_in_proc(f"/proc/{gate}/root/proc")):
+        for path in (*root.devices(plan), *root.shared_in_proc(f"/proc/{gate}/root/proc")):
             _require(not top(path)[0].writable, f"root could change {path}")
 
     expected = Counter(("/", "/dev/pts", *devices, *(mount.target for mount in planned)))

@@ -15,16 +15,12 @@ import prctl
 from stockade.plan.model import Plan
 from stockade.records.audit import AuditLog
 from stockade.runtime import bubblewrap, checks, faults, home, root
-from stockade.runtime.bridge import Bridge
-from stockade.runtime.children import Child, die_with
+from stockade.runtime.network import Network
 from stockade.runtime.sandbox import Sandbox
 from stockade.runtime.sources import Sources
 from stockade.runtime.supervisor import GRACE_SECONDS, Supervisor
 from stockade.runtime.terminal import Terminal
 from stockade.state import State
-
-# What a command sent just before it exited may still be inside socat.
-_FLUSH_SECONDS = 0.5
 
 
 class Outcome(NamedTuple):
@@ -44,7 +40,6 @@ def run(
     if fault := faults.kernel_fault(os.uname().release):
         raise fault
     bwrap = bubblewrap.inspect(plan.hostile.require("bwrap", "bubblewrap"), state)
-    socat = plan.hostile.require("socat", "socat")
     state.record_writable(m.source for m in plan.mounts if m.writable and m.source == m.target)
     prctl.set_child_subreaper(1)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -53,8 +48,10 @@ def run(
     limit = plan.policy.time.value if plan.policy.time else None
 
     with ExitStack() as stack:
+        network = Network(plan, state, folder, log, stack)
+        plan = network.plan
         home.prepare(plan, stack, warn)
-        sources = Sources(state, stack)
+        sources = Sources(folder, stack)
         if os.getuid() == 0:
             plan = root.disown_system(plan, sources, state)
         terminal = Terminal.open(stack)
@@ -62,23 +59,16 @@ def run(
         gate, pidfd = sandbox.wait_for_gate()
         init = checks.namespaces(gate)
 
-        helpers = stack.enter_context(ExitStack())
-        bridges = []
-        for listener in plan.listeners:
-            bridges.append(Bridge(socat, listener, _namespace(gate, "net", stack), folder, stack))
-            helpers.callback(bridges[-1].child.stop, _FLUSH_SECONDS)
+        network.attach(_namespace(gate, "net", stack))
         if os.getuid() == 0:
-            root.seal_kernel_files(_namespace(gate, "mnt", stack))
+            root.seal_kernel_files(plan, _namespace(gate, "mnt", stack))
         checks.privileges(gate, init, sandbox.filters)
         checks.network(gate)
         checks.mounts(gate, plan, sources, terminal.slave if terminal else None)
-        for bridge in bridges:
-            bridge.check()
+        network.check()
 
         prctl.set_dumpable(0)
-        gateway = _start_gateway(plan, bridges, log)
-        stack.callback(gateway.stop)
-        stack.callback(helpers.close)  # before the gateway, which carries their last bytes
+        network.start_gateway()
         stack.callback(sandbox.stop)  # before anything else, also when the boundary has failed
         resource.prlimit(gate, resource.RLIMIT_NOFILE, open_files)
         sandbox.guard(init, limit and limit + GRACE_SECONDS)
@@ -86,7 +76,7 @@ def run(
         supervisor = Supervisor(gate, pidfd, sandbox.keeper, terminal, stack)
         sandbox.release(argv)
         _give_up_streams(terminal)
-        status = supervisor.wait([gateway, *(bridge.child for bridge in bridges)], limit)
+        status = supervisor.wait(network.helpers, limit)
         return Outcome(status, supervisor.timed_out, sandbox.exec_error())
 
 
@@ -94,20 +84,6 @@ def _namespace(gate: int, name: str, stack: ExitStack) -> int:
     descriptor = os.open(f"/proc/{gate}/ns/{name}", os.O_RDONLY)
     stack.callback(os.close, descriptor)
     return descriptor
-
-
-def _start_gateway(plan: Plan, bridges: list[Bridge], log: AuditLog) -> Child:
-    launcher = os.getpid()
-    listeners = {bridge.socket: bridge.listener for bridge in bridges}
-
-    def serve() -> None:
-        die_with(launcher)
-        # Its sockets already queue connections, so these imports need not delay the command.
-        from stockade.gateway import server
-
-        server.serve(listeners, plan.policy, log)
-
-    return Child("the gateway", serve, [*(each.fileno() for each in listeners), *log.descriptors])
 
 
 def _give_up_streams(terminal: Terminal | None) -> None:

@@ -10,7 +10,7 @@ from collections.abc import Container, Iterator
 from contextlib import ExitStack
 
 from stockade.errors import StockadeError
-from stockade.plan.model import Mount, Plan
+from stockade.plan.model import Mount, Plan, Type
 from stockade.plan.mounts import mask
 from stockade.policy.model import Origin
 from stockade.runtime import kernel
@@ -118,7 +118,11 @@ def shared_in_proc(proc: str) -> list[str]:
     return [f"/proc/{entry.name}" for entry in entries if not entry.name.isdigit()]
 
 
-def seal_kernel_files(mount_namespace: int) -> None:
+def devices(plan: Plan) -> list[str]:
+    return [*DEVICES, *(mount.target for mount in plan.mounts if mount.type is Type.DEVICE)]
+
+
+def seal_kernel_files(plan: Plan, mount_namespace: int) -> None:
     """Done from outside, because bubblewrap cannot make a device read-only and keep it usable."""
 
     def read_only(path: str) -> None:
@@ -128,7 +132,7 @@ def seal_kernel_files(mount_namespace: int) -> None:
 
     def seal() -> None:
         kernel.enter(mount_namespace)
-        for device in DEVICES:
+        for device in devices(plan):
             read_only(device)
         for path in shared_in_proc("/proc"):
             kernel.mount(path, path, kernel.MS_BIND)

@@ -1,6 +1,7 @@
 """One run from end to end: its folder, its plan, its launch and the closing line of its log."""
 
 import os
+import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 
@@ -8,7 +9,7 @@ from stockade.errors import EXIT_REFUSED
 from stockade.plan.build import build
 from stockade.plan.hostile import Hostile
 from stockade.policy.model import Places, Policy
-from stockade.records import audit
+from stockade.records import audit, runs
 from stockade.runtime import launch
 from stockade.state import State
 
@@ -39,6 +40,10 @@ class Run:
             for warning in plan.warnings:
                 warn(warning)
             os.makedirs(self.folder, 0o700)
+            facts = {"workspace": places.workspace, "program": argv[0], "started": time.time()}
+            record = runs.Record(self.id, self.folder, facts)
+            record.hold(stack)
+            record.save(mode=policy.workspace.value)
             log = audit.AuditLog(self.id, [audit.open_log(self.log_path), *copies])
             stack.callback(os.close, log.descriptors[0])
             try:
@@ -48,4 +53,5 @@ class Run:
                     log.write("end", status=EXIT_REFUSED, error=str(error))
                 raise
             log.write("end", status=outcome.status)
+            record.save(status=outcome.status)
             return outcome

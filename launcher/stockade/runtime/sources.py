@@ -5,9 +5,7 @@ import stat
 from contextlib import ExitStack
 
 from stockade.errors import StockadeError
-from stockade.files import write_atomically
-from stockade.plan.model import Mount, Type
-from stockade.state import State, digest
+from stockade.plan.model import Mount
 
 
 def open_real(path: str) -> int:
@@ -21,13 +19,13 @@ def open_real(path: str) -> int:
 
 
 class Sources:
-    def __init__(self, state: State, stack: ExitStack) -> None:
-        self._state = state
+    def __init__(self, folder: str, stack: ExitStack) -> None:
+        self._folder = folder
         self._stack = stack
         self._open: dict[object, int] = {}
 
     def _key(self, mount: Mount) -> object:
-        return (mount.source, mount.public) if mount.type is Type.BIND else mount.content
+        return (mount.source, mount.public) if mount.source else mount.content
 
     def put(self, mount: Mount, descriptor: int) -> None:
         self._stack.callback(os.close, descriptor)
@@ -35,7 +33,7 @@ class Sources:
 
     def descriptor(self, mount: Mount) -> int:
         if self._key(mount) not in self._open:
-            path = mount.source if mount.type is Type.BIND else self._stored(mount.content)
+            path = mount.source or self._stored(mount.content)
             self.put(mount, open_real(path))
         return self._open[self._key(mount)]
 
@@ -44,9 +42,9 @@ class Sources:
         return list(self._open.values())
 
     def _stored(self, content: bytes | None) -> str:
-        """Files are kept by content and never replaced: parallel runs have them mounted."""
-        path = self._state.join("files", "unreadable" if content is None else digest(content))
-        if not os.path.exists(path):
-            mode = 0 if content is None else 0o444
-            write_atomically(path, content or b"", mode=mode, replace=False)
+        path = os.path.join(self._folder, f"mounted-{len(self._open)}")
+        with open(path, "xb") as file:
+            self._stack.callback(os.unlink, path)
+            file.write(content or b"")
+            os.fchmod(file.fileno(), 0 if content is None else 0o444)
         return path

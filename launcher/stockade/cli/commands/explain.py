@@ -5,6 +5,7 @@ import click
 
 from stockade.cli import options, output
 from stockade.diagnose import explain
+from stockade.diagnose.answer import Answer
 from stockade.messages import say
 from stockade.plan.build import build
 
@@ -44,7 +45,7 @@ def command(bwrap: bool, as_json: bool, subjects: tuple[str, ...], **given: Any)
         output.table(([shlex.join(step)] for step in steps), "  ")
 
 
-def _answers(answers: list[explain.Answer], as_json: bool) -> None:
+def _answers(answers: list[Answer], as_json: bool) -> None:
     if as_json:
         output.as_json([answer._asdict() for answer in answers])
         return

@@ -56,8 +56,8 @@ def _summarise(path: str, tell: Callable[..., None]) -> int:
     from stockade.records import summary
 
     total, lines = summary.refusals(audit_log.events(path))
-    if total:
-        tell(f"refused {total} connection{'s' * (total > 1)}", *lines, f"log: {path}")
+    if lines:
+        tell(*lines, f"log: {path}")
     return total
 
 

@@ -1,0 +1,16 @@
+"""The shapes of what `explain` reports."""
+
+from typing import Any, NamedTuple
+
+
+class Answer(NamedTuple):
+    subject: str
+    kind: str  # path, host or variable
+    verdict: str
+    reason: str
+    rule: str | None
+    hint: str | None = None
+
+
+def row(value: object, origin: object) -> dict[str, Any]:
+    return {"value": value, "rule": str(origin)}

@@ -1,0 +1,81 @@
+"""The run store: a folder for each run, which says what ran where and whether it still does."""
+
+import fcntl
+import json
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from typing import Any, NamedTuple
+
+from stockade.errors import StockadeError
+from stockade.files import write_atomically
+from stockade.records import audit
+from stockade.state import State
+
+_RECORD = "run.json"
+_LOCK = "lock"
+
+
+class Record(NamedTuple):
+    id: str
+    folder: str
+    facts: dict[str, Any]  # workspace, program, mode, started; and status once it has ended
+
+    @property
+    def workspace(self) -> str:
+        return str(self.facts["workspace"])
+
+    @property
+    def log_path(self) -> str:
+        return os.path.join(self.folder, audit.FILE_NAME)
+
+    @property
+    def live(self) -> bool:
+        with open(os.path.join(self.folder, _LOCK), "a") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return True
+        return False
+
+    def save(self, **facts: object) -> None:
+        self.facts.update(facts)
+        write_atomically(os.path.join(self.folder, _RECORD), json.dumps(self.facts).encode())
+
+    def hold(self, stack: ExitStack) -> None:
+        """Mark it live until the stack closes, or this process dies."""
+        file = stack.enter_context(open(os.path.join(self.folder, _LOCK), "a"))  # noqa: SIM115
+        if self.live:
+            raise StockadeError(f"run {self.id} is in use", hint="wait for it to end, or stop it")
+        fcntl.flock(file, fcntl.LOCK_EX)
+
+
+def read(folder: str) -> Record:
+    with open(os.path.join(folder, _RECORD)) as file:
+        return Record(os.path.basename(folder), folder, json.load(file))
+
+
+def newest_first(state: State) -> list[Record]:
+    def readable() -> Iterator[Record]:
+        with suppress(FileNotFoundError):
+            for name in os.listdir(state.join("runs")):
+                with suppress(FileNotFoundError, NotADirectoryError, ValueError):
+                    yield read(state.join("runs", name))
+
+    return sorted(readable(), key=lambda record: -record.facts["started"])
+
+
+def find(state: State, workspace: str, name: str | None, *, live: bool = False) -> Record:
+    """A run by its id, or the start or end of it. Without a name, the workspace's latest."""
+    records = [record for record in newest_first(state) if not live or record.live]
+    if name is None:
+        records = [record for record in records if record.workspace == workspace][:1]
+    else:
+        records = [r for r in records if name and (r.id.startswith(name) or r.id.endswith(name))]
+    if len(records) == 1:
+        return records[0]
+    what = "live run" if live else "run"
+    if name is None:
+        raise StockadeError(f"{workspace} has no {what}", hint="see: stockade runs --all")
+    how_many = "more than one" if records else "no"
+    raise StockadeError(f"'{name}' names {how_many} {what}", hint="see: stockade runs --all")
