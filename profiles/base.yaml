@@ -144,11 +144,10 @@ builtin:
   # A file that a secret pattern matches is spared when its name ends like this.
   template_endings: [.example, .sample, .template, .dist]
 
-  # What the host later loads or runs. Read-only where it exists, unless unprotected.
+  # What the host later loads or runs. Read-only where it exists, and quarantined if it appears.
+  # Git's own config, hooks and pointers are found from each repository's layout.
   protected:
-    - "**/.git/config"
-    - "**/.git/config.worktree"
-    - "**/.git/hooks"
+    - "**/.husky"
     - "**/stockade.yaml"
     - "**/.claude"
     - "**/.mcp.json"
@@ -156,6 +155,7 @@ builtin:
     - "**/.agents/skills"
     - "**/.gemini"
     - "**/.opencode"
+    - "**/opencode.jsonc"
     - "**/opencode.json"
     - "**/.aider.conf.yml"
     - "**/.vscode/settings.json"
@@ -164,7 +164,18 @@ builtin:
     - "**/.vscode/mcp.json"
     - "**/.devcontainer"
     - "**/.devcontainer.json"
+    - "**/.cursor/mcp.json"
+    - "**/.cursor/hooks.json"
+    - "**/.zed/tasks.json"
+    - "**/.zed/settings.json"
     - "**/.envrc"
+    - "**/.profile"
+    - "**/.bash_profile"
+    - "**/.bashrc"
+    - "**/.zshenv"
+    - "**/.zprofile"
+    - "**/.zshrc"
+    - "**/.gitconfig"
     - ~/.profile
     - ~/.bash_profile
     - ~/.bash_login
@@ -200,6 +211,11 @@ builtin:
              ~/.tool-versions]
     - read: [~/.rbenv/bin, ~/.rbenv/shims, ~/.rbenv/libexec, ~/.rbenv/rbenv.d, ~/.rbenv/versions,
              ~/.rbenv/version]
+    - read: [~/sdk]
+    - read: [~/.local/go, "${GOROOT?}"]
+    - read: [~/miniconda3/bin, ~/miniconda3/lib, ~/miniconda3/ssl, ~/miniconda3/envs]
+    - read: [~/miniforge3/bin, ~/miniforge3/lib, ~/miniforge3/ssl, ~/miniforge3/envs]
+    - read: [~/anaconda3/bin, ~/anaconda3/lib, ~/anaconda3/ssl, ~/anaconda3/envs]
     - read: [~/.volta/bin, ~/.volta/tools]
     - read: [~/.local/share/pnpm]
     - read: [~/.claude/local]
@@ -212,9 +228,9 @@ builtin:
              /home/linuxbrew/.linuxbrew/share, /home/linuxbrew/.linuxbrew/opt,
              /home/linuxbrew/.linuxbrew/Cellar]
 
-  # Any other installation (nvm, pipx, conda, Go, a JDK) is its `bin` and these neighbours.
+  # Any other installation (nvm, pipx, conda, a JDK) is its `bin` and these neighbours.
   beside_bin: [lib, lib64, libexec, include, share, pyvenv.cfg, ssl/cacert.pem, ssl/cert.pem,
-               conf/security, jmods, release, pkg/tool, pkg/include, go.env]
+               conf/security, jmods, release]
 
   # Folders whose `bin` has neighbours that belong to no one installation.
   shared_prefixes: [/, "~", ~/.local, /tmp, /var, /var/tmp]

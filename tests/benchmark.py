@@ -47,9 +47,9 @@ def compare(title, unit, box, measure, rounds):
     print(f"{title:34}{unit:6}{figures}{medians['stockade'] / medians['srt']:10.2f}", flush=True)
 
 
-def start_up(box, prefix, _):
+def start_up(box, prefix, _, **options):
     began = time.perf_counter()
-    ok(box.host(*prefix, "true"))
+    ok(box.host(*prefix, "true", **options))
     return (time.perf_counter() - began) * 1000
 
 
@@ -69,9 +69,25 @@ def connection(*options):
     return lambda box, prefix, _: curl(box, prefix, options, path, "%{time_total} ") * 1e6
 
 
+def in_large_tree(box, prefix, name):
+    """200,000 files in 20,000 folders, four fifths of them in node_modules."""
+    tree = box.base / "large"
+    if not tree.exists():
+        for number in range(20_000):
+            top = "src" if number % 5 == 0 else "node_modules"
+            folder = tree / top / f"part{number // 100}" / f"folder{number}"
+            folder.mkdir(parents=True)
+            for file in range(10):
+                (folder / f"file{file}.js").touch()
+        system.run("chown", "-R", f"{box.uid}:{box.uid}", tree)
+        box.git("init", cwd=tree)
+    return start_up(box, prefix, name, cwd=tree)
+
+
 def measures(user, root):
     yield "start-up", "ms", user, start_up, 21
     yield "start-up, as root", "ms", root, start_up, 21
+    yield "start-up, large tree", "ms", user, in_large_tree, 11
     yield "download, CONNECT", "MB/s", user, download("--proxytunnel"), 3
     yield "download, plain HTTP", "MB/s", user, download(), 3
     yield "connection, CONNECT", "us", user, connection("--proxytunnel"), 3

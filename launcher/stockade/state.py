@@ -75,6 +75,10 @@ class State:
                     places.add(json.loads(line))
         return frozenset(places)
 
+    def forget_writable(self, place: str) -> None:
+        kept = sorted(self.writable_places() - {place})
+        write_atomically(self.join("writable.jsonl"), "\n".join(map(json.dumps, kept)).encode())
+
     def record_writable(self, places: Iterable[str]) -> None:
         if new := sorted(set(places) - self.writable_places()):
             with open(self.join("writable.jsonl"), "a") as file:

@@ -190,11 +190,19 @@ def helpers(launcher):
         (p, up) for p, (up, name) in tree.items() if name == "bwrap" and up in children
     ]
     [socat] = [pid for pid, name in children.items() if name == "socat"]
-    [gateway] = children.keys() - {keeper, socat}
-    return {"bwrap": bwrap, "keeper": keeper, "socat": socat, "gateway": gateway}
+    forks = {pid for pid, name in children.items() if name == "stockade"} - {keeper}
+    [watcher] = [pid for pid in forks if "inotify" in system.run("ls", "-l", f"/proc/{pid}/fd")]
+    [gateway] = forks - {watcher}
+    return {
+        "bwrap": bwrap,
+        "keeper": keeper,
+        "socat": socat,
+        "gateway": gateway,
+        "watcher": watcher,
+    }
 
 
-@pytest.mark.parametrize("victim", ["gateway", "socat", "bwrap", "keeper"])
+@pytest.mark.parametrize("victim", ["gateway", "socat", "bwrap", "keeper", "watcher"])
 def test_the_run_ends_when_a_helper_dies(box, victim):
     launcher = box.spawn("setsid sleep 600 & echo ready; wait")
     tree = system.descendants(launcher.pid)

@@ -118,17 +118,12 @@ def test_an_absent_denial_leaves_no_trace(box):
     assert (done.returncode, done.stdout, done.stderr, listing(box.project)) == (0, "", "", [])
 
 
-def test_an_absent_protected_path_is_a_refusal(box):
-    refused(box.run("--protect", "Makefile", "touch", "Makefile"), "does not exist")
-    assert listing(box.project) == []
-
-
 def test_denying_a_link_hides_what_it_leads_to(box):
     box.write("vault/key")
     box.link("secrets", "vault")
-    done = box.sh("cat secrets/key vault/key", "--deny", "secrets")
-    assert done.stdout == ""
-    assert f"name {box.project}/vault instead" in done.stderr
+    for _ in range(2):
+        done = box.sh("cat secrets/key vault/key; rm secrets", "--deny", "secrets")
+        assert (done.stdout, "put back" in done.stderr) == ("", True)
     assert ok(box.sh("cat secrets/key")) == CANARY
 
 
@@ -177,6 +172,8 @@ def test_a_link_planted_in_another_project_is_remembered(box):
     ok(box.sh(f"ln -s {box.home}/private docs", cwd=box.outside))
     refused(box.sh(script, "--read", box.outside / "docs"), "could have planted")
     refused(box.sh(script, "-C", box.outside / "docs"), "could have planted")
+    ok(box.stockade("clean", "--forget", box.outside))
+    assert ok(box.sh(script, "--read", box.outside / "docs")) == CANARY
 
 
 @pytest.mark.parametrize("planted", ["tools", "tools/file"])
@@ -217,9 +214,10 @@ def test_a_hidden_env_file_reads_as_a_comment(box):
     box.write(".env")
     box.write("a/b/.env.production")
     box.write(".env.example", "KEY=\n")
-    box.write("lib/.env/bin/activate", "a venv\n")
-    done = box.sh("cat .env a/b/.env.production .env.example lib/.env/bin/activate")
-    assert ok(done) == "# Hidden by Stockade.\n" * 2 + "KEY=\na venv\n"
+    box.write("lib/.env/pyvenv.cfg", "a venv\n")
+    box.write(".envs/production")
+    done = box.sh("cat .env a/b/.env.production .env.example lib/.env/pyvenv.cfg .envs/production")
+    assert done.stdout == "# Hidden by Stockade.\n" * 2 + "KEY=\na venv\n"
     assert ok(box.sh("cat .env", "--read", ".env")) == CANARY
 
 

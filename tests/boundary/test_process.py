@@ -38,6 +38,14 @@ def test_a_folder_is_no_stream(box):
     assert not (box.project / "marker").exists()
 
 
+def test_a_redirected_file_is_read_only_and_keeps_its_position(box):
+    notes = box.write(box.outside / "notes", "one\ntwo\nthree\n")
+    inside = "read x; echo $x; echo changed > /dev/stdin; chmod 600 /dev/stdin"
+    done = box.host("sh", "-c", f"{{ read x; {STOCKADE} run -c '{inside}'; cat; }} < {notes}")
+    assert done.stdout == "two\nthree\n"
+    assert (notes.read_text(), notes.stat().st_mode & 0o777) == ("one\ntwo\nthree\n", 0o644)
+
+
 def test_a_closed_output_is_seen_at_once(box):
     launcher = box.spawn("echo ready; exec >&-; read line")
     assert launcher.stdout.read() == ""
@@ -71,9 +79,7 @@ def test_commands_that_cannot_start(box):
     assert ok(box.run("./plain")) == "without a shebang\n"
 
 
-@pytest.mark.parametrize(
-    "words", [(), ("--no-such", "true"), ("--review", "true"), ("-c", "a", "b")]
-)
+@pytest.mark.parametrize("words", [(), ("--no-such", "true"), ("-c", "a", "b")])
 def test_a_usage_error_has_stockades_status(user_box, words):
     refused(user_box.run(*words), "--help")
 

@@ -36,7 +36,8 @@ def test_the_kernel_and_the_devices_cannot_be_changed(as_root):
     # Asks only for the modes that the files already have.
     script = """
         find /proc -path '/proc/[0-9]*' -prune -o -type f -writable -print 2>/dev/null
-        for f in /dev/null /proc/meminfo; do chmod --reference $f $f 2>/dev/null && echo $f; done
+        for f in /dev/null /dev/stdin /proc/meminfo
+        do chmod --reference $f $f 2>/dev/null && echo $f; done
         head -c1 /proc/slabinfo 2>/dev/null
         echo fine > /dev/null && test -w /proc/self/oom_score_adj && echo ran
     """

@@ -101,6 +101,13 @@ def test_a_command_that_stops_itself_gets_its_modes_back(box, shell):
     assert status(shell) == 0
 
 
+def test_ctrl_c_ends_the_calling_script_too(box, shell):
+    shell.type("""bash -c 'stockade run -c "echo wait""ing; exec sleep 60"; exit 0'\n""")
+    shell.expect("waiting")
+    shell.type("\x03")
+    assert status(shell) == 130
+
+
 def test_modes_are_restored_after_a_crash(box, shell):
     start(box, shell, "tty.setraw(0)\nprint('x' * 300000, 'end')\nos.kill(os.getpid(), 9)")
     shell.expect("end")

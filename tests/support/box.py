@@ -90,6 +90,16 @@ class Box:
         settings = ("-c", "init.defaultBranch=main", "-c", "protocol.file.allow=always")
         return ok(self.host("git", *identity, *settings, *arguments, **options))
 
+    def repository(self, files=(), cwd=None):
+        """A repository with one commit, and an identity for the sandbox."""
+        cwd = self.mkdir(cwd or self.project)
+        self.write(self.home / ".gitconfig", "[user]\nname = Agent\nemail = agent@example.test\n")
+        for name, content in ({"file": "one\n"} | dict(files)).items():
+            self.write(cwd / name, content)
+        for command in (("init",), ("add", "-Af"), ("commit", "-m", "first")):
+            self.git(*command, cwd=cwd)
+        return cwd
+
     def stockade(self, *arguments, **options):
         return self.host(STOCKADE, *arguments, **options)
 
@@ -127,6 +137,19 @@ class Box:
 
     def wait_until_gone(self, pids):
         system.until(lambda: not set(pids) & set(system.processes()))
+
+
+def snapshot(folder, skip=()):
+    """Every name below a folder, with its mode and content."""
+    found = {}
+    for parent, folders, files in os.walk(folder):
+        folders[:] = [name for name in folders if name not in skip]
+        for path in (Path(parent, name) for name in folders + files if name not in skip):
+            content = (
+                os.readlink(path) if path.is_symlink() else path.is_file() and path.read_bytes()
+            )
+            found[str(path.relative_to(folder))] = (oct(path.lstat().st_mode), content)
+    return found
 
 
 def ok(done):

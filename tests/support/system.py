@@ -41,6 +41,15 @@ def in_network(namespace=None):
             _checked(_libc.setns(here.fileno(), 0))
 
 
+@contextmanager
+def tmpfs(folder, uid, size="50m"):
+    run("mount", "-t", "tmpfs", "-o", f"size={size},uid={uid},gid={uid}", "test", folder)
+    try:
+        yield
+    finally:
+        run("umount", "--lazy", folder)
+
+
 def until(condition, seconds=20):
     deadline = time.monotonic() + seconds
     while not (result := condition()):

@@ -45,6 +45,7 @@ def policy_options(function: F) -> F:
             click.option(option, metavar=value, multiple=True, help=text)
             for option, (_, value, text) in _FLAGS.items()
         ),
+        click.option("--review", is_flag=True, help="Hold every change back until it is applied."),
         click.option("--no-project-profile", is_flag=True, help="Leave out stockade.yaml."),
     ]
     for option in reversed(options):
@@ -53,6 +54,8 @@ def policy_options(function: F) -> F:
 
 
 def _flags(options: dict[str, Any]) -> Iterator[Flag]:
+    if options["review"]:
+        yield Flag("--review", ("workspace",), "review")
     for option, (keys, _, _) in _FLAGS.items():
         for value in options[option[2:].replace("-", "_")]:
             if option != "--env":
@@ -64,8 +67,9 @@ def _flags(options: dict[str, Any]) -> Iterator[Flag]:
                 yield Flag(option, (*keys, "pass"), value)
 
 
-def open_state(places: Places) -> State:
-    return State(xdg_folder("XDG_STATE_HOME", os.path.join(".local", "state"), places.home))
+def open_state() -> State:
+    home = layout.real_home()
+    return State(xdg_folder("XDG_STATE_HOME", os.path.join(".local", "state"), home))
 
 
 class Loaded(NamedTuple):
@@ -76,7 +80,7 @@ class Loaded(NamedTuple):
 
 def load(options: dict[str, Any], command: str = "") -> Loaded:
     places = layout.locate(options["workspace"])
-    state = open_state(places)
+    state = open_state()
     flags = list(_flags(options))
     request = Request(options["profile"], flags, not options["no_project_profile"], command)
     return Loaded(layers.load(request, places, state), places, state)

@@ -93,7 +93,7 @@ def _trial_launch(places: Places, state: State) -> Finding:
         Finding(*json.loads(report)) if report else Finding("launch", False, child.last_words())
     )
     child.stop()
-    shutil.rmtree(run.folder, ignore_errors=True)
+    shutil.rmtree(run.record.folder, ignore_errors=True)
     return finding._replace(fix="") if finding.fix == faults.ASK_DOCTOR else finding
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from stockade.diagnose import network
 from stockade.diagnose.answer import Answer, row
-from stockade.paths import lineage
+from stockade.paths import enclosing, lineage
 from stockade.plan.access import Access
 from stockade.plan.links import resolve
 from stockade.plan.model import Mount, Plan, Type
@@ -16,6 +16,7 @@ from stockade.policy import hosts
 from stockade.policy.model import Kind, Policy, Setting
 from stockade.runtime import bubblewrap
 from stockade.state import State
+from stockade.workspace.guards import Guards
 
 _PATH_REASONS = {
     Access.ABSENT: "nothing grants it",
@@ -58,8 +59,26 @@ def settings(policy: Policy) -> dict[str, Any]:
 def _access(plan: Plan, mount: Mount) -> str:
     if mount.type in (Type.LINK, Type.DEVICE):
         return str(mount.type.value)
+    if mount.type is Type.OVERLAY:
+        return "held"
     verdict = plan.rules.verdict(mount.target).access
     return "copy" if mount.type is Type.FILE and verdict is not Access.HIDDEN else verdict.value
+
+
+def _detected(plan: Plan) -> list[dict[str, Any]]:
+    """Protected names that no mount can cover while they are absent."""
+    baseline = plan.watch.baseline
+    if not any(mount.direct for mount in plan.mounts):
+        return []
+    absent = {p: rule for p, rule in baseline.literals.items() if p not in baseline.zones}
+    return [
+        *(row(str(rule), rule.origin) for rule in baseline.patterns),
+        *(
+            row(p, rule)
+            for p, rule in absent.items()
+            if baseline.zones[enclosing(p, baseline.zones) or ""]
+        ),
+    ]
 
 
 def overview(plan: Plan) -> dict[str, Any]:
@@ -72,6 +91,7 @@ def overview(plan: Plan) -> dict[str, Any]:
             for mount in plan.mounts
             if not mount.buried
         ],
+        "detected": _detected(plan),
         "warnings": list(plan.warnings),
     }
 
@@ -114,6 +134,15 @@ def _path(plan: Plan, subject: str, path: str) -> Answer:
         access, reason, origin = Access.READ, "a read-only copy", str(mounts[real].origin)
     elif access.visible and grant and grant.kind is Kind.SYSTEM and _root_only(real):
         access, reason, origin = Access.HIDDEN, "not readable by every user", str(grant.origin)
+    verdict = access.value
+    layer = mounts.get(enclosing(real, mounts) or "")
+    guard = Guards(plan.watch.baseline, _roots(plan)).rule_for(real)
+    if layer and layer.type is Type.OVERLAY:
+        verdict, origin = "held", guard or origin
+        reason = "writes are held for review" + " and need 'apply --protected'" * bool(guard)
+    elif layer and layer.direct and guard:
+        reason = "protected and absent: making it is not prevented, but it is quarantined at once"
+        return Answer(subject, "path", "detected", reason, guard, "to prevent it: --review")
     if found.links and real == found.path:
         reason = f"it leads to {real}: {reason}"
     hint = None
@@ -121,7 +150,11 @@ def _path(plan: Plan, subject: str, path: str) -> Answer:
         hint = f"to grant it: --read {shlex.quote(real)}"
     elif rule and rule.kind is Kind.GUARD:
         hint = f"to lift the protection, list {rule.path} under filesystem.unprotect"
-    return Answer(subject, "path", access.value, reason, origin, hint)
+    return Answer(subject, "path", verdict, reason, origin, hint)
+
+
+def _roots(plan: Plan) -> list[str]:
+    return [m.target for m in plan.mounts if m.writable and m.source == m.target]
 
 
 def _root_only(path: str) -> bool:

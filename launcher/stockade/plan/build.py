@@ -3,16 +3,19 @@
 import os
 import pwd
 import re
+import stat
 from collections.abc import Iterator
 
 from stockade.errors import StockadeError
 from stockade.paths import within
-from stockade.plan import mounts, network, own, seccomp
+from stockade.plan import mounts, network, own, seccomp, watch
 from stockade.plan.access import Access, Rules
 from stockade.plan.environment import Environment
+from stockade.plan.expand import Expansion
 from stockade.plan.gitfiles import GitFiles
 from stockade.plan.model import Mount, Plan, Type
-from stockade.plan.rules import Resolver
+from stockade.plan.repos import Repositories
+from stockade.plan.rules import CLOSED, Resolver
 from stockade.policy.model import Kind, Origin, Places, Policy
 from stockade.state import State, digest
 from stockade.workspace.layout import project_key
@@ -33,33 +36,41 @@ def build(
 
     resolver = Resolver(policy, places, state)
     rules = resolver.rules
+    repositories = Repositories(resolver)
+    git = GitFiles(resolver, repositories)
     resolver.add_grants()
+    reviewed = [places.workspace, *repositories.grant_metadata()] if mode != "none" else []
     resolver.add_devices()
     resolver.add_tools(search_path or os.defpath, command)
     resolver.add_restrictions()
     if audit:
         resolver.restrict(Kind.PROTECT, audit, Origin("the audit log"))
-    found = resolver.add_matches()
+    expansion = Expansion(resolver)
+    found = expansion.apply(repositories)
+    repositories.protect(git.carried.get("core.hookspath"))
     if os.getuid() == 0:
         resolver.hide_closed_system_folders()
-    _check(rules, start, mode)
+    _check(resolver, start)
 
+    hidden = [path for path in rules.at if rules.verdict(path).access is Access.HIDDEN]
+    tracked = repositories.tracked(hidden)
     net = network.build(policy, places, rules, resolver.hostile, state)
-    git = GitFiles(places, rules, resolver.hostile, state)
-    configs = [path for _, path in found.matches if re.search(r"/\.git/config[^/]*$", path)]
-    hidden = [
-        path
-        for path in rules.at
-        if within(path, places.workspace) and rules.verdict(path).access is Access.HIDDEN
+    extra = [
+        *git.scrubbed(),
+        *git.own(path for path in hidden if within(path, places.workspace)),
+        *_account(places.home, rules),
+        *net.files,
+        *(device for device in resolver.devices if not _denied(rules, device)),
     ]
-    files = [*git.scrubbed(configs), *git.own(hidden), *_account(places.home, rules)]
-    files += (*net.files, *(d for d in resolver.devices if not _denied(rules, d)))
-    given = {"HOME": places.home, "PWD": start, "STOCKADE_RUN": run, **net.variables}
     store = _home_store(policy.home.value, places.workspace, state)
+    tree = mounts.arrange(resolver, extra, store, reviewed if mode == "review" else ())
+    given = {"HOME": places.home, "PWD": start, "STOCKADE_RUN": run, **net.variables}
+    if rules.verdict("/tmp").access is Access.READ:
+        given["TMPDIR"] = "/var/tmp"
     return Plan(
         policy=policy,
         rules=rules,
-        mounts=mounts.arrange(rules, resolver.links, files, places.workspace, places.home, store),
+        mounts=tree,
         workspace=places.workspace,
         start=start,
         home=places.home,
@@ -67,27 +78,30 @@ def build(
         environment=Environment(policy, resolver.toolchains, given),
         filters=seccomp.filters(policy.seccomp.value, state),
         network=net,
+        watch=watch.build(resolver, expansion.written, found.folders, repositories, tree, tracked),
         interpreter=own.interpreter(),
         hostile=resolver.hostile,
         warnings=(*resolver.warnings, *net.warnings),
     )
 
 
-def _check(rules: Rules, start: str, mode: str) -> None:
-    verdict = rules.verdict(start)
-    if mode != "none" and not verdict.access.visible:
-        raise StockadeError(
-            f"this rule hides {start}, where the command would start",
-            where=verdict.rule and verdict.rule.origin,
-            hint="start in another folder, or use 'workspace: none'",
-        )
-    for rule in rules.of(Kind.PROTECT):
-        if not rule.mode and rules.verdict(os.path.dirname(rule.path)).access is Access.WRITE:
-            raise StockadeError(
-                f"{rule.path} does not exist, so it cannot be kept read-only",
-                where=rule.origin,
-                hint="create it, or protect the folder that would hold it",
-            )
+def _check(resolver: Resolver, start: str) -> None:
+    needed = {own.interpreter(): "which runs the gate"}
+    if resolver.policy.workspace.value != "none":
+        needed[start] = "where the command would start"
+    for path, why in needed.items():
+        access, rule, _ = resolver.rules.verdict(path)
+        if access.visible or not rule:
+            continue
+        if rule.origin == CLOSED:
+            hint = "run as the user who owns it: root has no power over others' files inside"
+            raise StockadeError(f"{rule.path} is closed to the sandbox", hint=hint)
+        hint = "narrow the rule; to hide the whole workspace, use 'workspace: none'"
+        raise StockadeError(f"this rule hides {path}, {why}", where=rule.origin, hint=hint)
+    if os.getuid() == 0 and resolver.rules.verdict(start).access is Access.WRITE:
+        status = os.stat(start)
+        if status.st_uid != 0 and not status.st_mode & stat.S_IWOTH:
+            resolver.warnings.append(f"{start} is another user's, so root cannot write it inside")
 
 
 def _denied(rules: Rules, device: Mount) -> bool:

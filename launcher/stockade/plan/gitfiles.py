@@ -7,73 +7,59 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from stockade.files import read_regular
-from stockade.plan.access import GRANTS, Rules
+from stockade.plan.access import GRANTS
 from stockade.plan.environment import GIT_CONFIG
-from stockade.plan.hostile import Hostile
 from stockade.plan.links import resolve
 from stockade.plan.model import Mount, Type
-from stockade.policy.model import Origin, Places
-from stockade.state import State
+from stockade.plan.repos import Repositories
+from stockade.plan.rules import Resolver
+from stockade.policy.model import Origin
 from stockade.workspace import git
 
 _EXCLUDES = "/run/stockade/gitignore"
 _SYSTEM_CONFIG = "/etc/gitconfig"
-_CARRIED = r"^(user\.name|user\.email|init\.defaultbranch|core\.excludesfile)$"
+_CARRIED = r"^(user\.name|user\.email|init\.defaultbranch|core\.(excludesfile|hookspath))$"
 # A repository's config is read-only inside, so git should not try to record upstreams there.
-_SETTINGS = (("branch.autosetupmerge", "false"), ("push.default", "current"))
+_SETTINGS = (
+    ("branch.autosetupmerge", "false"),
+    ("push.default", "current"),
+    ("gc.worktreepruneexpire", "never"),
+)
 _MAX_BYTES = 4 * 1024 * 1024
 
 
 class GitFiles:
-    def __init__(self, places: Places, rules: Rules, hostile: Hostile, state: State) -> None:
-        self._places = places
-        self._rules = rules
-        self._hostile = hostile
-        self._state = state
-        self._git = git.Git(lambda: hostile.program("git"))
-        self._xdg = os.path.join(os.path.dirname(places.config), "git")
-        self._global = [os.path.join(self._xdg, "config"), os.path.join(places.home, ".gitconfig")]
+    def __init__(self, resolver: Resolver, repositories: Repositories) -> None:
+        self._places = resolver.places
+        self._rules = resolver.rules
+        self._hostile = resolver.hostile
+        self._state = resolver.state
+        self._repositories = repositories
+        self._git = repositories.git
+        self._xdg = os.path.join(os.path.dirname(self._places.config), "git")
+        self._global = [f"{self._xdg}/config", f"{self._places.home}/.gitconfig"]
+        self.carried = self._carried()
 
-    def scrubbed(self, configs: Iterable[str]) -> Iterator[Mount]:
+    def scrubbed(self) -> Iterator[Mount]:
         """A copy without credentials for each visible config, or included file, that has any."""
-        pending, seen = [_SYSTEM_CONFIG, *self._global, *configs], set()
+        pending, seen = [_SYSTEM_CONFIG, *self._global, *self._repositories.configs], set()
         while pending:
             named = pending.pop()
-            found = resolve(named)
-            verdict = self._rules.verdict(found.path)
-            if found.path in seen or not stat.S_ISREG(found.mode) or not verdict.access.visible:
+            path = os.path.realpath(named)
+            if path in seen or not self._rules.verdict(path).access.visible:
                 continue
-            seen.add(found.path)
-            by_name = any(kind in self._rules.at.get(found.path, ()) for kind in GRANTS)
-            if not os.access(found.path, os.R_OK) and os.stat(found.path).st_uid != os.getuid():
-                continue
-            content = read_regular(found.path, _MAX_BYTES)
-            if not git.worth_reading(content):
-                continue
-            clean, changed = self._scrub(content)
-            pending += self._included(named, clean)
-            if changed and not by_name:
+            seen.add(path)
+            clean, changed = self._repositories.settings(path)
+            for key, value in clean:
+                if value and git.INCLUDE.fullmatch(key):
+                    pending.append(os.path.join(os.path.dirname(named), os.path.expanduser(value)))
+            if changed and not any(kind in self._rules.at.get(path, ()) for kind in GRANTS):
                 origin = Origin("a git config, without its credentials")
-                yield Mount(Type.FILE, found.path, origin, folder=False, content=git.render(clean))
-
-    def _scrub(self, content: bytes) -> tuple[list[git.Entry], bool]:
-        """A config that git cannot read for us is shown empty."""
-
-        def scrub() -> tuple[list[git.Entry], bool]:
-            entries = self._git.entries(content)
-            clean = git.without_credentials(entries or ())
-            return clean, clean != entries
-
-        return self._state.cached((content, self._git.installed), scrub)
-
-    def _included(self, config: str, entries: Iterable[git.Entry]) -> Iterator[str]:
-        for key, value in entries:
-            if value and re.fullmatch(r"include\.path|includeif\..*\.path", key):
-                yield os.path.join(os.path.dirname(config), os.path.expanduser(value))
+                yield Mount(Type.FILE, path, origin, folder=False, content=git.render(clean))
 
     def own(self, hidden: Iterable[str]) -> list[Mount]:
         """The system-level config inside, which the private home and a repository can override."""
-        settings = self._carried()
+        settings = {key: value for key, value in self.carried.items() if key != "core.hookspath"}
         ignored = b""
         source = resolve(
             os.path.expanduser(settings.pop("core.excludesfile", f"{self._xdg}/ignore"))

@@ -10,11 +10,13 @@ from stockade.policy.model import Origin, Policy
 
 if TYPE_CHECKING:
     from stockade.plan.network import NetworkPlan
+    from stockade.plan.watch import Watch
 
 
 class Type(Enum):
     BIND = "bind"  # a path of the host
     FILE = "file"  # a read-only file whose content the plan gives
+    OVERLAY = "overlay"  # a folder of the host, with the changes held back for review
     DEVICE = "device"
     TMPFS = "tmpfs"
     PROC = "proc"
@@ -32,6 +34,16 @@ class Mount(NamedTuple):
     content: bytes | None = None  # of a FILE; None makes it unreadable
     public: bool = False  # root too may read only what every user may
     buried: bool = False  # covered by a later mount; it only keeps its folder from being renamed
+    layer: str = ""  # where a launch keeps an overlay's changes
+
+    @property
+    def of_host(self) -> bool:
+        """Does it show the host's own files, at their own path?"""
+        return self.type is Type.BIND and self.source == self.target
+
+    @property
+    def direct(self) -> bool:
+        return self.of_host and self.writable
 
 
 class Plan(NamedTuple):
@@ -45,6 +57,7 @@ class Plan(NamedTuple):
     environment: Environment
     filters: tuple[bytes, ...]
     network: "NetworkPlan"
+    watch: "Watch"
     interpreter: str  # runs the gate
     hostile: Hostile
     warnings: tuple[str, ...]

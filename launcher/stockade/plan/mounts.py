@@ -2,13 +2,13 @@
 
 import os
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from stockade.errors import StockadeError
 from stockade.paths import enclosing, lineage
 from stockade.plan.access import Access, Rules, Verdict
-from stockade.plan.links import Link
 from stockade.plan.model import Mount, Type
+from stockade.plan.rules import Resolver
 from stockade.policy.model import Kind, Origin
 
 MAX_MOUNTS = 2000  # bubblewrap takes 9,000 arguments, and a mount needs up to four
@@ -29,7 +29,9 @@ def mask(path: str, origin: Origin, *, folder: bool) -> Mount:
     return Mount(Type.FILE, path, origin, folder=False, content=content)
 
 
-def _for_rules(rules: Rules, workspace: str, home: str, store: str | None) -> Iterator[Mount]:
+def _for_rules(
+    rules: Rules, workspace: str, home: str, store: str | None, reviewed: Iterable[str]
+) -> Iterator[Mount]:
     for path, here in rules.at.items():
         mode = max(rule.mode for rule in here.values())
         verdict = rules.verdict(path)
@@ -47,32 +49,31 @@ def _for_rules(rules: Rules, workspace: str, home: str, store: str | None) -> It
                 yield Mount(kind, path, origin, writable=True)
         elif access is Access.HIDDEN and changed:
             yield mask(path, origin, folder=folder)
-        elif access.visible and (changed or path == workspace):
+        elif access.visible and (changed or path in (workspace, *reviewed)):
             writable = access is Access.WRITE
             yield Mount(Type.BIND, path, origin, path, writable, folder, public=public)
 
 
 def arrange(
-    rules: Rules,
-    links: Iterable[Link],
-    files: Iterable[Mount],
-    workspace: str,
-    home: str,
-    store: str | None,
+    resolver: Resolver, extra: Iterable[Mount], store: str | None, reviewed: Collection[str]
 ) -> tuple[Mount, ...]:
-    mounts = {mount.target: mount for mount in (*_for_rules(rules, workspace, home, store), *files)}
-    for link in links:
+    rules, places = resolver.rules, resolver.places
+    mounts = {
+        mount.target: _held(mount) if mount.direct and enclosing(mount.target, reviewed) else mount
+        for mount in (*_for_rules(rules, places.workspace, places.home, store, reviewed), *extra)
+    }
+    for link in resolver.links:
         if link.path not in mounts and not rules.verdict(os.path.dirname(link.path)).access.visible:
             origin = Origin("a link on the way to a mount")
             mounts[link.path] = Mount(Type.LINK, link.path, origin, link.text, folder=False)
-    pins = _pins(mounts)
+    pins = _pins(mounts, [link.path for link in resolver.restricted_links])
     ordered: list[Mount] = []
     for target in sorted(mounts, key=lambda path: path.split("/")):
         mount = mounts[target]
         if target in pins:
             # The kernel will not rename a folder that is a mount point anywhere in the namespace.
             # Under the real mount these do no more than that, so files still move between folders.
-            ordered.append(mount._replace(origin=_PIN, writable=False, buried=True))
+            ordered.append(Mount(Type.BIND, target, _PIN, target, buried=True))
             deepest_first = sorted(pins[target], reverse=True)
             ordered += (Mount(Type.TMPFS, pin, _PIN, buried=True) for pin in deepest_first)
         ordered.append(mount)
@@ -84,13 +85,23 @@ def arrange(
     return tuple(ordered)
 
 
-def _pins(mounts: dict[str, Mount]) -> dict[str, set[str]]:
+def _held(mount: Mount) -> Mount:
+    if not mount.folder:
+        raise StockadeError(
+            f"review mode cannot hold back writes to {mount.target}, whose folder is not writable",
+            where=mount.origin,
+            hint="grant the folder",
+        )
+    return mount._replace(type=Type.OVERLAY)
+
+
+def _pins(mounts: dict[str, Mount], links: list[str]) -> dict[str, set[str]]:
     """For each writable folder of the host, the folders between it and the mounts inside it.
 
     Renaming one of them would carry a hidden file to where the next run's rules do not look.
     """
     pins: dict[str, set[str]] = {}
-    for target in mounts:
+    for target in (*mounts, *links):
         parent = os.path.dirname(target)
         base = enclosing(parent, mounts)
         if base and base != parent and mounts[base].writable and mounts[base].source == base:

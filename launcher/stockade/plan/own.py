@@ -35,8 +35,8 @@ def refuse_injection(rules: Rules) -> None:
             path = os.path.realpath(entry)
             if rules.verdict(path).access is Access.WRITE and os.path.dirname(PACKAGE) != path:
                 raise StockadeError(
-                    f"{variable} would make Stockade load code from {path}, "
-                    "which the sandbox can write",
+                    f"{variable} would make Stockade load code from {path}, which the sandbox can "
+                    + ("write" if entry else "write: an empty entry means the current folder"),
                     hint=f"start it as: env -u {variable} stockade ...\n"
                     f"and, if the command needs the variable, add --env {variable}=VALUE",
                 )

@@ -89,6 +89,8 @@ def load(request: Request, places: Places, state: State) -> Policy:
         chosen = {os.path.realpath(path) for path, _ in named}
         if os.path.lexists(project) and os.path.realpath(project) not in chosen:
             trust.require(state, places.workspace, layers.add_project())
+        elif not os.path.lexists(project) and not places.typed:
+            trust.refuse_shadowing(state, places.workspace)
     for path, asker in named:
         layers.add_file(path, asker)
     for flag in request.flags:

@@ -72,6 +72,10 @@ def arguments(
         if mount.type is Type.LINK:
             if not plan.in_kept_home(mount):
                 yield ["--symlink", mount.source, mount.target]
+        elif mount.type is Type.OVERLAY:
+            layer = mount.layer or "HELD"
+            upper = ("--overlay", f"{layer}/files", f"{layer}/work")
+            yield ["--overlay-src", source(mount), *upper, mount.target]
         elif mount.type is Type.DEVICE:
             yield ["--dev-bind", source(mount), mount.target]
         elif mount.type in (Type.BIND, Type.FILE):

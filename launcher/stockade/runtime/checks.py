@@ -92,7 +92,11 @@ def mounts(gate: int, plan: Plan, sources: Sources, terminal: int | None) -> Non
         _require(mount.writable or not entry.writable, f"{mount.target} is writable")
         flags = {"nosuid"} if mount.type is Type.DEVICE else {"nosuid", "nodev"}
         _require(flags <= {*entry.options}, f"{mount.target} allows devices")
-        if mount.type in _FILESYSTEMS:
+        if mount.type is Type.OVERLAY:
+            # An overlay's top shows the times of its upper folder, and nobody can set a ctime.
+            upper = os.stat(f"{mount.layer}/files")
+            right = entry.filesystem == "overlay" and found.st_ctime_ns == upper.st_ctime_ns
+        elif mount.type in _FILESYSTEMS:
             right = (
                 entry.filesystem == _FILESYSTEMS[mount.type] and entry.device not in host_devices
             )

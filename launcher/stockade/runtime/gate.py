@@ -1,11 +1,12 @@
 """The first program in the sandbox. It becomes the command only when the launcher says so.
 
-It runs as `python -IS -c SOURCE CHANNEL`, with an empty environment, and imports only what is built
-into the interpreter. The command and its environment are the token: until the launcher has checked
+It runs as `python -IS -c SOURCE CHANNEL`, with an empty environment, and imports only compiled
+modules. The command and its environment are the token: until the launcher has checked
 the boundary and sent them, the gate does not know what to run.
 """
 
 import _signal  # type: ignore[import-not-found]
+import _socket
 import errno
 import marshal
 import posix
@@ -15,13 +16,15 @@ import sys
 def main(channel: int) -> None:
     posix.setpgid(0, 0)  # keeps the terminal's signals away from bubblewrap
     posix.write(channel, b"!")
+    launcher = _socket.socket(fileno=channel)
+    [(_, _, streams)] = launcher.recvmsg(1, _socket.CMSG_SPACE(12))[1]
     token = b""
     while part := posix.read(channel, 65536):
         token += part
     # Raises, and so exits, when the launcher died before it had sent everything.
-    argv, programs, environment, folder, streams = marshal.loads(token)
+    argv, programs, environment, folder = marshal.loads(token)
     posix.chdir(folder)
-    for stream, descriptor in enumerate(streams):
+    for stream, descriptor in enumerate(memoryview(streams).cast("i")):
         posix.dup2(descriptor, stream)
     posix.closerange(3, channel)
     posix.closerange(channel + 1, 2**31 - 1)

@@ -44,12 +44,28 @@ def unshare(flags: int) -> None:
     _checked("unshare", _libc.unshare(flags))
 
 
-def enter(namespace: int) -> None:
-    """Join a sandbox's namespace, by way of the user namespace that owns it."""
+def setns(namespace: int) -> None:
+    _checked("setns", _libc.setns(namespace, 0))
+
+
+def enter_owner(namespace: int) -> None:
+    """Join the user namespace that owns one of a sandbox's, and so gain power over that."""
     owner = fcntl.ioctl(namespace, _NS_GET_USERNS)
-    for descriptor in (owner, namespace):
-        _checked("setns", _libc.setns(descriptor, 0))
+    setns(owner)
     os.close(owner)
+
+
+def enter(namespace: int) -> None:
+    enter_owner(namespace)
+    setns(namespace)
+
+
+def inotify_init() -> int:
+    return _checked("inotify_init", _libc.inotify_init1(os.O_CLOEXEC | os.O_NONBLOCK))
+
+
+def inotify_add_watch(descriptor: int, path: str, mask: int) -> int:
+    return _checked(path, _libc.inotify_add_watch(descriptor, os.fsencode(path), mask))
 
 
 def mount(source: str, target: str, flags: int, filesystem: str = "") -> None:
@@ -63,9 +79,11 @@ def open_tree(descriptor: int) -> int:
     return _syscall("open_tree", _OPEN_TREE, descriptor, b"", flags)
 
 
-def mount_setattr(tree: int, *, user_namespace: int) -> None:
-    """Make a detached tree read-only, with its owners mapped through a user namespace."""
-    attributes = (ctypes.c_uint64 * 4)(_MOUNT_ATTR_IDMAP | MS_RDONLY, 0, 0, user_namespace)
+def mount_setattr(tree: int, *, read_only: bool, user_namespace: int = 0) -> None:
+    """Restrict a detached tree, and map its owners through a user namespace if one is given."""
+    wanted = MS_NOSUID | MS_NODEV | (MS_RDONLY if read_only else 0)  # numbered alike
+    wanted |= _MOUNT_ATTR_IDMAP if user_namespace else 0
+    attributes = (ctypes.c_uint64 * 4)(wanted, 0, 0, user_namespace)
     flags = _AT_EMPTY_PATH | _AT_RECURSIVE
     _syscall("mount_setattr", _MOUNT_SETATTR, tree, b"", flags, attributes, 32)
 

@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 import prctl
 
-from stockade.plan.model import Plan
+from stockade.plan.model import Plan, Type
 from stockade.records.audit import AuditLog
-from stockade.runtime import bubblewrap, checks, faults, home, root
+from stockade.runtime import bubblewrap, checks, faults, home, root, streams, watcher
 from stockade.runtime.network import Network
 from stockade.runtime.sandbox import Sandbox
 from stockade.runtime.sources import Sources
@@ -27,6 +27,7 @@ class Outcome(NamedTuple):
     status: int
     timed_out: bool
     exec_error: int
+    interrupted: bool  # by Ctrl-C on a terminal
 
 
 def run(
@@ -40,7 +41,11 @@ def run(
     if fault := faults.kernel_fault(os.uname().release):
         raise fault
     bwrap = bubblewrap.inspect(plan.hostile.require("bwrap", "bubblewrap"), state)
-    state.record_writable(m.source for m in plan.mounts if m.writable and m.source == m.target)
+    state.record_writable(
+        m.target
+        for m in plan.mounts
+        if m.writable and m.source == m.target and m.type is not Type.DEVICE
+    )
     prctl.set_child_subreaper(1)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     open_files = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -49,7 +54,11 @@ def run(
 
     with ExitStack() as stack:
         network = Network(plan, state, folder, log, stack)
-        plan = network.plan
+        plan = streams.with_input_file(network.plan)
+        if plan.policy.workspace.value == "review":
+            from stockade.runtime import layers
+
+            plan = layers.prepare(plan, bwrap, state, folder, warn)
         home.prepare(plan, stack, warn)
         sources = Sources(folder, stack)
         if os.getuid() == 0:
@@ -59,6 +68,10 @@ def run(
         gate, pidfd = sandbox.wait_for_gate()
         init = checks.namespaces(gate)
 
+        sandbox.guard(init, limit and limit + GRACE_SECONDS)
+        watching = watcher.Watcher(plan, sources, init, state, folder, log)
+        stack.callback(watching.finish)
+        stack.callback(sandbox.stop)
         network.attach(_namespace(gate, "net", stack))
         if os.getuid() == 0:
             root.seal_kernel_files(plan, _namespace(gate, "mnt", stack))
@@ -71,25 +84,19 @@ def run(
         network.start_gateway()
         stack.callback(sandbox.stop)  # before anything else, also when the boundary has failed
         resource.prlimit(gate, resource.RLIMIT_NOFILE, open_files)
-        sandbox.guard(init, limit and limit + GRACE_SECONDS)
+        watching.begin()
+        passed = streams.for_command(plan, gate, terminal, stack)
         log.write("start", program=argv[0], workspace=plan.workspace)
         supervisor = Supervisor(gate, pidfd, sandbox.keeper, terminal, stack)
-        sandbox.release(argv)
-        _give_up_streams(terminal)
-        status = supervisor.wait(network.helpers, limit)
-        return Outcome(status, supervisor.timed_out, sandbox.exec_error())
+        sandbox.release(argv, passed)
+        streams.give_up(terminal)
+        status = supervisor.wait([*network.helpers, watching.child], limit)
+        keyed = terminal is not None and (terminal.interrupted or supervisor.got_interrupt)
+        interrupted = keyed and status == 128 + signal.SIGINT
+        return Outcome(status, supervisor.timed_out, sandbox.exec_error(), interrupted)
 
 
 def _namespace(gate: int, name: str, stack: ExitStack) -> int:
     descriptor = os.open(f"/proc/{gate}/ns/{name}", os.O_RDONLY)
     stack.callback(os.close, descriptor)
     return descriptor
-
-
-def _give_up_streams(terminal: Terminal | None) -> None:
-    """When the command closes a pipe, the other end should see it closed."""
-    null = os.open(os.devnull, os.O_RDWR)
-    for stream in (0, 1):
-        if not terminal or stream not in terminal.streams:
-            os.dup2(null, stream)
-    os.close(null)

@@ -26,6 +26,13 @@ def _unescape(field: bytes) -> str:
 
 def read(process: int | str) -> list[Entry]:
     with open(f"/proc/{process}/mountinfo", "rb") as file:
+        return reread(file.fileno())
+
+
+def reread(descriptor: int) -> list[Entry]:
+    """An open table stays readable after its process has gone."""
+    with open(descriptor, "rb", closefd=False) as file:
+        file.seek(0)
         rows = [line.split(b" ") for line in file]
     return [
         Entry(

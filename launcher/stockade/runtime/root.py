@@ -59,7 +59,7 @@ def _map_owners_away(mounts: list[Mount], sources: Sources, stage: str) -> list[
             stack.callback(os.close, real)
             tree = kernel.open_tree(real)
             try:
-                kernel.mount_setattr(tree, user_namespace=nobody)
+                kernel.mount_setattr(tree, read_only=True, user_namespace=nobody)
             except OSError:
                 os.close(tree)
                 left.append(mount)

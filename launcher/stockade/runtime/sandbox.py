@@ -42,15 +42,11 @@ class Sandbox:
         words = _memory_file(b"".join(os.fsencode(w) + b"\0" for s in steps for w in s), stack)
         with open(os.path.join(os.path.dirname(__file__), "gate.py")) as file:
             gate = [plan.interpreter, "-IS", "-c", file.read(), str(far.fileno())]
-        # The command's streams travel beside bubblewrap's own, whose errors Stockade explains.
-        self._streams = [_stream(number, terminal) for number in range(3)]
-        inherited = [far.fileno(), words, *self.filters, *sources.descriptors, *self._streams]
+        inherited = [far.fileno(), words, *self.filters, *sources.descriptors]
         argv = [bwrap.path, "--args", str(words), *gate]
         self.keeper = Keeper(argv, inherited, terminal.slave if terminal else None)
         stack.callback(self.stop)
         far.close()
-        for descriptor in self._streams:
-            os.close(descriptor)
 
     def wait_for_gate(self) -> tuple[int, int]:
         """The gate's pid, as the kernel reports it, and a pidfd."""
@@ -69,7 +65,8 @@ class Sandbox:
         self._init = kernel.pidfd_open(init)
         self.keeper.guard(self._init, seconds)
 
-    def release(self, argv: Sequence[str]) -> None:
+    def release(self, argv: Sequence[str], streams: list[int]) -> None:
+        """Only now does the sandbox get the real streams. bubblewrap has never had them."""
         environment = self._plan.environment.variables()
         folders = [""] if "/" in argv[0] else os.get_exec_path(environment)
         token = (
@@ -77,8 +74,10 @@ class Sandbox:
             [os.fsencode(os.path.join(folder, argv[0])) for folder in folders if argv[0]],
             {os.fsencode(name): os.fsencode(value) for name, value in environment.items()},
             os.fsencode(self._plan.start),
-            self._streams,
         )
+        socket.send_fds(self._channel, [b"!"], streams)
+        for descriptor in streams:
+            os.close(descriptor)
         self._channel.sendall(marshal.dumps(token))
         self._channel.shutdown(socket.SHUT_WR)
 
@@ -107,7 +106,3 @@ def _memory_file(data: bytes, stack: ExitStack) -> int:
     file.write(data)
     file.seek(0)
     return file.fileno()
-
-
-def _stream(number: int, terminal: Terminal | None) -> int:
-    return os.dup(terminal.slave if terminal and number in terminal.streams else number)

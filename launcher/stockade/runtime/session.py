@@ -2,24 +2,52 @@
 
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
+from itertools import islice
+from typing import Any
 
-from stockade.errors import EXIT_REFUSED
+from stockade.errors import EXIT_REFUSED, StockadeError
 from stockade.plan.build import build
 from stockade.plan.hostile import Hostile
 from stockade.policy.model import Places, Policy
 from stockade.records import audit, runs
 from stockade.runtime import launch
 from stockade.state import State
+from stockade.workspace import aftercare
+from stockade.workspace.git import Git
+
+_STREAMS = {"/dev/stdout": 1, "/dev/stderr": 2}
+
+
+def recover(state: State) -> list[runs.Record]:
+    """Finish the runs that a crash left unswept."""
+    if not aftercare.debts(state):
+        return []
+    git = Git(lambda: Hostile(state.writable_places()).program("git"))
+    with ExitStack() as stack:
+
+        def report_to(run: str) -> Callable[..., None]:
+            descriptor = audit.open_log(state.join("runs", run, audit.FILE_NAME))
+            stack.callback(os.close, descriptor)
+            return audit.AuditLog(run, [descriptor]).write
+
+        return [runs.read(state.join("runs", r)) for r in aftercare.recover(state, git, report_to)]
 
 
 class Run:
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: State, resumed: runs.Record | None = None) -> None:
         self._state = state
-        self.id = audit.new_run_id()
-        self.folder = state.join("runs", self.id)
-        self.log_path = os.path.join(self.folder, audit.FILE_NAME)
+        name = audit.new_run_id()
+        self.record = resumed or runs.Record(name, state.join("runs", name), {})
+        self._log_start = os.path.getsize(resumed.log_path) if resumed else 0
+
+    def events(self) -> Iterator[dict[str, Any]]:
+        """Of this launch alone."""
+        if os.path.exists(self.record.log_path):
+            with open(self.record.log_path, "rb") as file:
+                earlier = file.read(self._log_start).count(b"\n")
+            yield from islice(audit.events(self.record.log_path), earlier, None)
 
     def execute(
         self,
@@ -29,28 +57,33 @@ class Run:
         log_copy: str | None,
         warn: Callable[[str], None],
     ) -> launch.Outcome:
+        record, state = self.record, self._state
         with ExitStack() as stack:
-            copies = []
-            if log_copy:
+            logs = []
+            if log_copy in _STREAMS:
+                logs.append(os.dup(_STREAMS[log_copy]))
+                log_copy = None
+            elif log_copy:
                 # It must exist before the plan is made, so that the plan can protect it.
-                hostile = Hostile.of(policy, places, self._state)
-                copies.append(audit.open_log(hostile.follow(log_copy, "--audit").path))
-                stack.callback(os.close, copies[0])
-            plan = build(policy, places, self._state, command=argv[0], run=self.id, audit=log_copy)
+                Hostile.of(policy, places, state).follow(log_copy, "--audit")
+                logs.append(audit.open_log(log_copy))
+            stack.callback(lambda: list(map(os.close, logs)))
+            plan = build(policy, places, state, command=argv[0], run=record.id, audit=log_copy)
             for warning in plan.warnings:
                 warn(warning)
-            os.makedirs(self.folder, 0o700)
-            facts = {"workspace": places.workspace, "program": argv[0], "started": time.time()}
-            record = runs.Record(self.id, self.folder, facts)
+            os.makedirs(record.folder, 0o700, exist_ok=True)
             record.hold(stack)
-            record.save(mode=policy.workspace.value)
-            log = audit.AuditLog(self.id, [audit.open_log(self.log_path), *copies])
-            stack.callback(os.close, log.descriptors[0])
+            facts = {"workspace": places.workspace, "program": argv[0], "started": time.time()}
+            record.save(**facts, mode=policy.workspace.value, status=None)
+            logs.insert(0, audit.open_log(record.log_path))
+            log = audit.AuditLog(record.id, logs)
             try:
-                outcome = launch.run(plan, argv, self._state, self.folder, log, warn)
+                outcome = launch.run(plan, argv, state, record.folder, log, warn)
             except Exception as error:
-                with suppress(OSError):
+                with suppress(OSError, StockadeError):
+                    recover(state)  # in case it was the watcher that died
                     log.write("end", status=EXIT_REFUSED, error=str(error))
+                    record.save(status=EXIT_REFUSED)
                 raise
             log.write("end", status=outcome.status)
             record.save(status=outcome.status)

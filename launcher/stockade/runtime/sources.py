@@ -22,6 +22,7 @@ class Sources:
     def __init__(self, folder: str, stack: ExitStack) -> None:
         self._folder = folder
         self._stack = stack
+        self._stored: dict[bytes | None, str] = {}
         self._open: dict[object, int] = {}
 
     def _key(self, mount: Mount) -> object:
@@ -33,7 +34,7 @@ class Sources:
 
     def descriptor(self, mount: Mount) -> int:
         if self._key(mount) not in self._open:
-            path = mount.source or self._stored(mount.content)
+            path = mount.source or self.stored(mount.content)
             self.put(mount, open_real(path))
         return self._open[self._key(mount)]
 
@@ -41,10 +42,13 @@ class Sources:
     def descriptors(self) -> list[int]:
         return list(self._open.values())
 
-    def _stored(self, content: bytes | None) -> str:
-        path = os.path.join(self._folder, f"mounted-{len(self._open)}")
-        with open(path, "xb") as file:
-            self._stack.callback(os.unlink, path)
-            file.write(content or b"")
-            os.fchmod(file.fileno(), 0 if content is None else 0o444)
-        return path
+    def stored(self, content: bytes | None) -> str:
+        """A file of this run with that content."""
+        if content not in self._stored:
+            path = os.path.join(self._folder, f"mounted-{os.urandom(4).hex()}")
+            with open(path, "xb") as file:
+                self._stack.callback(os.unlink, path)
+                file.write(content or b"")
+                os.fchmod(file.fileno(), 0 if content is None else 0o444)
+            self._stored[content] = path
+        return self._stored[content]

@@ -33,6 +33,7 @@ class Supervisor:
         self._in_front = False  # the command's group has the private terminal
         self._asked_to_stop = False
         self.timed_out = False
+        self.got_interrupt = False
         if terminal and terminal.ours_alone():
             self._hand_over(terminal)
         self._signals, wakeup = os.pipe2(os.O_CLOEXEC | os.O_NONBLOCK)
@@ -90,6 +91,7 @@ class Supervisor:
 
     def _forward(self, number: int) -> None:
         terminal = self._terminal
+        self.got_interrupt |= number == signal.SIGINT
         if number == signal.SIGTSTP:
             self._asked_to_stop = True
         if terminal and number == signal.SIGCONT and terminal.held and terminal.in_foreground():

@@ -25,6 +25,7 @@ class Terminal:
         self._saved: list[Any] | None = None
         self._typed = b""
         self._hung_up = False
+        self.interrupted = False  # the last thing typed held Ctrl-C
         stack.callback(self.release)
 
     @classmethod
@@ -97,6 +98,7 @@ class Terminal:
             if not self._typed:
                 self._hung_up = True
                 return False
+            self.interrupted = bool(self._saved and self._saved[_CC][termios.VINTR] in self._typed)
         if self._typed:
             with suppress(BlockingIOError):
                 self._typed = self._typed[os.write(self.master, self._typed) :]

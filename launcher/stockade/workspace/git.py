@@ -1,4 +1,4 @@
-"""Asks git about its configuration. No command used here runs anything that a config names."""
+"""Runs git, and reads and writes its config format. Git runs nothing that a config names."""
 
 import os
 import re
@@ -8,7 +8,19 @@ from stockade.errors import StockadeError
 
 Entry = tuple[str, str | None]
 
-_TIME_LIMIT = 10
+INCLUDE = re.compile(r"include\.path|includeif\..*\.path")
+# For the few commands that do read a repository's config: no hooks, no monitor, no lazy fetch.
+_INERT = ("-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false")
+_ISOLATED = {"GIT_CONFIG_NOSYSTEM": "1", "GIT_ALLOW_PROTOCOL": "none", "GIT_OPTIONAL_LOCKS": "0"}
+# An allowlist, since every release of git and of its add-ons brings new keys that name a program.
+_HARMLESS_KEY = (
+    r"core\.(repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|symlinks|autocrlf"
+    r"|safecrlf|eol|precomposeunicode|quotepath|sparsecheckout(cone)?|untrackedcache|worktree)"
+    r"|remote\..*\.(url|pushurl|fetch|push|tagopt|mirror|promisor|partialclonefilter)"
+    r"|branch\..*\.(remote|pushremote|merge|rebase|description)|submodule\.(active|.*\.(url|active"
+    r"|branch))|user\.(name|email)|(extensions|advice|color|index)\..*|lfs\.repositoryformatversion"
+    r"|init\.defaultbranch|(commit|tag)\.gpgsign|pull\.(rebase|ff)|push\.default|gc\.auto"
+)
 _SECRET_KEY = re.compile(
     r"^credential\.|\.(extraheader|cookiefile)$|(token|password|passwd|smtppass|secret|apikey)$"
 )
@@ -34,6 +46,7 @@ class Git:
         data: bytes = b"",
         folder: str = "/",
         env: dict[str, str] | None = None,
+        seconds: float = 10,
     ) -> bytes | None:
         """Git's output, or None if it failed or is not installed."""
         import subprocess
@@ -43,17 +56,17 @@ class Git:
             return None
         try:
             done = subprocess.run(
-                [program, *arguments],
+                [program, *_INERT, *arguments],
                 input=data,
                 cwd=folder,
-                env={"GIT_CONFIG_NOSYSTEM": "1", **(env or {})},
+                env=_ISOLATED | (env or {}),
                 capture_output=True,
-                timeout=_TIME_LIMIT,
+                timeout=seconds,
             )
         except subprocess.TimeoutExpired:
             raise StockadeError(
                 f"git {arguments[0]} did not finish in {folder}",
-                hint="check that the repository's config includes only regular files",
+                hint="check that the repository's metadata holds only regular files",
             ) from None
         return done.stdout if done.returncode == 0 else None
 
@@ -76,6 +89,15 @@ def without_credentials(entries: Iterable[Entry]) -> list[Entry]:
         (_USER_INFO.sub(r"\1", key), value and _USER_INFO.sub(r"\1", value))
         for key, value in entries
         if not _SECRET_KEY.search(key)
+    ]
+
+
+def harmless(entries: Iterable[Entry]) -> list[Entry]:
+    """The entries that cannot make git run a program. `ext::` and its like name one in a URL."""
+    return [
+        (key, value)
+        for key, value in entries
+        if re.fullmatch(_HARMLESS_KEY, key) and not re.match(r"[\w+.-]+::|-", value or "")
     ]
 
 

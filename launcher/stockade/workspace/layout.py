@@ -3,9 +3,9 @@
 import os
 
 from stockade.errors import StockadeError
-from stockade.files import read_regular
 from stockade.paths import lineage, within, xdg_folder
 from stockade.policy.model import Places
+from stockade.workspace import repos
 
 
 def real_home() -> str:
@@ -31,8 +31,8 @@ def locate(chosen: str | None) -> Places:
             break
         marker = os.path.join(folder, ".git")
         if os.path.lexists(marker) and os.lstat(marker).st_uid == os.stat(start).st_uid:
-            return Places(folder, start, home, config, folder)
-    return Places(start, start, home, config, start)
+            return Places(folder, start, home, config, "")
+    return Places(start, start, home, config, "")
 
 
 def _current(path: str) -> str:
@@ -42,26 +42,13 @@ def _current(path: str) -> str:
         raise StockadeError("the current folder was deleted", hint="change to another") from None
 
 
-def _pointer(file: str, prefix: str = "") -> str | None:
-    try:
-        text = os.fsdecode(read_regular(file, 4096)).rstrip("\r\n")
-    except OSError:
-        return None
-    if not text.startswith(prefix) or "\0" in text:
-        return None
-    return os.path.realpath(os.path.join(os.path.dirname(file), text.removeprefix(prefix)))
-
-
 def project_key(workspace: str) -> str:
     """What names a project's home: a linked worktree goes by its main clone.
 
     A `.git` file counts only if the repository that it names points back, or a planted one could
     claim another project's home and the log-in there.
     """
-    marker = os.path.join(workspace, ".git")
-    private = _pointer(marker, "gitdir: ")
-    if private and not within(private, workspace):
-        worktrees = os.path.dirname(private)
-        if os.path.basename(worktrees) == "worktrees" and _pointer(f"{private}/gitdir") == marker:
-            return os.path.dirname(worktrees).removesuffix("/.git")
-    return workspace
+    repo = repos.at_top(workspace)
+    return (
+        repo.common.removesuffix("/.git") if repo and repos.is_linked_worktree(repo) else workspace
+    )

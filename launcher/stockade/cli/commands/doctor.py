@@ -14,7 +14,7 @@ def command(apparmor_profile: bool, as_json: bool) -> int:
     Exits 1, with a fix for each fault, if it cannot.
     """
     places = layout.locate("/")
-    state = options.open_state(places)
+    state = options.open_state()
     if apparmor_profile:
         print(doctor.apparmor_profile(state), end="")
         return 0

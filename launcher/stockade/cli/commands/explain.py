@@ -40,6 +40,9 @@ def command(bwrap: bool, as_json: bool, subjects: tuple[str, ...], **given: Any)
     output.table(output.setting_rows(overview["policy"]), "  ")
     print("\nFiles (whatever is not listed is absent)")
     output.table(((m["access"], m["path"], m["rule"]) for m in overview["mounts"]), "  ")
+    if overview["detected"]:
+        print("\nDetected, not prevented: quarantined if they appear (--review prevents them)")
+        output.table(((entry["value"], entry["rule"]) for entry in overview["detected"]), "  ")
     if bwrap:
         print("\nbubblewrap")
         output.table(([shlex.join(step)] for step in steps), "  ")

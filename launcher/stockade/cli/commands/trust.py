@@ -16,7 +16,7 @@ def command(workspace: str | None, as_json: bool) -> None:
     Prints what it grants. Any change to it, or to a file that it extends, needs trusting again.
     """
     places = layout.locate(workspace)
-    state = options.open_state(places)
+    state = options.open_state()
     policy, digests = layers.load_project(places, state)
     trust.record(state, places.workspace, digests)
     rows = output.setting_rows(explain.settings(policy))

@@ -1,0 +1,90 @@
+"""What `run` says when the command has ended."""
+
+import os
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from stockade.paths import enclosing
+from stockade.plan.hostile import Hostile
+from stockade.plan.links import resolve
+from stockade.records import summary
+from stockade.records.runs import Record
+from stockade.state import State
+from stockade.workspace import held
+
+Tell = Callable[..., None]
+Events = Iterable[dict[str, Any]]
+_SHOWN = 10
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
+def _some(lines: list[str]) -> list[str]:
+    return lines if len(lines) <= _SHOWN else [*lines[:_SHOWN], f"and {len(lines) - _SHOWN} more"]
+
+
+def about_network(record: Record, events: Events, tell: Tell) -> int:
+    total, lines = summary.refusals(events)
+    if lines:
+        tell(*lines, f"log: {record.log_path}")
+    return total
+
+
+def about_files(record: Record, events: Events, tell: Tell) -> int:
+    """Returns the number of quarantined files."""
+    found: dict[str, list[str]] = {"quarantine": [], "commit": [], "remount": [], "relink": []}
+    for event in events:
+        if event["event"] in found:
+            paths = event.get("paths") or [event["path"]]
+            names = ", ".join(path.removeprefix(f"{record.workspace}/") for path in paths)
+            prefix = f"{event['commit'][:12]}: " if "commit" in event else ""
+            suffix = f" ({event['rule']})" if "rule" in event else ""
+            found[event["event"]].append(f"{prefix}{names}{suffix}")
+    if taken := found["quarantine"]:
+        tell(
+            f"quarantined {counted(len(taken), 'protected file')}",
+            *_some(taken),
+            f"to see: stockade diff {record.id}",
+            f"to bring back: stockade apply --protected {record.id}",
+        )
+    for kind, heading in {
+        "commit": "new commits touch protected paths",
+        "remount": "replaced from outside during the run, and covered again",
+        "relink": "protected links were removed, and have been put back",
+    }.items():
+        if found[kind]:
+            tell(heading, *_some(list(dict.fromkeys(found[kind]))))
+    return len(taken)
+
+
+def about_review(record: Record, state: State, tell: Tell) -> None:
+    if record.facts.get("mode") != "review" or not held.exists(record.folder) or record.live:
+        return
+    from stockade.cli import reviewing
+
+    with reviewing.opened(record, state) as pending:
+        if pending.empty:
+            held.discard(record.folder)
+        else:
+            commits = sum(len(work.commits()) for work in pending.work)
+            files = counted(len(reviewing.listed(pending.files)), "change")
+            tell(
+                f"run {record.id} holds {files} and {counted(commits, 'commit')} for review",
+                "next: stockade diff, then stockade apply or stockade discard",
+            )
+
+
+def why_absent(name: str, state: State) -> list[str]:
+    import shutil
+
+    if not (path := shutil.which(name)):
+        return []
+    found, hostile = resolve(os.path.abspath(path)), Hostile(state.writable_places())
+    lines = [f"the host has it at {found.path}; grant it, or its interpreter, with --read"]
+    if link := hostile.planted(found):
+        place = enclosing(link.path, hostile.places)
+        lines.append(f"the link {link.path} was not followed: a sandbox could write {place}")
+        lines.append(f"once you have checked that folder: stockade clean --forget {place}")
+    return lines

@@ -1,0 +1,63 @@
+import click
+
+from stockade.cli import closing, options, output, reviewing
+from stockade.errors import StockadeError
+from stockade.messages import say
+from stockade.records import runs
+from stockade.state import State
+from stockade.workspace import apply
+
+
+@click.command("apply")
+@options.workspace_option
+@click.option("--protected", is_flag=True, help="Bring protected paths over as well.")
+@options.json_option
+@click.argument("words", metavar="[RUN] [PATH...]", nargs=-1)
+def command(workspace: str | None, protected: bool, as_json: bool, words: tuple[str, ...]) -> int:
+    """Bring over what a run holds back: all of it, with its commits, or chosen paths.
+
+    Exits 1, having changed nothing, if you have changed the same files meanwhile.
+    """
+    record, state, paths = reviewing.choose(workspace, words)
+    with reviewing.opened(record, state) as pending:
+        if protected:
+            _refuse_if_watched(record, state)
+        commits = [(work.repo.top, commit) for work in pending.work for commit in work.commits()]
+        result = apply.apply(pending, paths, protected=protected)
+
+    def names(found: list[str]) -> list[str]:
+        return [path.removeprefix(f"{record.workspace}/") for path in found]
+
+    applied = names([change.path for change in reviewing.listed(result.applied)])
+    held_back = names([change.path for change in reviewing.listed(result.held_back)])
+    commits = commits if result.work else []
+    if as_json:
+        report = {"run": record.id, "applied": applied, "commits": [c.id for _, c in commits]}
+        output.as_json(report | {"held": held_back, "conflicts": names(result.conflicts)})
+    elif result.conflicts:
+        say(
+            "nothing was applied, because these have also changed on the host",
+            *names(result.conflicts),
+            "both versions are kept: see stockade diff, then name the paths to apply",
+        )
+    else:
+        changes = closing.counted(len(applied), "change")
+        print(
+            f"Applied {changes} and {closing.counted(len(commits), 'commit')} from run {record.id}."
+        )
+        if held_back:
+            say("still held, until you add --protected", *held_back)
+    for top, commit in commits:
+        if touched := [path for path in commit.paths if pending.protects(f"{top}/{path}")]:
+            say(f"commit {commit.id[:12]} touches protected paths: {', '.join(touched)}")
+    return 1 if result.conflicts else 0
+
+
+def _refuse_if_watched(record: runs.Record, state: State) -> None:
+    for other in runs.newest_first(state):
+        same = other.workspace == record.workspace and other.id != record.id
+        if same and other.facts["mode"] == "direct" and other.live:
+            raise StockadeError(
+                f"run {other.id} is live here, and would quarantine the protected files again",
+                hint="wait for it to end",
+            )

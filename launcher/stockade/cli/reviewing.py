@@ -1,0 +1,66 @@
+"""What `diff`, `apply` and `discard` share."""
+
+import os
+import re
+import stat
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from stockade.cli import closing, options
+from stockade.messages import say
+from stockade.paths import lineage
+from stockade.plan.hostile import Hostile
+from stockade.records import audit, runs
+from stockade.runtime import session
+from stockade.state import State
+from stockade.workspace import layout
+from stockade.workspace.changes import Change
+from stockade.workspace.git import Git
+from stockade.workspace.review import Review
+
+
+def choose(workspace: str | None, words: Sequence[str]) -> tuple[runs.Record, State, list[str]]:
+    """The run, and the paths. The first word is a run if it looks like one and is no file."""
+    state = options.open_state()
+    for crashed in session.recover(state):
+        closing.about_files(crashed, audit.events(crashed.log_path), say)
+    places = layout.locate(workspace)
+    named = bool(
+        words and re.fullmatch("[0-9a-f-]{6,}", words[0]) and not os.path.lexists(words[0])
+    )
+    record = runs.find(state, places.workspace, words[0] if named else None)
+    return record, state, [os.path.normpath(os.path.join(places.start, w)) for w in words[named:]]
+
+
+@contextmanager
+def opened(record: runs.Record, state: State) -> Iterator[Review]:
+    """No sandbox can have the layers while they are read, nor can another apply."""
+    with ExitStack() as stack:
+        record.hold(stack)
+        hostile = Hostile(state.writable_places())
+        yield Review(record.folder, Git(lambda: hostile.program("git")), state)
+
+
+def listed(changes: list[Change]) -> list[Change]:
+    """Without the folders that merely come or go with their files."""
+    parents = {folder for c in changes for folder in lineage(os.path.dirname(c.path))}
+    return [
+        change
+        for change in changes
+        if change.path not in parents
+        or not (stat.S_ISDIR(change.old | change.new) and not (change.old and change.new))
+    ]
+
+
+def describe(change: Change, pending: Review, workspace: str) -> dict[str, Any]:
+    mode = change.new or change.old
+    return {
+        "path": change.path.removeprefix(f"{workspace}/"),
+        "change": "added" if not change.old else "modified" if change.new else "deleted",
+        "type": "folder" if stat.S_ISDIR(mode) else "link" if stat.S_ISLNK(mode) else "file",
+        "old_mode": f"{change.old:o}" if change.old else None,
+        "new_mode": f"{change.new:o}" if change.new else None,
+        "protected": pending.protected(change),
+        "conflict": change.conflict,
+    }

@@ -1,0 +1,56 @@
+"""What no mount can prevent, and so is watched for while the command runs."""
+
+import os
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from stockade.paths import lineage
+from stockade.plan.access import Access
+from stockade.plan.model import Mount, Type
+from stockade.plan.repos import Repositories
+from stockade.plan.rules import Resolver
+from stockade.policy.model import Kind, PathRule
+from stockade.workspace.guards import Baseline
+from stockade.workspace.repos import Repo
+
+_PROTECTING = (Kind.PROTECT, Kind.GUARD)
+
+
+class Watch(NamedTuple):
+    baseline: Baseline
+    folders: list[str]  # that exist now, and in which a protected name could appear
+    tracked: dict[Repo, list[str]]  # hidden files that git must pass over
+
+
+def build(
+    resolver: Resolver,
+    patterns: Iterable[PathRule],
+    folders: list[str],
+    repositories: Repositories,
+    mounts: Iterable[Mount],
+    tracked: dict[Repo, list[str]],
+) -> Watch:
+    rules = resolver.rules
+
+    def exposed(path: str) -> bool:
+        """Could the sandbox make or replace this name?"""
+        return rules.verdict(os.path.dirname(path)).access is Access.WRITE
+
+    literals = {
+        rule.path: str(rule.origin)
+        for rule in rules.of(*_PROTECTING)
+        if exposed(rule.path) and rules.verdict(rule.path).access is not Access.WRITE
+    }
+    links = {link.path: link.text for link in resolver.restricted_links if exposed(link.path)}
+    baseline = Baseline(
+        patterns=[rule for rule in patterns if rule.kind in _PROTECTING],
+        dependency_folders=list(resolver.policy.conventions.dependency_folders),
+        literals=literals,
+        unprotected=[rule.path for rule in rules.of(Kind.UNPROTECT)],
+        redirects=[path for path in repositories.redirects() if path in literals],
+        zones={m.target: m.direct for m in mounts if not m.buried and m.type is not Type.LINK},
+        links=links,
+        repos=[repo for repo in repositories.found.values() if exposed(f"{repo.gitdir}/HEAD")],
+    )
+    parents = {step for path in (*literals, *links) for step in lineage(os.path.dirname(path))}
+    return Watch(baseline, [*folders, *parents.difference(folders)], tracked)

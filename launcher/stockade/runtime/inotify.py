@@ -1,0 +1,61 @@
+"""Events in folders (see inotify(7))."""
+
+import errno
+import os
+import struct
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from stockade.errors import StockadeError
+from stockade.runtime import kernel
+
+MODIFY, ATTRIB, CLOSE_WRITE, OPEN = 0x2, 0x4, 0x8, 0x20
+MOVED_FROM, MOVED_TO, CREATE, DELETE = 0x40, 0x80, 0x100, 0x200
+OVERFLOW, IGNORED, IS_FOLDER = 0x4000, 0x8000, 0x40000000
+_DONT_FOLLOW, _MASK_ADD = 0x2000000, 0x20000000
+
+
+class Event(NamedTuple):
+    path: str
+    mask: int
+
+
+def _exhausted(setting: str) -> StockadeError:
+    return StockadeError(
+        "no more folders can be watched for protected files",
+        hint=f"raise fs.inotify.{setting} with sysctl, or use --review",
+    )
+
+
+class Inotify:
+    def __init__(self) -> None:
+        try:
+            self.descriptor = kernel.inotify_init()
+        except OSError:
+            raise _exhausted("max_user_instances") from None
+        self._paths: dict[int, str] = {}
+
+    def watch(self, path: str, mask: int, *, by: str = "") -> None:
+        """Watching it again, as after a rename, brings its path up to date."""
+        flags = mask | _MASK_ADD | (0 if by else _DONT_FOLLOW)
+        try:
+            self._paths[kernel.inotify_add_watch(self.descriptor, by or path, flags)] = path
+        except (FileNotFoundError, NotADirectoryError):
+            pass
+        except OSError as error:
+            raise _exhausted("max_user_watches") if error.errno == errno.ENOSPC else error from None
+
+    def read(self) -> Iterator[Event]:
+        data, position = b"", 0
+        with suppress(BlockingIOError):
+            data = os.read(self.descriptor, 1 << 20)
+        while position < len(data):
+            watch, mask, _, length = struct.unpack_from("iIII", data, position)
+            name = os.fsdecode(data[position + 16 : position + 16 + length].rstrip(b"\0"))
+            position += 16 + length
+            if mask & IGNORED:
+                self._paths.pop(watch, None)
+            elif mask & OVERFLOW or watch in self._paths:
+                path = self._paths.get(watch, "")
+                yield Event(f"{path}/{name}" if name else path, mask)

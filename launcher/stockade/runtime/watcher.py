@@ -1,0 +1,196 @@
+"""The process that looks after the host's files during a run.
+
+It works while the launcher is suspended, and if the launcher is killed it stays for the last sweep.
+"""
+
+import json
+import os
+import select
+import signal
+import socket
+import stat
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+
+from stockade.errors import StockadeError
+from stockade.plan.model import Plan
+from stockade.records.audit import AuditLog
+from stockade.runtime import inotify, kernel, remount
+from stockade.runtime.children import Child, wait_readable
+from stockade.runtime.sources import Sources
+from stockade.state import State
+from stockade.workspace import aftercare, tree
+from stockade.workspace.git import Git
+from stockade.workspace.sweep import Sweeper
+
+_READY = b"ready"
+_NEW = inotify.CREATE | inotify.MOVED_TO
+# Git writes a file in pieces of this size. One that ends there may not be finished.
+_PIECE = 16384
+_EMPTY_SECONDS, _PIECE_SECONDS, _IDLE_SECONDS = 0.5, 0.1, 1.0
+
+
+class Watcher:
+    """The launcher's handle. On any fault the watcher kills the sandbox, and `finish` says why."""
+
+    def __init__(
+        self, plan: Plan, sources: Sources, init: int, state: State, folder: str, log: AuditLog
+    ) -> None:
+        self._channel, far = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self._finished = False
+        pidfd = kernel.pidfd_open(init)
+
+        def released() -> bool:
+            """Until the checks have passed, a missing mount is theirs to find, not ours to mend."""
+            far.send(_READY)
+            return pidfd not in wait_readable([far.fileno(), pidfd], None) and bool(far.recv(1))
+
+        def watch() -> None:
+            tools = Git(cache(lambda: plan.hostile.program("git"))), state
+            baseline, folders, tracked = plan.watch
+            care = aftercare.Care.begin(
+                os.path.basename(folder), baseline, tracked, tools, log.write
+            )
+            remounter = remount.Remounter(plan, sources, init, care.sweeper.baseline.zones)
+            _Loop(care, remounter, pidfd, log.write).run(folders, released)
+
+        def job() -> None:
+            fault: list[str] = []
+            try:
+                watch()
+            except StockadeError as error:
+                fault = [str(error), error.hint]
+            except OSError as error:
+                fault = [f"cannot guard the workspace, so the run was stopped: {error}", ""]
+            finally:
+                kernel.pidfd_send_signal(pidfd, signal.SIGKILL)
+            far.send(json.dumps(fault).encode())
+            while far.recv(1):  # to the supervisor, an exit before the end of this is a death
+                pass
+
+        with far:
+            self.child = Child("the watcher", job, [far.fileno(), pidfd, *log.descriptors])
+        os.close(pidfd)
+
+    def _receive(self) -> None:
+        message = self._channel.recv(1 << 16)
+        self._finished = message != _READY
+        if not message:
+            hint = self.child.last_words()
+            raise StockadeError("the watcher died, so the run was stopped", hint=hint)
+        if self._finished and (fault := json.loads(message)):
+            raise StockadeError(fault[0], hint=fault[1])
+
+    def begin(self) -> None:
+        self._receive()
+        self._channel.send(b"!")
+
+    def finish(self) -> None:
+        """Once the sandbox is gone: wait for the last sweep."""
+        try:
+            while not self._finished:
+                self._receive()
+        finally:
+            self.child.stop()
+            self._channel.close()
+
+
+class _Loop:
+    def __init__(
+        self,
+        care: aftercare.Care,
+        remounter: remount.Remounter,
+        init: int,
+        report: Callable[..., None],
+    ) -> None:
+        self._care = care
+        self._sweeper: Sweeper = care.sweeper
+        self._remounter = remounter
+        self._init = init
+        self._report = report
+        self._events = inotify.Inotify()
+        self._unfinished: dict[str, float] = {}
+        self._touched = False
+
+    def run(self, folders: list[str], released: Callable[[], bool]) -> None:
+        try:
+            for folder in folders:
+                if self._sweeper.writable(folder) and self._sweeper.guards.worth_entering(folder):
+                    with suppress(PermissionError):  # another user's
+                        self._events.watch(folder, _NEW)
+            for path in self._sweeper.baseline.links:
+                self._events.watch(os.path.dirname(path), inotify.DELETE | inotify.MOVED_FROM)
+            if released():
+                self._remounter.restore(self._report, table_changed=True)
+                self._watch()
+        finally:
+            kernel.pidfd_send_signal(self._init, signal.SIGKILL)
+            wait_readable([self._init], None)
+            while events := list(self._events.read()):
+                self._note(events)
+            self._remounter.follow_renames()
+            self._care.end(sweep=self._touched)
+        self._raise_faults()
+
+    def _raise_faults(self) -> None:
+        if self._sweeper.faults:
+            raise StockadeError(f"{self._sweeper.faults[0]}, so the run was stopped")
+
+    def _watch(self) -> None:
+        poller = select.poll()
+        for descriptor in (self._init, self._events.descriptor):
+            poller.register(descriptor, select.POLLIN)
+        ready: dict[int, int] = {}
+        while self._init not in ready and not self._sweeper.faults:
+            for descriptor, events in self._remounter.interest().items():
+                poller.register(descriptor, events)
+            busy = self._unfinished or self._remounter.waiting
+            ready = dict(poller.poll(20 if busy else _IDLE_SECONDS * 1000))
+            self._remounter.restore(self._report, table_changed=self._remounter.table in ready)
+            self._remounter.note_activity()
+            self._handle(list(self._events.read()))
+
+    def _note(self, events: list[inotify.Event]) -> None:
+        self._touched |= bool(events)
+        for path, mask in events:
+            # Even if it has gone again: the host's git may have read it meanwhile.
+            if mask & _NEW and path in self._sweeper.baseline.redirects:
+                self._sweeper.redirected(path)
+                kernel.pidfd_send_signal(self._init, signal.SIGKILL)
+
+    def _handle(self, events: list[inotify.Event]) -> None:
+        self._note(events)
+        folders = [path for path, mask in events if mask & inotify.IS_FOLDER and mask & _NEW]
+        if any(mask & inotify.OVERFLOW for _, mask in events):
+            folders = self._sweeper.guards.roots
+        if any(mask & inotify.MOVED_TO and mask & inotify.IS_FOLDER for _, mask in events):
+            self._remounter.follow_renames()
+        for path in {*(event.path for event in events), *self._unfinished}:
+            if path and self._sweeper.guards.rule_for(path, link=True):
+                self._examine(path, tree.status(path))
+        for folder in folders:
+            for path, status in self._sweeper.scan(folder, self._enter):
+                self._examine(path, status)
+
+    def _enter(self, folder: str) -> None:
+        with tree.readable(folder) as name:
+            self._events.watch(folder, _NEW, by=name)
+
+    def _examine(self, path: str, status: os.stat_result | None) -> None:
+        deadline = self._unfinished.pop(path, None)
+        if not status or not (rule := self._sweeper.suspect(path, status)):
+            return
+        if stat.S_ISREG(status.st_mode) and path not in self._sweeper.baseline.redirects:
+            if status.st_size % _PIECE == 0:
+                patience = _PIECE_SECONDS if status.st_size else _EMPTY_SECONDS
+                deadline = min(deadline or float("inf"), time.monotonic() + patience)
+                if time.monotonic() < deadline:
+                    self._unfinished[path] = deadline
+                    return
+            with suppress(OSError), tree.readable(path) as name:
+                self._events.watch(path, inotify.MODIFY | inotify.CLOSE_WRITE, by=name)
+            if self._sweeper.committed(path, status):
+                return
+        self._sweeper.take(path, rule)

@@ -1,0 +1,108 @@
+"""What a run owes the host's tree when it ends. It is on disk, so a later start can pay it."""
+
+import fcntl
+import json
+import os
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+from stockade.files import write_atomically
+from stockade.state import State
+from stockade.workspace import index, repos
+from stockade.workspace.git import Git
+from stockade.workspace.guards import Baseline
+from stockade.workspace.repos import Repo
+from stockade.workspace.store import Store
+from stockade.workspace.sweep import Sweeper
+
+Report = Callable[..., None]
+
+
+class Care:
+    def __init__(
+        self, run: str, debt: dict[str, Any], git: Git, state: State, report: Report
+    ) -> None:
+        self._path = state.join("unswept", run)
+        self._debt = debt
+        self._git = git
+        self._state = state
+        baseline = Baseline.from_json(debt["baseline"])
+        self.sweeper = Sweeper(
+            baseline, debt["refs"], state.join("runs", run), (git, state), report
+        )
+
+    @classmethod
+    def begin(
+        cls,
+        run: str,
+        baseline: Baseline,
+        tracked: dict[Repo, list[str]],
+        tools: tuple[Git, State],
+        report: Report,
+    ) -> "Care":
+        git, state = tools
+        refs = {repo.gitdir: repos.read_refs(repo, git) for repo in baseline.repos if repo.top}
+        debt: dict[str, Any] = {"baseline": baseline.to_json(), "refs": refs, "passed_over": []}
+        care = cls(run, debt, git, state, report)
+        with _alone(state):
+            for repo, names in tracked.items():
+                if care.sweeper.writable(f"{repo.gitdir}/index"):
+                    # A bit that the user set stays. One that a parallel run set is shared.
+                    skipped = index.tracked(Store(repo, git, state), {repo.top or ""})
+                    shared = care._passed_over_by_others(repo)
+                    ours = [name for name in names if not skipped.get(name) or name in shared]
+                    debt["passed_over"].append((repo, ours))
+            write_atomically(care._path, json.dumps(debt).encode())
+            fcntl.flock(os.open(care._path, os.O_RDONLY), fcntl.LOCK_EX)  # until this process ends
+            for repo, names in debt["passed_over"]:
+                index.pass_over(Store(repo, git, state), names, True)
+        return care
+
+    def _passed_over_by_others(self, repo: Repo) -> set[str]:
+        names: set[str] = set()
+        for path in debts(self._state):
+            if path != self._path:
+                with suppress(FileNotFoundError), open(path) as file:
+                    entries = json.load(file)["passed_over"]
+                    names.update(n for other, some in entries if Repo(*other) == repo for n in some)
+        return names
+
+    def end(self, *, sweep: bool) -> None:
+        if sweep:
+            self.sweeper.last_sweep()
+        self.sweeper.name_commits()
+        with _alone(self._state):
+            for fields, names in self._debt["passed_over"]:
+                repo = Repo(*fields)
+                store = Store(repo, self._git, self._state)
+                still = index.tracked(store, {repo.top or ""}).keys() & names
+                index.pass_over(store, still - self._passed_over_by_others(repo), False)
+            os.unlink(self._path)
+
+
+@contextmanager
+def _alone(state: State) -> Iterator[None]:
+    with open(state.join("unswept.lock"), "a") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield
+
+
+def debts(state: State) -> list[str]:
+    folder = state.join("unswept")
+    names = os.listdir(folder) if os.path.isdir(folder) else ()
+    return [f"{folder}/{name}" for name in names if "." not in name]
+
+
+def recover(state: State, git: Git, report_to: Callable[[str], Report]) -> list[str]:
+    """Sweep up after each run whose watcher did not live to do so. Returns their ids."""
+    recovered = []
+    for path in debts(state):
+        with ExitStack() as stack, suppress(FileNotFoundError, BlockingIOError):
+            with _alone(state):
+                file = stack.enter_context(open(path))
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            run = os.path.basename(path)
+            Care(run, json.load(file), git, state, report_to(run)).end(sweep=True)
+            recovered.append(run)
+    return recovered

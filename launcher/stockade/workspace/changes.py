@@ -1,0 +1,164 @@
+"""Compares a held layer with the host's tree: what would change, and what is in the way."""
+
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from stockade.paths import enclosing, lineage
+from stockade.workspace import held, tree
+from stockade.workspace.held import Layer
+
+_OPAQUE = "user.overlay.opaque"
+
+
+class Change(NamedTuple):
+    layer: Layer
+    name: str  # below the layer's target
+    old: int  # the mode on the host now; 0 if nothing is there
+    new: int  # 0 for a deletion
+    conflict: bool  # the host's has changed since the run began
+
+    @property
+    def path(self) -> str:
+        return f"{self.layer.target}/{self.name}"
+
+    @property
+    def kept(self) -> str:
+        return f"{self.layer.files}/{self.name}"
+
+
+def content(path: str, mode: int) -> bytes:
+    """As git would store it."""
+    if stat.S_ISLNK(mode):
+        with tree.reach(path) as name:
+            return os.fsencode(os.readlink(name))
+    return tree.read(path) if stat.S_ISREG(mode) else b""
+
+
+def size(path: str, mode: int) -> int:
+    found = tree.status(path) if stat.S_ISREG(mode) else None
+    return found.st_size if found else 0
+
+
+def _same_content(one: str, other: str, mode: int) -> bool:
+    if not stat.S_ISREG(mode):
+        return content(one, mode) == content(other, mode)
+    with (
+        tree.readable(one) as left_name,
+        tree.readable(other) as right_name,
+        open(left_name, "rb") as left,
+        open(right_name, "rb") as right,
+    ):
+        while (piece := left.read(1 << 20)) == right.read(1 << 20):
+            if not piece:
+                return True
+    return False
+
+
+def _plain(mode: int) -> int:
+    """Without set-id bits, and 0 for what cannot be carried over: whiteouts, sockets and pipes."""
+    kept = stat.S_ISREG(mode) or stat.S_ISDIR(mode) or stat.S_ISLNK(mode)
+    return mode & ~(stat.S_ISUID | stat.S_ISGID) if kept else 0
+
+
+class View:
+    """The tree as the sandbox left it."""
+
+    def __init__(self, layer: Layer) -> None:
+        self.layer = layer
+        self.upper: dict[str, os.stat_result] = {}
+        self._opaque = {"/"} if layer.kind == held.COPY else set()
+        pending = [""]
+        while pending:
+            prefix = pending.pop()
+            for name, status in tree.listing(f"{layer.files}/{prefix}".rstrip("/")).items():
+                self.upper[prefix + name] = status
+                if stat.S_ISDIR(status.st_mode):
+                    pending.append(f"{prefix}{name}/")
+                if not stat.S_ISDIR(status.st_mode) or self._is_opaque(prefix + name):
+                    self._opaque.add(f"/{prefix}{name}")
+
+    def _is_opaque(self, name: str) -> bool:
+        if self.layer.kind == held.OVERLAY:
+            with suppress(OSError), tree.readable(f"{self.layer.files}/{name}") as folder:
+                return os.getxattr(folder, _OPAQUE) == b"y"
+        return False
+
+    def shows_host(self, name: str) -> bool:
+        return name not in self.upper and not enclosing(f"/{name}", self._opaque)
+
+    def locate(self, name: str) -> tuple[str, int]:
+        """Where the name's content is, and its mode."""
+        if name in self.upper:
+            return f"{self.layer.files}/{name}", _plain(self.upper[name].st_mode)
+        path = f"{self.layer.target}/{name}"
+        found = tree.status(path) if self.shows_host(name) else None
+        return path, _plain(found.st_mode) if found else 0
+
+    def untouched(self, name: str) -> bool:
+        """Is the layer's file a mere copy? Opening one for writing is enough to make that."""
+        status, before = self.upper[name], self.layer.before.get(name)
+        if before and stat.S_ISDIR(status.st_mode):
+            return _plain(status.st_mode) == _plain(before[0])
+        mine = [_plain(status.st_mode), status.st_size, status.st_mtime_ns]
+        return before is not None and mine == [_plain(before[0]), *before[1:3]]
+
+    def changes(self) -> Iterator[Change]:
+        layer = self.layer
+        excluded = set(layer.excluded)
+        gone = (n for n in layer.before if n not in self.upper and not self.shows_host(n))
+        for name in sorted({*self.upper, *gone}, key=lambda n: n.split("/")):
+            if not enclosing(f"{layer.target}/{name}", excluded) and (change := self._change(name)):
+                yield change
+
+    def _change(self, name: str) -> Change | None:
+        layer, mine = self.layer, self.upper.get(name)
+        new = _plain(mine.st_mode) if mine else 0
+        if mine and new and mine.st_ctime_ns <= layer.made and self.untouched(name):
+            return None
+        before, host = layer.before.get(name), tree.status(f"{layer.target}/{name}")
+        old = host.st_mode if host else 0
+        if host and before and stat.S_ISDIR(old):
+            meanwhile = old != before[0]
+        else:
+            meanwhile = (held.stamp(host) if host else None) != before
+        if not host and name in layer.applying:
+            meanwhile = False
+        change = Change(layer, name, old, new, meanwhile)
+        if not new:
+            return change if old and before else None
+        if stat.S_ISDIR(new) and stat.S_ISDIR(old):
+            # A folder that both have made keeps the host's mode.
+            ours = name in layer.applying or (before and not self.untouched(name))
+            return change._replace(conflict=False) if ours and _plain(old) != new else None
+        if stat.S_ISDIR(new) and self.untouched(name) and not old:
+            return None  # the host removed it; an apply makes the parents that it needs
+        if meanwhile and self.untouched(name) and not stat.S_ISDIR(new):
+            return None
+        if _plain(old) == new and _same_content(change.path, change.kept, new):
+            return None
+        return change
+
+
+def blocked(changes: list[Change]) -> Iterator[str]:
+    """The paths at which the host's own changes are in the way."""
+    by_path = {change.path: change for change in changes}
+    checked: set[str] = set()
+    for change in changes:
+        if change.conflict:
+            yield change.path
+        elif stat.S_ISDIR(change.old) and change.new and not stat.S_ISDIR(change.new):
+            yield from (path for path in _below(change.path) if path not in by_path)
+        for parent in lineage(os.path.dirname(change.path)) if change.new else ():
+            if parent in checked or parent in by_path or parent == change.layer.target:
+                break
+            checked.add(parent)
+            if (found := tree.status(parent)) and not stat.S_ISDIR(found.st_mode):
+                yield parent
+
+
+def _below(folder: str) -> Iterator[str]:
+    for parent, folders, files in os.walk(folder):
+        yield from (f"{parent}/{name}" for name in (*folders, *files))

@@ -1,0 +1,96 @@
+"""Which paths are protected, as plain data that outlives a crash, and the questions asked of it."""
+
+import os
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from stockade.paths import enclosing, lineage
+from stockade.policy.model import ANY_DEPTH, Kind, Origin, PathRule
+from stockade.policy.patterns import Patterns, States
+from stockade.workspace.repos import Repo
+
+# One of these is in or beside every repository.
+MARKERS = tuple(
+    PathRule(Kind.GUARD, "", (ANY_DEPTH, name), Origin("a repository")) for name in (".git", "HEAD")
+)
+
+
+class Baseline(NamedTuple):
+    """How things stood when the run began."""
+
+    patterns: list[PathRule]
+    dependency_folders: list[str]
+    literals: dict[str, str]  # a protected path, and its rule
+    unprotected: list[str]
+    redirects: list[str]  # absent files that would point an existing repository elsewhere
+    zones: dict[str, bool]  # each mount, and whether the sandbox writes the host's files there
+    links: dict[str, str]  # protected links, which no mount can hold in place
+    repos: list[Repo]
+
+    def to_json(self) -> dict[str, Any]:
+        patterns = [[r.kind.value, r.base, r.pattern, str(r.origin)] for r in self.patterns]
+        return self._asdict() | {"patterns": patterns}
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "Baseline":
+        patterns = [PathRule(Kind(k), b, tuple(p), Origin(o)) for k, b, p, o in data["patterns"]]
+        return cls(**data)._replace(patterns=patterns, repos=[Repo(*r) for r in data["repos"]])
+
+
+class Guards:
+    def __init__(self, baseline: Baseline, roots: Iterable[str]) -> None:
+        self.baseline = baseline
+        self.roots = sorted(roots)
+        self._patterns = Patterns([*baseline.patterns, *MARKERS], baseline.dependency_folders)
+        self._waypoints = {
+            folder for path in (*baseline.literals, *baseline.links) for folder in lineage(path)
+        }
+        self._folders: dict[str, tuple[States, PathRule | None]] = {}
+
+    def _at(self, path: str) -> tuple[States, PathRule | None]:
+        """The states below a path, and the pattern that protects it or one of its parents."""
+        if len(self._folders) > 100_000:
+            self._folders.clear()
+        states: States = frozenset()
+        rule, unknown = None, []
+        for step in lineage(path):
+            if step in self._folders:
+                states, rule = self._folders[step]
+                break
+            unknown.append(step)
+        for step in reversed(unknown):
+            ended, states = self._patterns.step(states, *os.path.split(step))
+            # The user's own rule comes first, because `unprotect` does not lift it.
+            rules = [r for r in (rule, *ended) if r and r not in MARKERS]
+            rule = min(rules, key=lambda r: r.kind is not Kind.PROTECT, default=None)
+            states |= self._patterns.starting_at(step)
+            if step in self.roots:
+                states |= self._patterns.entering(step)[1]
+            self._folders[step] = states, rule
+        return states, rule
+
+    def rule_for(self, path: str, *, link: bool = False) -> str | None:
+        """Why a path is protected. A link is, too, where it would stand for a protected folder."""
+        if literal := enclosing(path, self.baseline.literals):
+            return self.baseline.literals[literal]
+        if enclosing(path, self.baseline.links) and not enclosing(path, self.baseline.unprotected):
+            return "in place of a protected link"
+        rule = self._at(path)[1]
+        if link and not rule:
+            if path in self._waypoints:
+                return "a link in place of a protected path's folder"
+            folder, name = os.path.split(path)
+            rule = next((r for r, _ in self._patterns.unfinished(self._at(folder)[0], name)), None)
+        if rule and rule.kind is Kind.GUARD and enclosing(path, self.baseline.unprotected):
+            return None
+        return str(rule.origin) if rule else None
+
+    def worth_entering(self, folder: str) -> bool:
+        return bool(self._at(folder)[0] or folder in self._waypoints or self.rule_for(folder))
+
+    def ordinary(self, folder: str, names: Iterable[str]) -> set[str]:
+        """Those of a folder's names that cannot be protected, found quickly."""
+        if self.rule_for(folder) or folder in self._waypoints:
+            return set()
+        notable = self._patterns.view(self._at(folder)[0])[0]
+        return {name for name in names if not notable(name)}

@@ -1,0 +1,97 @@
+"""Moves files out of the host's tree into a run's held changes. Nothing is deleted."""
+
+import errno
+import os
+import stat
+from contextlib import suppress
+
+from stockade.paths import enclosing, lineage
+from stockade.workspace import held, tree
+
+
+class Quarantine:
+    def __init__(self, run_folder: str, roots: list[str]) -> None:
+        self._run_folder = run_folder
+        self._roots = roots
+        self._layers = {x.target: x for x in held.layers(run_folder) if x.kind == held.QUARANTINE}
+        self._unsettled: dict[str, int] = {}
+
+    def _layer(self, path: str) -> held.Layer:
+        root = enclosing(os.path.dirname(path), self._roots) or os.path.dirname(path)
+        if root not in self._layers:
+            self._layers[root] = held.new_layer(self._run_folder, held.QUARANTINE, root)
+            self._layers[root].save()
+        return self._layers[root]
+
+    def _clear_the_way(self, layer: held.Layer, kept: str) -> None:
+        """What was taken under the same name before is set aside."""
+        for step in reversed([s for s in lineage(kept) if len(s) > len(layer.files)]):
+            found = tree.status(step)
+            if found and (step == kept or not stat.S_ISDIR(found.st_mode)):
+                earlier = os.path.join(self._run_folder, "held", "earlier")
+                os.makedirs(earlier, exist_ok=True)
+                aside = f"{earlier}/{os.path.basename(step)[:200]}.{os.urandom(4).hex()}"
+                os.rename(step, aside)
+                if step in self._unsettled:
+                    self._unsettled[aside] = self._unsettled.pop(step)
+            if step != kept:
+                os.makedirs(step, exist_ok=True)
+
+    def take(self, path: str) -> bool:
+        """False if it has already gone, as when a parallel run was quicker."""
+        layer = self._layer(path)
+        kept = layer.files + path.removeprefix(layer.target)
+        try:
+            with tree.reach(path, stat.S_IWUSR | stat.S_IXUSR) as name:
+                found = os.lstat(name)
+                if stat.S_ISDIR(found.st_mode):
+                    return False
+                self._clear_the_way(layer, kept)
+                self._move(path, name, kept, found)
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+        return True
+
+    def _move(self, path: str, name: str, kept: str, found: os.stat_result) -> None:
+        if stat.S_ISREG(found.st_mode):
+            with tree.readable(path) as source:
+                self._unsettled[kept] = os.open(source, os.O_RDONLY)
+        try:
+            os.rename(name, kept)
+        except OSError as error:
+            if error.errno != errno.EXDEV:
+                raise
+            if stat.S_ISLNK(found.st_mode):
+                os.symlink(os.readlink(name), kept)
+            elif stat.S_ISREG(found.st_mode):
+                _copy(self._unsettled[kept], kept)
+            os.unlink(name)
+
+    def note_replacement(self, path: str) -> None:
+        """Stockade itself has put something there, which is no conflict for a later apply."""
+        layer = self._layer(path)
+        if found := tree.status(path):
+            layer.before[path.removeprefix(f"{layer.target}/")] = held.stamp(found)
+            layer.save()
+
+    def settle(self) -> None:
+        """Once the sandbox is gone: it may have written on through a descriptor or a hard link."""
+        for kept, source in self._unsettled.items():
+            with suppress(FileNotFoundError):
+                if os.fstat(source).st_nlink != 1 or not os.path.samestat(
+                    os.fstat(source), os.lstat(kept)
+                ):
+                    _copy(source, kept)
+            os.close(source)
+        self._unsettled.clear()
+
+
+def _copy(source: int, target: str) -> None:
+    import shutil
+
+    draft = os.path.join(os.path.dirname(target), f".draft-{os.urandom(6).hex()}")
+    with open(source, "rb", closefd=False) as old, open(draft, "xb") as new:
+        old.seek(0)
+        shutil.copyfileobj(old, new)
+        os.fchmod(new.fileno(), os.fstat(source).st_mode & 0o777)
+    os.replace(draft, target)

@@ -1,0 +1,117 @@
+"""Everything that one run holds back, ready to be shown or applied."""
+
+import json
+import os
+import stat
+from functools import cached_property
+from typing import Any
+
+from stockade.files import write_atomically
+from stockade.paths import enclosing, lineage
+from stockade.state import State
+from stockade.workspace import changes, git, held, repos, tree
+from stockade.workspace.changes import Change, View
+from stockade.workspace.commits import Work
+from stockade.workspace.guards import Baseline, Guards
+from stockade.workspace.repos import Refs
+
+
+def _record(run_folder: str) -> str:
+    return f"{held.root(run_folder)}/review.json"
+
+
+def load(run_folder: str) -> dict[str, Any] | None:
+    if not os.path.exists(_record(run_folder)):
+        return None
+    with open(_record(run_folder)) as file:
+        data: dict[str, Any] = json.load(file)
+    return data
+
+
+def save(run_folder: str, baseline: Baseline, refs: dict[str, Refs]) -> None:
+    data = {"baseline": baseline.to_json(), "refs": refs}
+    write_atomically(_record(run_folder), json.dumps(data).encode())
+
+
+class Review:
+    def __init__(self, run_folder: str, asker: git.Git, state: State) -> None:
+        self.folder = run_folder
+        self._tools = asker, state
+        self.views = [View(layer) for layer in held.layers(run_folder)]
+        self._reviewed = {v.layer.target: v for v in self.views if v.layer.kind != held.QUARANTINE}
+        data = load(run_folder)
+        self.refs: dict[str, Refs] = data["refs"] if data else {}
+        self.guards = data and Guards(Baseline.from_json(data["baseline"]), self._reviewed)
+        self._repos = (
+            [r for r in self.guards.baseline.repos if r.gitdir in self.refs] if self.guards else []
+        )
+        self._old = {folder for repo in self._repos for folder in repo[:2]}
+        self._gitdirs: dict[str, bool] = {}
+
+    def _exists(self, path: str) -> int:
+        target = enclosing(os.path.dirname(path), self._reviewed)
+        return self._reviewed[target].locate(path.removeprefix(f"{target}/"))[1] if target else 0
+
+    def _gitdir_of(self, path: str) -> str | None:
+        for folder in lineage(os.path.dirname(path)):
+            if folder not in self._gitdirs:
+                self._gitdirs[folder] = folder in self._old or repos.is_gitdir(folder, self._exists)
+            if self._gitdirs[folder]:
+                return folder
+        return None
+
+    @cached_property
+    def files(self) -> list[Change]:
+        """Without the insides of the host's repositories, which arrive as commits."""
+        found = [
+            change
+            for view in self.views
+            for change in view.changes()
+            if view.layer.kind == held.QUARANTINE
+            or self._gitdir_of(f"{change.path}/x") not in self._old
+        ]
+        return sorted(found, key=lambda change: change.path.split("/"))
+
+    @cached_property
+    def work(self) -> list[Work]:
+        scratch = f"{held.root(self.folder)}/scratch"
+        tree.remove(scratch)
+        work = [
+            Work(repo, self.refs[repo.gitdir], self._reviewed, f"{scratch}/{number}", self._tools)
+            for number, repo in enumerate(self._repos)
+            if repo.top and enclosing(repo.common, self._reviewed)
+        ]
+        # Worktrees of one repository share its branches, and each has a HEAD of its own.
+        seen: set[str] = set()
+        for each in work:
+            if each.repo.common in seen:
+                each.moves = [move for move in each.moves if move.ref == "HEAD"]
+                each.stashes = []
+            seen.add(each.repo.common)
+        return [each for each in work if each.moves or each.stashes]
+
+    def protects(self, path: str, *, link: bool = False) -> bool:
+        guards = self.guards
+        return not guards or bool(guards.rule_for(path, link=link))
+
+    def protected(self, change: Change) -> bool:
+        if change.layer.kind == held.QUARANTINE:
+            return True
+        if self.protects(change.path, link=stat.S_ISLNK(change.new)):
+            return True
+        # A repository made inside may stay, without what would run commands.
+        gitdir = self._gitdir_of(change.path)
+        if not gitdir or not change.new or stat.S_ISDIR(change.new):
+            return False
+        name = change.path.removeprefix(f"{gitdir}/")
+        if name not in ("config", "config.worktree"):
+            return name.split("/")[0] == "hooks" and not name.endswith(".sample")
+        regular = stat.S_ISREG(change.new)
+        entries = (
+            self._tools[0].entries(changes.content(change.kept, change.new)) if regular else None
+        )
+        return git.harmless(entries or ()) != entries
+
+    @property
+    def empty(self) -> bool:
+        return not self.files and not self.work

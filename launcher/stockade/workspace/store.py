@@ -1,0 +1,77 @@
+"""A repository's objects and index, read by a git that never sees the repository's config."""
+
+import hashlib
+import os
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from stockade.files import write_atomically
+from stockade.state import State
+from stockade.workspace import repos
+from stockade.workspace.git import Git
+from stockade.workspace.repos import Repo
+
+
+class Commit(NamedTuple):
+    id: str
+    subject: str
+    paths: list[str]
+
+
+def empty_repository(folder: str, object_format: str, ref_storage: str = "") -> None:
+    for name in ("objects/pack", "refs"):
+        os.makedirs(f"{folder}/{name}", 0o700, exist_ok=True)
+    config = f"[core]\nrepositoryformatversion = 1\n[extensions]\nobjectformat = {object_format}\n"
+    config += f"refstorage = {ref_storage}\n" if ref_storage else ""
+    write_atomically(f"{folder}/config", config.encode())
+    write_atomically(f"{folder}/HEAD", b"ref: refs/heads/none\n")
+
+
+def lines(words: Iterable[str]) -> bytes:
+    return "".join(f"{word}\n" for word in words).encode()
+
+
+class Store:
+    def __init__(
+        self, repo: Repo, git: Git, state: State, *, more_objects: str = "", index: str = ""
+    ) -> None:
+        self.repo = repo
+        self._git = git
+        self._format = repos.object_format(repo)
+        shadow = state.join("git", self._format)
+        if not os.path.exists(f"{shadow}/HEAD"):
+            empty_repository(shadow, self._format)
+        self._env = {
+            "GIT_DIR": shadow,
+            "GIT_OBJECT_DIRECTORY": f"{repo.common}/objects",
+            "GIT_SHALLOW_FILE": f"{repo.common}/shallow",
+            "GIT_INDEX_FILE": index or f"{repo.gitdir}/index",
+            "GIT_WORK_TREE": repo.top or shadow,
+        }
+        if more_objects:
+            quoted = more_objects.replace("\\", "\\\\").replace('"', '\\"')
+            self._env["GIT_ALTERNATE_OBJECT_DIRECTORIES"] = f'"{quoted}"'
+
+    def ask(self, *arguments: str, data: bytes = b"", seconds: float = 600) -> bytes | None:
+        folder = self._env["GIT_WORK_TREE"]
+        return self._git.ask(*arguments, data=data, folder=folder, env=self._env, seconds=seconds)
+
+    def object_id(self, kind: bytes, content: bytes) -> str:
+        return hashlib.new(self._format, b"%s %d\0%s" % (kind, len(content), content)).hexdigest()
+
+    def commits(self, new: set[str], old: set[str]) -> list[Commit]:
+        """What the new tips reach and the old ones do not, newest first."""
+        if not new - old:
+            return []
+        wanted = lines([*(new - old), *(f"^{tip}" for tip in old)])
+        # No path starts with a slash, so that marks a commit's heading.
+        options = ("-z", "--name-only", "--no-renames", "-c", "--root", "--format=/%H %s")
+        output = self.ask("log", *options, "--ignore-missing", "--stdin", data=wanted, seconds=30)
+        commits: list[Commit] = []
+        for field in os.fsdecode(output or b"").split("\0"):
+            if field.startswith("/"):
+                name, _, subject = field[1:].partition(" ")
+                commits.append(Commit(name, subject, []))
+            elif field and commits:
+                commits[-1].paths.append(field.removeprefix("\n"))
+        return commits
