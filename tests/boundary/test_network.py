@@ -196,7 +196,7 @@ def test_a_second_request_cannot_ride_on_the_first(box, serve):
         print(client.makefile().read())
     """
     assert "Connection: close" in ok(client(box, source, "--allow-host", server.target))
-    assert b"/first" in server.seen[0]
+    assert b"/first" in system.until(lambda: server.seen)[0]
     assert b"second" not in server.seen[0]
 
 

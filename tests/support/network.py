@@ -1,11 +1,16 @@
 """The tests' own internet: one link to a namespace that has the test hosts, and no other route."""
 
+import base64
+import hashlib
+import signal
 import socket
 import socketserver
 import ssl
+import subprocess
 import threading
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from http.server import BaseHTTPRequestHandler
+from urllib.parse import unquote
 
 from pyroute2 import IPRoute
 
@@ -48,6 +53,7 @@ class Network:
             _configure("far", FAR.values())
             resolver = socket.socket(type=socket.SOCK_DGRAM)
             resolver.bind((FAR["resolver.test"], 53))
+        self.folder = folder
         self.lookups = []
         threading.Thread(target=self._answer_no_such_name, args=(resolver,), daemon=True).start()
         for name, text in {
@@ -69,6 +75,24 @@ class Network:
             query, client = resolver.recvfrom(512)
             self.lookups.append(query)
             resolver.sendto(query[:2] + b"\x81\x83" + query[4:], client)
+
+    @contextmanager
+    def daemon(self, argv, port, host="api.test", **options):
+        """A real server on the test hosts, from when its port answers to the end of the block."""
+        with system.in_network(self.far):
+            process = subprocess.Popen(list(map(str, argv)), cwd="/", **options)
+
+        def listening():
+            assert process.poll() is None
+            with socket.socket() as probe:
+                return not probe.connect_ex((FAR[host], port))
+
+        try:
+            system.until(listening)
+            yield
+        finally:
+            process.send_signal(signal.SIGINT)
+            process.wait()
 
     def serve(self, handler, host, port, tls=False):
         with system.in_network(self.far) if host in FAR else nullcontext():
@@ -139,7 +163,7 @@ class Web(BaseHTTPRequestHandler):
         self.server.seen.append((self.command, self.path, self.headers, self.body))
         self.respond()
 
-    do_POST = do_PUT = do_HEAD = do_DELETE = do_GET
+    do_POST = do_PUT = do_HEAD = do_DELETE = do_PATCH = do_GET
 
 
 class Echo(socketserver.BaseRequestHandler):
@@ -147,3 +171,65 @@ class Echo(socketserver.BaseRequestHandler):
         while data := self.request.recv(65536):
             self.server.seen.append(data)
             self.request.sendall(data)
+
+
+class WebSocketEcho(Web):
+    """Sends back each short text message, in upper case."""
+
+    def respond(self):
+        key = self.headers["Sec-WebSocket-Key"] + "258EAFA5-E914-47DA-95CA-C5AB0DC85B11"
+        self.send_response(101)
+        self.send_header("Upgrade", "websocket")
+        self.send_header("Connection", "Upgrade")
+        accept = base64.b64encode(hashlib.sha1(key.encode()).digest())
+        self.send_header("Sec-WebSocket-Accept", accept.decode())
+        self.end_headers()
+        self.close_connection = True
+        while len(head := self.rfile.read(6)) == 6 and head[0] == 0x81:
+            masked = self.rfile.read(head[1] & 127)
+            text = bytes(byte ^ head[2 + n % 4] for n, byte in enumerate(masked))
+            self.server.seen.append(text)
+            self.wfile.write(bytes([0x81, len(text)]) + self.echo(text))
+
+    def echo(self, text):
+        return text.upper()
+
+
+# Node 20 has a client behind --experimental-websocket. Arguments: the URL, then the messages.
+WEBSOCKET_CLIENT = """
+    const [url, ...messages] = process.argv.slice(2), socket = new WebSocket(url);
+    const next = () => messages.length ? socket.send(messages.shift()) : process.exit();
+    socket.onopen = next;
+    socket.onmessage = event => { console.log(event.data); next(); };
+    socket.onclose = socket.onerror = () => process.exit(1);
+"""
+
+
+def git_service(root):
+    """Real `git http-backend` over the repositories in a folder."""
+
+    class GitService(Web):
+        def respond(self):
+            path, _, query = self.path.partition("?")
+            env = {
+                "PATH": "/usr/bin:/bin",
+                "GIT_PROJECT_ROOT": str(root),
+                "GIT_HTTP_EXPORT_ALL": "1",
+                "REMOTE_USER": "tester",
+                "REQUEST_METHOD": self.command,
+                "PATH_INFO": unquote(path),
+                "QUERY_STRING": query,
+                "CONTENT_TYPE": self.headers["Content-Type"] or "",
+                "HTTP_CONTENT_ENCODING": self.headers["Content-Encoding"] or "",
+                "GIT_PROTOCOL": self.headers["Git-Protocol"] or "",
+            }
+            owner = {"user": root.stat().st_uid, "cwd": "/"}
+            done = subprocess.run(
+                ["git", "http-backend"], input=self.body, env=env, capture_output=True, **owner
+            )
+            head, _, body = done.stdout.partition(b"\r\n\r\n")
+            fields = dict(line.split(": ", 1) for line in head.decode().splitlines())
+            status = int(fields.get("Status", "200")[:3])
+            self.reply(body, fields.get("Content-Type", "text/plain"), status)
+
+    return GitService

@@ -2,9 +2,15 @@
 
 import os
 import socket
+from contextlib import suppress
+from typing import NamedTuple, Self
 
 from stockade.gateway import EXIT_NO_LOG, dial
-from stockade.gateway.decide import Decision, Judge
+from stockade.gateway.decide import UNLISTED, Decision, Host, Judge
+from stockade.gateway.questions import Questions
+from stockade.gateway.relay import Meter
+from stockade.policy import company
+from stockade.policy.company import Proxy
 from stockade.policy.hosts import Address, join_port, parse_host
 from stockade.records.audit import AuditLog
 
@@ -17,62 +23,130 @@ class Unreachable(Exception):
     """The policy allows the connection, and the network does not."""
 
 
+class Target(NamedTuple):
+    route: str
+    host: Host
+    port: int
+
+
+class Link:
+    """An admitted connection. Closing it logs how much it carried."""
+
+    def __init__(
+        self, admission: "Admission", target: Target, server: socket.socket, proxy: Proxy | None
+    ) -> None:
+        self._admission = admission
+        self.target = target
+        self.server = server
+        self.proxy = proxy  # set when `server` is a company's proxy that takes whole URLs
+        self.sent, self.received = Meter(), Meter()
+        admission.links.add(self)
+
+    def report(self) -> None:
+        with suppress(KeyError):  # at the end of a run two threads may try
+            self._admission.links.remove(self)
+            route, host, port = self.target
+            counts = {"sent": self.sent.count, "received": self.received.count}
+            self._admission.write("close", route=route, host=str(host), port=port, **counts)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.report()
+        self.server.close()
+
+
 class Admission:
-    def __init__(self, judge: Judge, log: AuditLog) -> None:
-        self._judge = judge
+    def __init__(self, judge: Judge, log: AuditLog, questions: Questions | None = None) -> None:
+        self.judge = judge
+        self.questions = questions
+        self.names: dict[Host, str] = {}  # what the DNS stub's addresses stand for
+        self.links: set[Link] = set()
         self._log = log
 
-    def _write(self, event: str, **fields: object) -> None:
+    def write(self, event: str, **fields: object) -> None:
         try:
             self._log.write(event, **fields)
         except OSError:
             os._exit(EXIT_NO_LOG)  # nothing passes unrecorded, and the run ends with the gateway
 
-    def record(self, route: str, host: str, port: int, decision: Decision) -> None:
-        self._write(
-            "connect",
+    def record(
+        self,
+        route: str,
+        host: Host,
+        port: int,
+        decision: Decision,
+        event: str = "connect",
+        **more: object,
+    ) -> None:
+        self.write(
+            event,
             route=route,
-            host=host,
+            host=str(host),
             port=port,
             decision="allow" if decision.allowed else "deny",
             reason=decision.reason,
             rule=decision.rule and str(decision.rule.origin),
             hint=decision.hint or None,
+            **more,
         )
 
-    def refuse(self, route: str, host: str, port: int, decision: Decision) -> Refused:
+    def refuse(self, route: str, host: Host, port: int, decision: Decision) -> Refused:
         self.record(route, host, port, decision)
         target = join_port(host, port) if port else host
         return Refused("; ".join(filter(None, (f"{target}: {decision.reason}", decision.hint))))
 
-    def connect(self, route: str, text: str, port: int) -> socket.socket:
+    def unreachable(self, route: str, host: Host, port: int, reason: str) -> Unreachable:
+        self.write("unreachable", route=route, host=str(host), port=port, reason=reason)
+        return Unreachable(f"{join_port(host, port)}: {reason}")
+
+    def connect(self, route: str, text: str, port: int) -> Link:
         try:
             host = parse_host(text)
         except ValueError:
             decision = Decision(False, "not a valid host name")
             raise self.refuse(route, text[:255], port, decision) from None
-        decision = self._judge.host(host, port)
-        if not decision.allowed or not decision.rule:
-            raise self.refuse(route, str(host), port, decision)
-        addresses: list[Address]
-        if isinstance(host, str):
-            try:
-                answers = dial.resolve(host)
-            except OSError as error:
-                self.record(route, host, port, decision)
-                raise self._unreachable(route, host, port, error) from None
-            checked = {a: self._judge.address(decision.rule, a, port) for a in answers}
-            addresses = [address for address in answers if checked[address].allowed]
-            if not addresses:
-                raise self.refuse(route, host, port, checked[answers[0]])
-        else:
-            addresses = [host]
-        self.record(route, str(host), port, decision)
-        try:
-            return dial.connect(addresses, port)
-        except OSError as error:
-            raise self._unreachable(route, str(host), port, error) from None
+        # Some clients look a name up themselves, and then give the proxy the address.
+        target = Target(route, self.names.get(host, host), port)
+        return Link(self, target, *self.dial(target))
 
-    def _unreachable(self, route: str, host: str, port: int, error: OSError) -> Unreachable:
-        self._write("unreachable", route=route, host=host, port=port, reason=error.strerror)
-        return Unreachable(f"{join_port(host, port)}: {error.strerror}")
+    def _decide(self, target: Target) -> Decision:
+        route, host, port = target
+        decision = self.judge.host(host, port)
+        if decision.reason == UNLISTED and self.questions:
+            self.write("ask", route=route, host=str(host), port=port)
+            refusal = self.questions.wait(
+                (str(host), port), lambda: self.judge.host(host, port).reason != UNLISTED
+            )
+            return decision._replace(reason=refusal) if refusal else self.judge.host(host, port)
+        return decision
+
+    def dial(self, target: Target) -> tuple[socket.socket, Proxy | None]:
+        route, host, port = target
+        decision = self._decide(target)
+        if not decision.allowed or not decision.rule:
+            raise self.refuse(*target, decision)
+        plain = route == "http" or port == 80
+        addresses: list[Address] = []
+        try:
+            try:
+                proxy = company.choose(os.environ, host, port, plain=plain)
+                if not proxy:
+                    addresses = dial.resolve(host) if isinstance(host, str) else [host]
+            except (OSError, ValueError):
+                self.record(*target, decision)
+                raise
+            if not proxy:
+                checked = {a: self.judge.address(decision.rule, a, port) for a in addresses}
+                if not any(each.allowed for each in checked.values()):
+                    raise self.refuse(*target, checked[addresses[0]])
+                addresses = [address for address in addresses if checked[address].allowed]
+            self.record(*target, decision)
+            if not proxy:
+                return dial.connect(addresses, port), None
+            # Many proxies refuse a tunnel to port 80, so plain requests go to them whole.
+            server = dial.through(proxy, None if plain else join_port(host, port))
+            return server, proxy if plain else None
+        except (OSError, ValueError) as error:
+            raise self.unreachable(*target, getattr(error, "strerror", "") or str(error)) from None

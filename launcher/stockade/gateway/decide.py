@@ -5,10 +5,11 @@ from ipaddress import ip_address
 from typing import NamedTuple
 
 from stockade.gateway.addresses import Scope, carried, scope_of
-from stockade.policy.hosts import LOCALHOST, Address, join_port
+from stockade.policy.hosts import LOCALHOST, Address, join_port, parse_host
 from stockade.policy.model import HostRule
 
 Host = str | Address
+UNLISTED = "no rule allows it"
 _LOOPBACKS = (ip_address("127.0.0.1"), ip_address("::1"))
 
 
@@ -25,7 +26,7 @@ def allow_flag(host: Host, port: int) -> str:
     return f"to allow it: --allow-host {quoted}"
 
 
-def _covers(rule: HostRule, host: Host, port: int) -> bool:
+def covers(rule: HostRule, host: Host, port: int) -> bool:
     if rule.ports and port not in rule.ports:
         return False
     if rule.host == "*":
@@ -56,28 +57,41 @@ class Judge:
         deny: Iterable[HostRule],
         is_local: Callable[[Address], bool],
     ) -> None:
-        # An exact name may lead to more than a wildcard, so it is tried first.
-        self._allow = sorted(allow, key=lambda rule: rule.host.startswith("*"))
+        self._allow: list[HostRule] = []
         self._deny = list(deny)
         self._is_local = is_local
+        self.widen(*allow)
 
-    def _denial(self, host: Host, port: int) -> Decision | None:
-        rule = next((rule for rule in self._deny if _covers(rule, host, port)), None)
+    def widen(self, *rules: HostRule) -> None:
+        # An exact name may lead to more than a wildcard, so it is tried first.
+        self._allow = sorted((*self._allow, *rules), key=lambda rule: rule.host.startswith("*"))
+
+    def ports(self, host: Host) -> set[int]:
+        """The ports on which rules allow a host. For a rule on any port, all that rules name."""
+        named = {80, 443, *(port for rule in self._allow for port in rule.ports)}
+        return {
+            port
+            for port in named
+            if not self.denial(host, port) and any(covers(r, host, port) for r in self._allow)
+        }
+
+    def denial(self, host: Host, port: int) -> Decision | None:
+        rule = next((rule for rule in self._deny if covers(rule, host, port)), None)
         return rule and Decision(False, f"denied by {rule.origin}", rule)
 
     def host(self, host: Host, port: int) -> Decision:
-        if denial := self._denial(host, port):
+        if denial := self.denial(host, port):
             return denial
-        rule = next((rule for rule in self._allow if _covers(rule, host, port)), None)
+        rule = next((rule for rule in self._allow if covers(rule, host, port)), None)
         if rule is None:
-            return Decision(False, "no rule allows it", hint=allow_flag(host, port))
+            return Decision(False, UNLISTED, hint=allow_flag(host, port))
         if isinstance(host, str):
             return Decision(True, f"allowed by {rule.origin}", rule)
         return self.address(rule, host, port)
 
     def address(self, named_by: HostRule, address: Address, port: int) -> Decision:
         """May a host that a rule allows lead to this address?"""
-        if denial := self._denial(address, port):
+        if denial := self.denial(address, port):
             return denial
         scope = scope_of(address)
         if scope in (Scope.PUBLIC, Scope.PRIVATE) and self._is_local(carried(address)):
@@ -86,8 +100,20 @@ class Judge:
         if scope is Scope.PUBLIC or (scope is Scope.PRIVATE and exact):
             return Decision(True, f"allowed by {named_by.origin}", named_by)
         for rule in self._allow:
-            if _covers(rule, address, port) and _names_it(rule, scope):
+            if covers(rule, address, port) and _names_it(rule, scope):
                 return Decision(True, f"allowed by {rule.origin}", rule)
         # The summary should not talk anyone into opening the metadata service.
         hint = "" if scope in (Scope.METADATA, Scope.RESERVED) else allow_flag(address, port)
         return Decision(False, f"{address} is {scope.value}", named_by, hint)
+
+    def claim(self, host: Host, port: int, text: str, protocol: str) -> Decision | None:
+        """The refusal, if a connection to a host may not ask its server for the site named."""
+        try:
+            claimed = parse_host(text)
+        except ValueError:
+            return Decision(False, f"{protocol} names no valid site")
+        if claimed == host or (str(host) in LOCALHOST and str(claimed) in LOCALHOST):
+            return None
+        if not isinstance(host, str):
+            return self.denial(claimed, port)  # a rule on an address is about all of its sites
+        return Decision(False, f"{protocol} names another site, {claimed}")

@@ -1,14 +1,17 @@
 """The gateway's effects on the host's network: resolving, asking the routing table, connecting."""
 
+import binascii
 import errno
 import ipaddress
 import os
+import re
 import select
 import socket
 import struct
 import time
 from collections.abc import Sequence
 
+from stockade.policy.company import Proxy
 from stockade.policy.hosts import Address
 
 _CONNECT_SECONDS = 30
@@ -85,3 +88,43 @@ def _begin(address: Address, port: int) -> socket.socket:
         attempt.close()
         raise OSError(code, os.strerror(code))
     return attempt
+
+
+def proxy_login(proxy: Proxy) -> list[tuple[bytes, bytes]]:
+    from urllib.parse import unquote_to_bytes
+
+    user, _, password = proxy.login.partition(":")
+    token = binascii.b2a_base64(unquote_to_bytes(f"{user}:{password}"), newline=False)
+    return [(b"Proxy-Authorization", b"Basic " + token)] if proxy.login else []
+
+
+def through(proxy: Proxy, authority: str | None) -> socket.socket:
+    """A connection to a company's proxy, or through it to a host that it resolves."""
+    try:
+        server = connect(resolve(proxy.host), proxy.port)
+    except OSError as error:
+        raise OSError(error.errno, f"the proxy {proxy.host}: {error.strerror}") from None
+    try:
+        if authority:
+            _open_tunnel(server, proxy, authority.encode())
+    except OSError:
+        server.close()
+        raise
+    return server
+
+
+def _open_tunnel(server: socket.socket, proxy: Proxy, authority: bytes) -> None:
+    login = b"".join(b"%s: %s\r\n" % header for header in proxy_login(proxy))
+    server.settimeout(_CONNECT_SECONDS)
+    server.sendall(b"CONNECT %s HTTP/1.1\r\nHost: %s\r\n%s\r\n" % (authority, authority, login))
+    head = b""
+    # A byte at a time: what follows the head is the server's greeting.
+    while not head.endswith((b"\r\n\r\n", b"\n\n")) and len(head) < 16384:
+        if not (byte := server.recv(1)):
+            break
+        head += byte
+    server.settimeout(None)
+    status = re.match(rb"HTTP/1\.[01] (\d{3})", head)
+    if not status or not status[1].startswith(b"2"):
+        answer = status[1].decode() if status else "with no status"
+        raise OSError(errno.ECONNREFUSED, f"the proxy {proxy.host} answered {answer}")

@@ -1,18 +1,41 @@
 """Moves bytes between two sockets, with no time limit and each direction closing on its own."""
 
+import fcntl
+import os
 import socket
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
+from typing import Protocol
 
 CHUNK = 256 * 1024
+_BULK = 64 * 1024  # a read this large marks a download, which is worth a pipe
+_PIPE = 1024 * 1024
 _REQUEST_SECONDS = 30
+
+
+class Stream(Protocol):
+    """A socket, or TLS over one."""
+
+    def recv(self, size: int, /) -> bytes: ...
+    def sendall(self, data: bytes, /) -> None: ...
+    def shutdown(self, how: int, /) -> None: ...
+    def settimeout(self, seconds: float | None, /) -> None: ...
+
+
+class Meter:
+    """One direction of a connection."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.idle = False  # nothing more is known to be on its way
 
 
 class Greeting:
     """Reads the start of a connection. One time limit covers it all, so dripping gains nothing."""
 
-    def __init__(self, client: socket.socket) -> None:
+    def __init__(self, client: Stream) -> None:
         self._client = client
         self._deadline = time.monotonic() + _REQUEST_SECONDS
 
@@ -25,31 +48,69 @@ class Greeting:
         return data
 
 
-def abort(*sockets: socket.socket) -> None:
+def abort(*streams: Stream) -> None:
     """Wake whichever thread still waits on them."""
-    for each in sockets:
+    for each in streams:
         with suppress(OSError):
             each.shutdown(socket.SHUT_RDWR)
 
 
-def copy(source: socket.socket, sink: socket.socket) -> None:
+def splice(source: socket.socket, sink: socket.socket, meter: Meter, limit: int) -> int:
+    """Move up to that many bytes inside the kernel. Returns how many were left at end of file."""
+    outlet, inlet = os.pipe()
     try:
-        while data := source.recv(CHUNK):
+        with suppress(PermissionError):  # a user has only so many large pipes
+            fcntl.fcntl(inlet, fcntl.F_SETPIPE_SZ, _PIPE)
+        while limit and (held := os.splice(source.fileno(), inlet, min(limit, _PIPE))):
+            limit -= held
+            meter.count += held
+            while held:
+                held -= os.splice(outlet, sink.fileno(), held)
+        return limit
+    finally:
+        os.close(outlet)
+        os.close(inlet)
+
+
+Filter = Callable[[bytes], bytes]  # is given b"" at the end, and raises ValueError to refuse
+
+
+def copy(source: Stream, sink: Stream, meter: Meter, early: bytes, check: Filter | None) -> None:
+    try:
+        data = early or source.recv(CHUNK)
+        while data:
+            passed = check(data) if check else data
             try:
-                sink.sendall(data)
+                sink.sendall(passed)
             except OSError:
                 # The sink has stopped reading, but its last words may still be on their way back.
                 source.shutdown(socket.SHUT_RD)
                 return
+            meter.count += len(passed)
+            bulk = len(data) >= _BULK and not check
+            if bulk and isinstance(source, socket.socket) and isinstance(sink, socket.socket):
+                with suppress(BrokenPipeError):  # the next round finds the same, and handles it
+                    splice(source, sink, meter, 2**63)
+            data = source.recv(CHUNK)
+        if check:
+            sink.sendall(check(b""))
         sink.shutdown(socket.SHUT_WR)
-    except OSError:
+    except (OSError, ValueError):
         abort(source, sink)
+    finally:
+        meter.idle = True
 
 
-def tunnel(client: socket.socket, server: socket.socket, early: bytes = b"") -> None:
-    if early:
-        server.sendall(early)
-    upload = threading.Thread(target=copy, args=(client, server), daemon=True)
+def tunnel(
+    client: Stream,
+    server: Stream,
+    meters: tuple[Meter, Meter],
+    early: tuple[bytes, bytes] = (b"", b""),
+    checks: tuple[Filter | None, Filter | None] = (None, None),
+) -> None:
+    """Each pair has the client's direction first."""
+    arguments = (client, server, meters[0], early[0], checks[0])
+    upload = threading.Thread(target=copy, args=arguments, daemon=True)
     upload.start()
-    copy(server, client)
+    copy(server, client, meters[1], early[1], checks[1])
     upload.join()

@@ -1,46 +1,107 @@
 """The gateway's process: a thread for each connection, none of which can end the others."""
 
-import select
+import signal
 import socket
 import threading
+import time
 from contextlib import suppress
 
-from stockade.gateway import dial, relay, socks
-from stockade.gateway.admit import Admission, Refused, Unreachable
-from stockade.gateway.decide import Judge
-from stockade.plan.network import Listener
-from stockade.policy.model import Policy
+from stockade.gateway import FLUSH_SECONDS, control, dial, relay, socks, tunnel
+from stockade.gateway.admit import Admission, Link, Refused, Target, Unreachable
+from stockade.gateway.decide import Decision, Judge
+from stockade.gateway.direct import Stub
+from stockade.gateway.doors import Doors
+from stockade.gateway.inside import Door, Inside
+from stockade.gateway.live import Live
+from stockade.gateway.questions import Questions
+from stockade.plan.model import Plan
 from stockade.records.audit import AuditLog
 
 MAX_CONNECTIONS = 2048
 
 
-def serve(listeners: dict[socket.socket, Listener], policy: Policy, log: AuditLog) -> None:
-    admission = Admission(Judge(policy.allow, policy.deny, dial.is_local), log)
-    slots = threading.Semaphore(MAX_CONNECTIONS)
-    threading.stack_size(512 * 1024)
+class Server:
+    def __init__(
+        self, plan: Plan, doors: dict[socket.socket, Door], inside: Inside, log: AuditLog
+    ) -> None:
+        policy = plan.policy
+        asks = policy.gateway.unlisted.value == "ask"
+        questions = Questions(policy.gateway.ask_timeout.value) if asks else None
+        self._admission = Admission(Judge(policy.allow, policy.deny, dial.is_local), log, questions)
+        self._published = dict(policy.gateway.publish)
+        self._inside = inside
+        self._doors = Doors()
+        self._doors.add(doors)
+        self._stub = Stub(self._admission, self._doors, inside)
+        self._live = Live(self._admission, self._doors, inside)
+        self._clients: set[socket.socket] = set()
 
-    def handle(client: socket.socket, listener: Listener) -> None:
+    def serve(self) -> None:
+        """Until SIGTERM, which says that the sandbox is gone."""
+        threading.stack_size(512 * 1024)
+        signals, wakeup = socket.socketpair()
+        wakeup.setblocking(False)
+        signal.set_wakeup_fd(wakeup.fileno())
+        signal.signal(signal.SIGTERM, lambda *_: None)
+        self._doors.add({signals: Door("stop")})
+        while True:
+            for listener, door in self._doors.ready(None):
+                if door.route == "stop":
+                    self._finish()
+                    return
+                if door.route == "dns":
+                    self._stub.answer(listener)
+                else:
+                    self._accept(listener, door)
+
+    def _accept(self, listener: socket.socket, door: Door) -> None:
+        if len(self._clients) >= MAX_CONNECTIONS and door.route != "control":
+            time.sleep(0.005)  # it stays in the listener's queue
+            return
+        try:
+            client = listener.accept()[0]
+        except OSError:
+            time.sleep(0.005)  # out of descriptors, until a connection ends
+            return
+        self._clients.add(client)
+        threading.Thread(target=self._handle, args=(client, door), daemon=True).start()
+
+    def _handle(self, client: socket.socket, door: Door) -> None:
         try:
             with client, suppress(OSError, EOFError, ValueError, Refused, Unreachable):
-                if listener.forward:
-                    with admission.connect("forward", "localhost", listener.port) as server:
-                        relay.tunnel(client, server)
+                if door.route == "proxy":
+                    _proxy(client, self._admission)
+                elif door.route == "control":
+                    control.serve(client, self._live.commands)
+                elif door.route == "publish":
+                    self._publish(client, Target(*door))
                 else:
-                    _proxy(client, admission)
+                    with self._admission.connect(*door) as link:
+                        tunnel.serve(client, link, self._admission)
         finally:
-            slots.release()
+            self._clients.discard(client)
 
-    by_descriptor = {each.fileno(): each for each in listeners}
-    poller = select.poll()
-    for descriptor in by_descriptor:
-        poller.register(descriptor, select.POLLIN)
-    while True:
-        for descriptor, _ in poller.poll():
-            slots.acquire()
-            ready = by_descriptor[descriptor]
-            arguments = (ready.accept()[0], listeners[ready])
-            threading.Thread(target=handle, args=arguments, daemon=True).start()
+    def _publish(self, visitor: socket.socket, target: Target) -> None:
+        origin = self._published[target.port]
+        self._admission.record(*target, Decision(True, f"published by {origin}"))
+        try:
+            server = self._inside.connect(target.port)
+        except OSError:
+            raise self._admission.unreachable(*target, "nothing inside listens on it") from None
+        with Link(self._admission, target, server, None) as link:
+            relay.tunnel(server, visitor, (link.sent, link.received))
+
+    def _finish(self) -> None:
+        deadline, links = time.monotonic() + FLUSH_SECONDS, self._admission.links
+        while len(self._clients) > sum(link.sent.idle for link in list(links)):
+            if time.monotonic() > deadline:
+                break
+            time.sleep(0.001)
+        questions = self._admission.questions
+        for host, port in questions.waiting() if questions else ():
+            self._admission.record("ask", host, port, Decision(False, "nobody approved it"))
+        for link in list(links):
+            link.report()
 
 
 def _proxy(client: socket.socket, admission: Admission) -> None:

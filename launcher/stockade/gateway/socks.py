@@ -4,7 +4,7 @@ import ipaddress
 import socket
 from typing import NamedTuple
 
-from stockade.gateway import relay
+from stockade.gateway import relay, tunnel
 from stockade.gateway.admit import Admission, Refused, Unreachable
 from stockade.gateway.decide import Decision
 
@@ -65,12 +65,12 @@ def serve(
         client.sendall(_reply(_NOT_SUPPORTED))
         return
     try:
-        server = admission.connect("socks", request.host, request.port)
+        link = admission.connect("socks", request.host, request.port)
     except Refused:
         client.sendall(_reply(_NOT_ALLOWED))
     except Unreachable:
         client.sendall(_reply(_HOST_UNREACHABLE))
     else:
-        with server:
+        with link:
             client.sendall(_reply(_SUCCEEDED))
-            relay.tunnel(client, server, request.rest)
+            tunnel.serve(client, link, admission, request.rest)

@@ -1,11 +1,16 @@
 """The network's part of a plan: the ports inside, and the files and variables that clients need."""
 
+import os
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from stockade.errors import StockadeError
+from stockade.plan import authorities, etc
 from stockade.plan.access import Rules
+from stockade.plan.authorities import Trust
 from stockade.plan.hostile import Hostile
 from stockade.plan.model import Mount
+from stockade.policy import company
 from stockade.policy.hosts import LOCALHOST
 from stockade.policy.model import Places, Policy
 from stockade.state import State
@@ -13,15 +18,9 @@ from stockade.state import State
 PROXY_PORT = 61080  # above the kernel's ephemeral range, and no dev server's habit
 
 
-class Listener(NamedTuple):
-    """A loopback port inside that socat bridges to the gateway."""
-
-    port: int
-    forward: bool  # it leads to the same port of this machine, not to the proxy
-
-
 class NetworkPlan(NamedTuple):
-    listeners: tuple[Listener, ...]
+    resolver: str  # the DNS stub's address inside
+    trust: Trust
     files: tuple[Mount, ...]
     variables: dict[str, str]
     warnings: tuple[str, ...]
@@ -30,7 +29,16 @@ class NetworkPlan(NamedTuple):
 def build(
     policy: Policy, places: Places, rules: Rules, hostile: Hostile, state: State
 ) -> NetworkPlan:
-    return NetworkPlan(_listeners(policy), (), _proxy_variables(), ())
+    _check_ports(policy)
+    warnings = list(_proxy_faults()) if policy.allow else []
+    resolver, files = etc.name_service(rules)
+    files += etc.ssh_drop_ins(rules)
+    variables = _proxy_variables()
+    trust = authorities.gather(policy, rules, hostile, warnings.append)
+    if trust.extra:
+        files += authorities.files(trust)
+        variables |= authorities.VARIABLES
+    return NetworkPlan(resolver, trust, tuple(files), variables, tuple(dict.fromkeys(warnings)))
 
 
 def _proxy_variables() -> dict[str, str]:
@@ -41,12 +49,26 @@ def _proxy_variables() -> dict[str, str]:
     return variables | {name.lower(): value for name, value in variables.items()}
 
 
-def _listeners(policy: Policy) -> tuple[Listener, ...]:
-    forwarded = {rule.ports[0]: rule for rule in policy.allow if rule.host in LOCALHOST}
-    if clash := forwarded.get(PROXY_PORT):
+def _proxy_faults() -> Iterator[str]:
+    for plain in (False, True):
+        try:
+            company.configured(os.environ, plain=plain)
+        except ValueError as error:
+            yield f"{error}, so connections that need that proxy will fail"
+
+
+def _check_ports(policy: Policy) -> None:
+    forwarded = {rule.ports[0]: rule.origin for rule in policy.allow if rule.host in LOCALHOST}
+    published = dict(policy.gateway.publish)
+    if origin := (forwarded | published).get(PROXY_PORT):
         raise StockadeError(
             f"port {PROXY_PORT} is the proxy's inside the sandbox",
-            where=clash.origin,
+            where=origin,
             hint="move the server to another port",
         )
-    return (Listener(PROXY_PORT, False), *(Listener(port, True) for port in sorted(forwarded)))
+    for port in forwarded.keys() & published.keys():
+        raise StockadeError(
+            f"port {port} is published, and forwarded by {forwarded[port]}",
+            where=published[port],
+            hint="forward a port whose server runs outside; publish one whose server runs inside",
+        )

@@ -87,7 +87,7 @@ def host_rule(node: Node, text: str, *, deny: bool, whole_host: bool = False) ->
     if rule.host in LOCALHOST and not deny and len(ports) != 1:
         raise node.error(
             f"'{text}' needs one port: the sandbox has a loopback of its own",
-            "write localhost:PORT to forward one of this machine's ports",
+            "list one of this machine's ports under network.forward, or write localhost:PORT",
         )
     return rule
 

@@ -69,6 +69,15 @@ class HostRule(NamedTuple):
         return f"{host}:{','.join(map(str, self.ports)) or '*'}"
 
 
+class Gateway(NamedTuple):
+    """The `network` keys beside the host lists."""
+
+    publish: tuple[Setting[int], ...] = ()
+    ca: tuple[Setting[str], ...] = ()
+    unlisted: Setting[str] = Setting("deny", Origin("the default"))
+    ask_timeout: Setting[float] = Setting(60, Origin("the default"))
+
+
 class Toolchain(NamedTuple):
     """Folders that work together: using a program in any of them makes all of them readable."""
 
@@ -116,6 +125,7 @@ class Policy(NamedTuple):
     env_deny: tuple[Setting[str], ...]
     conventions: Conventions
     files: tuple[str, ...]  # every file that the policy was read from
+    gateway: Gateway = Gateway()
 
 
 class Places(NamedTuple):

@@ -5,11 +5,9 @@ from collections.abc import Callable
 from stockade.errors import StockadeError
 from stockade.policy import values
 from stockade.policy.document import Node
-from stockade.policy.hosts import host_rule
 from stockade.policy.model import (
     GPU,
     Conventions,
-    HostRule,
     Kind,
     PathRule,
     Policy,
@@ -17,6 +15,7 @@ from stockade.policy.model import (
     Syscalls,
     Toolchain,
 )
+from stockade.policy.network import NETWORK_KEYS, NetworkDraft
 
 KEYS = (
     "version",
@@ -33,8 +32,7 @@ KEYS = (
 UNSUPPORTED = {
     "": ("credentials", "git", "locked"),
     "filesystem": ("private",),
-    "network": ("registries", "trusted", "unlisted", "inspect", "forward", "publish", "ca"),
-    "host": ("methods", "paths"),
+    "network": ("registries", "trusted", "inspect"),
     "limits": ("memory", "processes", "tmp"),
 }
 _FILESYSTEM = ("read", "write", "protect", "unprotect", "deny", "sockets", "devices")
@@ -50,7 +48,7 @@ class Draft:
         self.seccomp: Setting[Syscalls] | None = None
         self.time: Setting[float] | None = None
         self.paths: list[PathRule] = []
-        self.hosts: dict[str, list[HostRule]] = {"allow": [], "deny": []}
+        self.network = NetworkDraft(home)
         self.names: dict[str, list[Setting[str]]] = {"pass": [], "deny": []}
         self.variables: dict[str, Setting[str]] = {}
         self.conventions = Conventions()
@@ -75,8 +73,8 @@ class Draft:
                     for name, entries in node.fields(_FILESYSTEM, UNSUPPORTED[key]).items():
                         self.paths += self._path_rules(entries, Kind(name), folder)
                 case "network":
-                    for name, entries in node.fields(self.hosts, UNSUPPORTED[key]).items():
-                        self._host_rules(entries, name)
+                    for name, entries in node.fields(NETWORK_KEYS, UNSUPPORTED[key]).items():
+                        self.network.apply(name, entries, folder)
                 case "env":
                     self._environment(node)
                 case "seccomp":
@@ -98,15 +96,6 @@ class Draft:
             if rule:
                 rules.append(rule)
         return rules
-
-    def _host_rules(self, node: Node, key: str) -> None:
-        for item in node.items():
-            host, whole = item, isinstance(item.value, dict)
-            if whole:
-                fields = item.fields(["host"], UNSUPPORTED["host"])
-                host = fields.get("host", item)
-            if (text := values.expand(host, host.text())) is not None:
-                self.hosts[key].append(host_rule(host, text, deny=key == "deny", whole_host=whole))
 
     def _environment(self, node: Node) -> None:
         for key, entries in node.fields(("pass", "set", "deny")).items():
@@ -153,12 +142,13 @@ class Draft:
             home=self.scalars["home"],
             seccomp=self.seccomp,
             time=self.time,
-            paths=tuple(dict.fromkeys(self.paths)),
-            allow=tuple(dict.fromkeys(self.hosts["allow"])),
-            deny=tuple(dict.fromkeys(self.hosts["deny"])),
+            paths=tuple(dict.fromkeys((*self.paths, *self.network.paths))),
+            allow=tuple(dict.fromkeys(self.network.allow)),
+            deny=tuple(dict.fromkeys(self.network.deny)),
             env_pass=tuple(dict.fromkeys(self.names["pass"])),
             env_set=self.variables,
             env_deny=tuple(dict.fromkeys(self.names["deny"])),
             conventions=self.conventions,
             files=files,
+            gateway=self.network.gateway,
         )

@@ -65,6 +65,14 @@ def path_rule(node: Node, kind: Kind, folder: str, home: str) -> PathRule | None
     return PathRule(kind, base, tuple(pattern), node.origin)
 
 
+def file_path(node: Node, folder: str, home: str) -> str | None:
+    """One file's absolute path, or None where `${NAME?}` drops it."""
+    rule = path_rule(node, Kind.READ, folder, home)
+    if rule and rule.pattern:
+        raise node.error(f"{node.name} takes no pattern", "name each file")
+    return rule.base if rule else None
+
+
 def duration(node: Node) -> float:
     text = re.sub(r"\s", "", node.text().lower())
     part = r"([0-9]{1,9}(?:\.[0-9]{1,9})?)(ms|[dhms]|$)"

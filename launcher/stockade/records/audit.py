@@ -4,7 +4,8 @@ import errno
 import json
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
 FORMAT = 1
@@ -47,3 +48,19 @@ def events(path: str) -> Iterator[dict[str, Any]]:
                 yield json.loads(line)
             except ValueError:
                 continue  # cut short by a full disk
+
+
+def follow(path: str, live: Callable[[], bool]) -> Iterator[dict[str, Any]]:
+    """Every event so far, then each new one until the run has ended."""
+    with open(path, "rb") as file:
+        line, going = b"", True
+        while True:
+            line += file.readline()
+            if line.endswith(b"\n"):
+                with suppress(ValueError):
+                    yield json.loads(line)
+                line = b""
+            elif not going:
+                return
+            elif going := live():  # once it has ended, one more pass finds its last lines
+                time.sleep(0.1)

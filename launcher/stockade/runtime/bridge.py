@@ -1,39 +1,46 @@
 """socat, in the sandbox's network namespace and no other, so the agent cannot see or signal it."""
 
+import marshal
 import os
 import socket
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
 
 import prctl
 
 from stockade.errors import StockadeError
-from stockade.plan.network import Listener
+from stockade.gateway.inside import Door
+from stockade.plan.network import PROXY_PORT
 from stockade.runtime import kernel
 from stockade.runtime.children import START_SECONDS, Child, die_with, wait_readable
 
 _BUFFER = 262144  # socat's default of 8 KiB costs two thirds of the download rate
 _AFTER_HALF_CLOSE = 2_000_000  # seconds; the default is 0.5, and the most that fits an int of ms
 _LISTEN = "bind=127.0.0.1,fork,nodelay,backlog=1024,max-children=2048"
+_PROBE = Door("probe")
 
 
 class Bridge:
+    """Before it becomes socat, its process calls `open_doors` and hands the result out."""
+
     def __init__(
-        self, socat: str, listener: Listener, namespace: int, folder: str, stack: ExitStack
+        self,
+        socat: str,
+        open_doors: Callable[[], dict[socket.socket, Door]],
+        namespace: int,
+        folder: str,
+        stack: ExitStack,
     ) -> None:
-        self.listener = listener
         self.socket, name = _nameless_listener(folder, stack)
-        self._channel, far = socket.socketpair()
+        self._channel, far = socket.socketpair(type=socket.SOCK_SEQPACKET)
         stack.enter_context(self._channel)
         launcher = os.getpid()
 
         def become_socat() -> None:
             kernel.enter(namespace)
-            with socket.socket() as probe:
-                socket.send_fds(far, [b"!"], [probe.fileno()])
-            if listener.port < 1024:
-                with open("/proc/sys/net/ipv4/ip_unprivileged_port_start", "w") as file:
-                    file.write("0")
+            for each, door in (open_doors() | {socket.socket(): _PROBE}).items():
+                socket.send_fds(far, [marshal.dumps(tuple(door))], [each.fileno()])
             prctl.capbset.limit()
             prctl.securebits.noroot = True
             prctl.set_no_new_privs(1)
@@ -42,7 +49,7 @@ class Bridge:
             os.set_inheritable(name, True)
             # Both addresses are made of numbers alone.
             addresses = (
-                f"TCP4-LISTEN:{listener.port},{_LISTEN}",
+                f"TCP4-LISTEN:{PROXY_PORT},{_LISTEN}",
                 f"UNIX-CONNECT:/proc/self/fd/{name}",
             )
             os.execve(socat, ["socat", f"-b{_BUFFER}", f"-t{_AFTER_HALF_CLOSE}", *addresses], {})
@@ -50,26 +57,36 @@ class Bridge:
         with far:
             self.child = Child("socat", become_socat, [namespace, name, far.fileno()])
 
-    def check(self) -> None:
-        """Connect from inside the namespace, and see that arrive at the gateway's socket."""
-        deadline = time.monotonic() + START_SECONDS / 3
-        _, descriptors, _, _ = socket.recv_fds(self._channel, 1, 1)
-        for descriptor in descriptors:
-            with socket.socket(fileno=descriptor) as probe:
-                probe.bind(("127.0.0.2", 0))  # or it could pick the port and connect to itself
-                while probe.connect_ex(("127.0.0.1", self.listener.port)):
-                    if self.child.ended(0.0005) or time.monotonic() > deadline:
-                        break
-                else:
-                    watched = (self.socket.fileno(), self.child.pidfd)
-                    if wait_readable(watched, START_SECONDS / 3) == {self.socket.fileno()}:
-                        self.socket.accept()[0].close()
-                        return
+    def check(self) -> dict[socket.socket, Door]:
+        """Returns the gateway's listeners in the namespace, and the one that socat leads to."""
+        doors = {self.socket: Door("proxy")}
+        while (message := socket.recv_fds(self._channel, 256, 1))[1]:
+            received, door = socket.socket(fileno=message[1][0]), Door(*marshal.loads(message[0]))
+            if door != _PROBE:
+                doors[received] = door
+            elif self._leads_to_gateway(received):
+                return doors
+            else:
+                break
         self.child.ended(0.2)
         raise StockadeError(
             f"the socat bridge did not start: {self.child.last_words() or 'it gave no reason'}",
             hint="check that socat on PATH works: socat -V",
         )
+
+    def _leads_to_gateway(self, probe: socket.socket) -> bool:
+        """Connect from inside the namespace, and see that arrive at the gateway's socket."""
+        deadline = time.monotonic() + START_SECONDS / 3
+        with probe:
+            probe.bind(("127.0.0.2", 0))  # or it could pick the port and connect to itself
+            while probe.connect_ex(("127.0.0.1", PROXY_PORT)):
+                if self.child.ended(0.0005) or time.monotonic() > deadline:
+                    return False
+            watched = (self.socket.fileno(), self.child.pidfd)
+            if wait_readable(watched, START_SECONDS / 3) != {self.socket.fileno()}:
+                return False
+            self.socket.accept()[0].close()
+            return True
 
 
 def _nameless_listener(folder: str, stack: ExitStack) -> tuple[socket.socket, int]:

@@ -1,16 +1,20 @@
-"""The network's part of a launch: the bridges inside the namespace, and the gateway outside."""
+"""The network's part of a launch: the helpers inside the namespace, and the gateway outside."""
 
 import os
-from contextlib import ExitStack
+import signal
+import socket
+import time
+from contextlib import ExitStack, suppress
 
+from stockade.errors import StockadeError
+from stockade.gateway import FLUSH_SECONDS, control, inside
+from stockade.gateway.inside import Door, Inside
 from stockade.plan.model import Plan
 from stockade.records.audit import AuditLog
+from stockade.runtime import kernel
 from stockade.runtime.bridge import Bridge
-from stockade.runtime.children import Child, die_with
+from stockade.runtime.children import Child, die_with, wait_readable
 from stockade.state import State
-
-# What a command sent just before it exited may still be inside socat.
-_FLUSH_SECONDS = 0.5
 
 
 class Network:
@@ -25,33 +29,88 @@ class Network:
         self._folder = folder
         self._log = log
         self._stack = stack
-        self._bridges: list[Bridge] = []
         self._running = ExitStack()
+        self._doors: dict[socket.socket, Door] = {}
+        self._add({control.listen(folder, stack): Door("control")})
+        self._publish()
+
+    def _add(self, doors: dict[socket.socket, Door]) -> None:
+        for listener, door in doors.items():
+            self._doors[self._stack.enter_context(listener)] = door
+
+    def _publish(self) -> None:
+        for port, origin in dict(self.plan.policy.gateway.publish).items():
+            try:
+                listeners = inside.on_loopback(inside.listen, port)
+            except OSError as error:
+                raise StockadeError(
+                    f"cannot publish port {port}: {error.strerror}",
+                    where=origin,
+                    hint="choose a port above 1023"
+                    if isinstance(error, PermissionError)
+                    else f"choose another port, or see what has it: ss -ltnp sport = {port}",
+                ) from None
+            self._add(dict.fromkeys(listeners, Door("publish", "sandbox", port)))
 
     def attach(self, namespace: int) -> None:
+        self._namespace = namespace
         self._stack.callback(self._running.close)
-        for listener in self.plan.network.listeners:
-            bridge = Bridge(self._socat, listener, namespace, self._folder, self._stack)
-            self._running.callback(bridge.child.stop, _FLUSH_SECONDS)
-            self._bridges.append(bridge)
-            self.helpers.append(bridge.child)
+        self._bridge = Bridge(self._socat, self._open_doors, namespace, self._folder, self._stack)
+        self._running.callback(self._bridge.child.stop, FLUSH_SECONDS)
+        self.helpers.append(self._bridge.child)
+
+    def _open_doors(self) -> dict[socket.socket, Door]:
+        """Runs in the namespace. It is the sandbox's own, so a dev server may have port 80."""
+        with suppress(OSError), open("/proc/sys/net/ipv4/ip_unprivileged_port_start", "wb") as file:
+            file.write(b"0")
+        here = Inside(inside.make_here)
+        doors = {here.dns(self.plan.network.resolver): Door("dns")}
+        for place in {place for rule in self.plan.policy.allow for place in inside.unnamed(rule)}:
+            doors |= here.doors(*place)
+        return doors
 
     def check(self) -> None:
-        for bridge in self._bridges:
-            bridge.check()
+        self._add(self._bridge.check())
 
     def start_gateway(self) -> None:
         launcher = os.getpid()
-        listeners = {bridge.socket: bridge.listener for bridge in self._bridges}
 
         def serve() -> None:
             die_with(launcher)
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
             # Its sockets already queue connections, so these imports need not delay the command.
-            from stockade.gateway import server
+            from stockade.gateway.server import Server
 
-            server.serve(listeners, self.plan.policy, self._log)
+            Server(self.plan, self._doors, _socket_maker(self._namespace), self._log).serve()
 
-        keep = [*(each.fileno() for each in listeners), *self._log.descriptors]
-        self.helpers.append(gateway := Child("the gateway", serve, keep))
-        self._stack.callback(gateway.stop)
-        self._stack.callback(self._running.close)  # first: the gateway carries their last bytes
+        keep = [self._namespace, *(each.fileno() for each in self._doors), *self._log.descriptors]
+        gateway = Child("the gateway", serve, keep)
+        self.helpers.append(gateway)
+        self._stack.callback(self._stop, gateway)
+        self._stack.callback(self._running.close)  # first: the gateway carries socat's last bytes
+
+    def _stop(self, gateway: Child) -> None:
+        """What a command sent just before it exited may still be on its way."""
+        deadline = time.monotonic() + FLUSH_SECONDS
+        queues = [each.fileno() for each in self._doors]
+        while wait_readable(queues, 0) and time.monotonic() < deadline and not gateway.ended(0.002):
+            pass
+        kernel.pidfd_send_signal(gateway.pidfd, signal.SIGTERM)
+        gateway.ended(2 * FLUSH_SECONDS)
+        gateway.stop()
+
+
+def _socket_maker(namespace: int) -> Inside:
+    """The gateway must stay in the host's network, so a child of its own joins the sandbox's."""
+    near, far = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    gateway = os.getpid()
+    if os.fork() == 0:  # not a Child: in the gateway's group, it is stopped with it
+        try:
+            near.close()
+            kernel.enter(namespace)
+            die_with(gateway)
+            inside.answer_requests(far)
+        finally:
+            os._exit(1)
+    far.close()
+    return Inside(inside.asking(near))

@@ -1,0 +1,166 @@
+"""HTTP requests to one host, each checked before any of it is passed on."""
+
+import select
+import socket
+import threading
+from collections.abc import Iterable
+from contextlib import suppress
+
+import h11
+
+from stockade.gateway import dial, relay, wire
+from stockade.gateway.admit import Admission, Link, Refused, Unreachable
+from stockade.gateway.decide import Decision
+from stockade.gateway.relay import Stream
+from stockade.gateway.wire import Reader, Request, Response
+from stockade.policy.hosts import split_port, split_url
+
+_UPLOAD_PATIENCE = 1  # seconds that an upload may go on after its answer has ended
+
+
+class Conversation:
+    def __init__(self, client: Stream, link: Link, admission: Admission) -> None:
+        self._client = client
+        self._link = link
+        self._admission = admission
+        self._server: Stream | None = None
+
+    def serve(self, data: bytes) -> None:
+        """The requests in a tunnel, for as long as both sides keep it open."""
+        while data := data or self._client.recv(relay.CHUNK):
+            self._link.sent.idle = False
+            reader = Reader(self._client, data.lstrip(b"\r\n"), h11.SERVER)
+            try:
+                request = reader.request(relay.Greeting(self._client))
+            except ValueError as error:
+                refusal = self._admission.refuse(*self._link.target, Decision(False, str(error)))
+                wire.answer(self._client, 400, f"refused {refusal}")
+                return
+            if not self.exchange(request, reader, again=wire.persists(request)):
+                return
+            data = reader.rest
+
+    def exchange(self, request: Request, reader: Reader, *, again: bool) -> bool:
+        """One request and its response. Returns whether another may follow."""
+        try:
+            request = self._addressed(request)
+            return self._forward(request, reader, again)
+        except Refused as refusal:
+            wire.answer(self._client, 403, f"refused {refusal}")
+        except Unreachable as failure:
+            wire.answer(self._client, 502, f"cannot reach {failure}")
+        return False
+
+    def _addressed(self, request: Request) -> Request:
+        """The request with a path for its target, and no site in it but the connection's."""
+        target = self._link.target
+        path, headers = request.target.decode(), request.headers.without(*wire.HOP_BY_HOP)
+        sites = [headers.get(b"host").decode("latin-1") or str(target.host)]
+        if url := split_url(path):
+            sites.append(url[1])
+            path = url[2] if url[2].startswith("/") else f"/{url[2]}"
+        if request.method == b"CONNECT" or not (path.startswith("/") or path == "*"):
+            raise self._admission.refuse(*target, Decision(False, "not a request for a path"))
+        for site in sites:
+            name, port = split_port(site)
+            name = name if (port or "0").isdecimal() else site
+            if refusal := self._admission.judge.claim(target.host, target.port, name, "HTTP"):
+                raise self._admission.refuse(*target, refusal)
+        if b"h2" in headers.get(b"upgrade").lower():  # its requests would name sites unseen
+            headers = headers.without(b"upgrade", b"http2-settings")
+        return request._replace(target=path.encode(), headers=headers)
+
+    def _connected(self) -> Stream:
+        """A server may close a connection that it finds idle, so a new one takes its place."""
+        link = self._link
+        if self._server:
+            poller = select.poll()
+            poller.register(link.server, select.POLLIN)
+            if not poller.poll(0):
+                return self._server
+            link.server.close()
+            link.server, link.proxy = self._admission.dial(link.target)
+        self._server = link.server
+        return self._server
+
+    def _head(self, request: Request, again: bool) -> bytes:
+        link, target, headers = self._link, request.target, [*request.headers]
+        if link.proxy:
+            host, port = str(link.target.host), link.target.port
+            authority = (f"[{host}]" if ":" in host else host) + f":{port}" * (port != 80)
+            target = b"http://" + authority.encode() + target.removeprefix(b"*")
+            headers += dial.proxy_login(link.proxy)
+        line = b"%s %s HTTP/%s" % (request.method, target, request.version)
+        return wire.head(line, headers, _connection(bool(request.headers.get(b"upgrade")), again))
+
+    def _forward(self, request: Request, reader: Reader, again: bool) -> bool:
+        link, server = self._link, self._connected()
+        head, body = self._head(request, again), wire.framed(reader.body(), request.headers.chunked)
+        upload = None
+        if reader.buffered:
+            self._upload(server, [b"".join((head, *body))])
+        else:
+            server.sendall(head)
+            link.sent.count += len(head)
+            upload = threading.Thread(target=self._upload, args=(server, body), daemon=True)
+            upload.start()
+        try:
+            replies = Reader(server, b"", h11.CLIENT)
+            response = self._response(request, replies)
+            if response.status == 101:
+                self._send_head(response, again)
+                if upload:
+                    upload.join()
+                link.sent.idle = False
+                meters = (link.sent, link.received)
+                relay.tunnel(self._client, server, meters, (reader.rest, replies.rest))
+                return False
+            again = again and wire.persists(response) and replies.left is not None
+            self._send_head(response, again)
+            replies.pass_body(self._client, link.received)
+            if not again:
+                self._client.shutdown(socket.SHUT_WR)
+            if upload:
+                upload.join(_UPLOAD_PATIENCE)
+            return again and link.sent.idle and not replies.rest
+        finally:
+            if upload and upload.is_alive():
+                self._client.shutdown(socket.SHUT_RD)
+                relay.abort(server)
+                upload.join()
+
+    def _upload(self, server: Stream, pieces: Iterable[bytes]) -> None:
+        try:
+            for piece in pieces:
+                with suppress(OSError):  # a server may answer without reading it all
+                    server.sendall(piece)
+                    self._link.sent.count += len(piece)
+            self._link.sent.idle = True
+        except (OSError, EOFError, ValueError):
+            relay.abort(self._client, server)
+
+    def _response(self, request: Request, replies: Reader) -> Response:
+        replies.expect(request)
+        while True:
+            try:
+                response = replies.response()
+            except (OSError, EOFError, ValueError):
+                reason = "the server gave no valid response"
+                raise self._admission.unreachable(*self._link.target, reason) from None
+            if response.status == 407 and self._link.proxy:
+                reason = f"the proxy {self._link.proxy.host} answered 407"
+                raise self._admission.unreachable(*self._link.target, reason)
+            if response.status == 101 or response.status >= 200:
+                return response
+            self._send_head(response, True)
+
+    def _send_head(self, response: Response, again: bool) -> None:
+        line = b"HTTP/%s %d %s" % (response.version, response.status, response.reason)
+        headers = response.headers.without(*wire.HOP_BY_HOP)
+        head = wire.head(line, headers, _connection(response.status == 101, again))
+        self._client.sendall(head)
+        self._link.received.count += len(head)
+
+
+def _connection(upgrade: bool, again: bool) -> bytes:
+    return b"Upgrade" if upgrade else b"keep-alive" if again else b"close"

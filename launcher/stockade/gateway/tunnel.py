@@ -1,0 +1,81 @@
+"""A tunnel is tied to its name: many sites share an address, and the client says which it wants."""
+
+import select
+import socket
+
+from stockade.gateway import opening, relay
+from stockade.gateway.admit import Admission, Link
+from stockade.gateway.decide import Decision
+
+_WEB_PORTS = (80, 443)
+
+
+def serve(client: socket.socket, link: Link, admission: Admission, early: bytes = b"") -> None:
+    target, meters = link.target, (link.sent, link.received)
+    if target.route == "forward":
+        relay.tunnel(client, link.server, meters)  # this machine's port has one owner
+        return
+    data = early or _first_words(client, link)
+    if data == opening.POSTGRES_TLS and not link.proxy:
+        link.server.sendall(data)
+        link.sent.count += len(data)
+        data = _first_words(client, link)
+    check = None
+    if not data:
+        pass
+    elif opening.is_http(data) and (
+        target.port in _WEB_PORTS or not data.startswith(opening.HTTP2)
+    ):
+        from stockade.gateway import exchange  # h11 is slow to import
+
+        exchange.Conversation(client, link, admission).serve(data)
+        return
+    elif link.proxy:
+        reason = "behind the company's proxy, port 80 carries only plain HTTP"
+        raise admission.refuse(*target, Decision(False, reason))
+    elif opening.is_tls(data):
+        data = _checked_hello(client, data, link, admission)
+    elif not data.startswith(opening.HTTP2):
+        check = _no_late_request(link, admission)
+    relay.tunnel(client, link.server, meters, (data, b""), (check, None))
+
+
+def _first_words(client: socket.socket, link: Link) -> bytes:
+    """The client's. Until they come, a server that speaks first is heard."""
+    poller = select.poll()
+    for each in (client, link.server):
+        poller.register(each, select.POLLIN)
+    while client.fileno() not in dict(poller.poll()):
+        if data := link.server.recv(relay.CHUNK):
+            client.sendall(data)
+            link.received.count += len(data)
+        else:
+            client.shutdown(socket.SHUT_WR)
+            poller.unregister(link.server)
+    return client.recv(relay.CHUNK)
+
+
+def _checked_hello(client: socket.socket, data: bytes, link: Link, admission: Admission) -> bytes:
+    greeting = relay.Greeting(client)
+    try:
+        while (names := opening.server_names(data)) is None:
+            data += greeting.read()
+    except ValueError:
+        raise admission.refuse(*link.target, Decision(False, "not a valid TLS hello")) from None
+    for name in names:
+        if refusal := admission.judge.claim(link.target.host, link.target.port, name, "TLS"):
+            client.sendall(b"\x15\3\3\0\2\2\x31")  # the alert `access denied`
+            raise admission.refuse(*link.target, refusal)
+    return data
+
+
+def _no_late_request(link: Link, admission: Admission) -> relay.Filter:
+    line = opening.FirstLine()
+
+    def check(data: bytes) -> bytes:
+        if line.is_http(data):
+            admission.record(*link.target, Decision(False, "an HTTP request line came in pieces"))
+            raise ValueError
+        return data
+
+    return check

@@ -1,0 +1,54 @@
+"""The launcher's own proxy settings, through which the gateway reaches out."""
+
+import ipaddress
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import NamedTuple
+
+from stockade.policy.hosts import LOCALHOST, Address, parse_host, parse_port, split_port
+
+
+class Proxy(NamedTuple):
+    host: str
+    port: int
+    login: str  # as in the URL: user:password, percent-encoded
+
+
+def _setting(environ: Mapping[str, str], *names: str) -> tuple[str, str]:
+    spellings = (spelling for name in names for spelling in (name.lower(), name))
+    return next(((n, environ[n].strip()) for n in spellings if environ.get(n)), ("", ""))
+
+
+def configured(environ: Mapping[str, str], *, plain: bool) -> Proxy | None:
+    """The proxy for plain HTTP, or for tunnels. The ValueError never quotes a password."""
+    name, text = _setting(environ, "HTTP_PROXY" if plain else "HTTPS_PROXY", "ALL_PROXY")
+    if not text:
+        return None
+    if url := re.fullmatch(r"(?i:http://|(?!\w+://))(?:(.*)@)?([^/@]+)/?", text):
+        host, port = split_port(url[2])
+        with suppress(ValueError):
+            return Proxy(str(parse_host(host)), parse_port(port or "80"), url[1] or "")
+    raise ValueError(f"{name} is not of the form http://[USER:PASSWORD@]HOST[:PORT]")
+
+
+def choose(
+    environ: Mapping[str, str], host: str | Address, port: int, *, plain: bool
+) -> Proxy | None:
+    exceptions = re.split(r"[,\s]+", _setting(environ, "NO_PROXY")[1].lower())
+    if str(host) in LOCALHOST or any(_excepts(entry, host, port) for entry in exceptions):
+        return None
+    return configured(environ, plain=plain)
+
+
+def _excepts(entry: str, host: str | Address, port: int) -> bool:
+    name, only = split_port(entry)
+    if only not in (None, str(port)):
+        return False
+    if name == "*":
+        return True
+    if isinstance(host, str):
+        return f".{host}".endswith(f".{name.lstrip('*').strip('.')}")
+    with suppress(ValueError):
+        return host in ipaddress.ip_network(name, strict=False)
+    return False

@@ -1,0 +1,66 @@
+"""Adds a host to a profile's `network.allow`, leaving its comments and layout as they are."""
+
+import json
+import os
+from contextlib import suppress
+from typing import Any
+
+import yaml
+
+from stockade.errors import StockadeError
+from stockade.files import read_regular, write_atomically
+from stockade.policy.document import MAX_BYTES
+
+_KEYS = ("network", "allow")
+
+
+def save_host(path: str, host: str) -> None:
+    path = os.path.realpath(path)  # a dotfile manager's link stays a link
+    try:
+        text = read_regular(path, MAX_BYTES).decode("utf-8-sig") if os.path.exists(path) else ""
+        edited = with_host(text, host)
+    except (ValueError, yaml.YAMLError):
+        hint = f"add {json.dumps(host)} under network.allow yourself"
+        raise StockadeError(f"cannot add a rule to {path}", hint=hint) from None
+    write_atomically(path, edited.encode())
+
+
+def with_host(text: str, host: str) -> str:
+    """Raises ValueError unless the result means the same as before, plus that host."""
+    wanted = yaml.safe_load(text) or {}
+    with suppress(AttributeError):
+        network = wanted["network"] = wanted.get("network") or {}
+        listed = network.get("allow") or []
+        listed = listed if isinstance(listed, list) else [listed]
+        if host in listed:
+            return text
+        network["allow"] = [host, *listed]
+        edited = _insert(text, json.dumps(host))
+        if yaml.safe_load(edited) == wanted:
+            return edited
+    raise ValueError("an unusual layout")
+
+
+def _insert(text: str, entry: str) -> str:
+    node = yaml.compose(text, yaml.SafeLoader)
+    if node is None:
+        return f"{text}\nnetwork:\n  allow:\n    - {entry}\n".lstrip("\n")
+    values = (f"{{allow: [{entry}]}}", f"[{entry}]")
+    for key, value in zip(_KEYS, values, strict=True):
+        child = next((child for name, child in node.value if name.value == key), None)
+        if child is None:
+            return _first_in(text, node, f"{key}: {value}")
+        node = child
+        if node.tag.endswith(":null"):
+            return f"{text[: node.start_mark.index]} {value}{text[node.end_mark.index :]}"
+    if isinstance(node, yaml.SequenceNode):
+        return _first_in(text, node, entry if node.flow_style else f"- {entry}")
+    start, end = node.start_mark.index, node.end_mark.index
+    return f"{text[:start]}[{entry}, {json.dumps(node.value)}]{text[end:]}"
+
+
+def _first_in(text: str, node: Any, item: str) -> str:
+    at = node.start_mark.index
+    if node.flow_style:
+        return f"{text[: at + 1]}{item}{', ' * bool(node.value)}{text[at + 1 :]}"
+    return f"{text[:at]}{item}\n{' ' * node.start_mark.column}{text[at:]}"
