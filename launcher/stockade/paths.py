@@ -21,7 +21,11 @@ def lineage(path: str) -> Iterator[str]:
 
 def enclosing(path: str, folders: Container[str]) -> str | None:
     """The deepest of the folders that holds the path."""
-    return next((folder for folder in lineage(path) if folder in folders), None)
+    while path not in folders:
+        if path == "/":
+            return None
+        path = path[: path.rindex("/")] or "/"
+    return path
 
 
 def xdg_folder(variable: str, default: str, home: str) -> str:

@@ -65,6 +65,12 @@ class State:
         write_atomically(path, digest(data).encode() + b"\n" + data)
         return value
 
+    def unswept(self) -> list[str]:
+        """A file for each run whose last sweep is still to come."""
+        folder = self.join("unswept")
+        names = os.listdir(folder) if os.path.isdir(folder) else ()
+        return [f"{folder}/{name}" for name in names if "." not in name]
+
     def writable_places(self) -> frozenset[str]:
         """Everywhere that any run could write. What lies there stays hostile after that run."""
         places = set()

@@ -14,6 +14,6 @@ def test_more_patterns_read_no_more_folders(load, places, state, monkeypatch):
         read.clear()
         patterns = [f"**/*.type{number}" for number in range(count)]
         build(load(f"filesystem: {{deny: {patterns}}}"), places, state)
-        return [path for path in read if path.startswith(places.workspace)]
+        return [path for path in read if str(path).startswith(places.workspace)]
 
     assert len(reads(1)) == len(reads(15)) == 67

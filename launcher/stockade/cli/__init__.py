@@ -2,18 +2,51 @@
 
 import gc
 import os
+import signal
 import sys
+
+from stockade.errors import EXIT_REFUSED, StockadeError
+from stockade.messages import say
 
 
 def main() -> None:
-    # A start makes no garbage worth collecting, and an exit needs no interpreter shutdown.
-    gc.disable()
+    # A start makes little garbage, and an exit needs no shutdown of the interpreter.
+    gc.set_threshold(100_000)
     _open_closed_streams()
-    from stockade.cli.app import dispatch
+    os._exit(_status(sys.argv[1:]))
 
-    gc.freeze()
-    gc.enable()
-    os._exit(dispatch(sys.argv[1:]))
+
+def _dispatch(arguments: list[str]) -> int:
+    if arguments[:1] == ["run"]:
+        from stockade.cli import flags, running
+
+        if given := flags.read_plain_run(arguments[1:]):
+            return running.run(given)
+    from stockade.cli import app
+
+    return app.dispatch(arguments)
+
+
+def _status(arguments: list[str]) -> int:
+    """The one place where an error becomes a message and a status."""
+    try:
+        status = _dispatch(arguments)
+        sys.stdout.flush()
+        return status
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except BrokenPipeError:
+        return 128 + signal.SIGPIPE
+    except StockadeError as error:
+        say(str(error), *error.hint.splitlines())
+    except OSError as error:
+        say(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+    except Exception:
+        # Even a bug must not exit with a status that could be the command's.
+        import traceback
+
+        say("internal error", *traceback.format_exc().splitlines())
+    return EXIT_REFUSED
 
 
 def _open_closed_streams() -> None:

@@ -1,14 +1,11 @@
-"""The `stockade` group, and the one place where an error becomes a message and a status."""
+"""The `stockade` group of commands."""
 
 import importlib
 import os
-import signal
-import sys
 
 import click
 
-from stockade.errors import EXIT_REFUSED, StockadeError
-from stockade.messages import say
+from stockade.errors import StockadeError
 
 # Each file in `commands` is one command.
 _COMMANDS = sorted(
@@ -41,23 +38,9 @@ def stockade() -> None:
 
 def dispatch(arguments: list[str]) -> int:
     try:
-        status: int = stockade.main(arguments or ["--help"], "stockade", standalone_mode=False) or 0
-        sys.stdout.flush()
-        return status
+        return stockade.main(arguments or ["--help"], "stockade", standalone_mode=False) or 0
     except click.UsageError as error:
         path = error.ctx.command_path if error.ctx else "stockade"
-        say(error.format_message(), f"see: {path} --help")
+        raise StockadeError(error.format_message(), hint=f"see: {path} --help") from None
     except click.Abort:
-        return 128 + signal.SIGINT
-    except BrokenPipeError:
-        return 128 + signal.SIGPIPE
-    except StockadeError as error:
-        say(str(error), *error.hint.splitlines())
-    except OSError as error:
-        say(f"{error.filename}: {error.strerror}" if error.filename else str(error))
-    except Exception:
-        # Even a bug must not exit with a status that could be the command's.
-        import traceback
-
-        say("internal error", *traceback.format_exc().splitlines())
-    return EXIT_REFUSED
+        raise KeyboardInterrupt from None

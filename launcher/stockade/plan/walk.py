@@ -17,7 +17,7 @@ class Found(NamedTuple):
     matches: list[tuple[PathRule, str]]
     special: list[str]  # sockets, pipes and devices
     closed: list[str]  # folders whose content is unknown
-    folders: list[str]
+    folders: list[str]  # in or below which a protected name could appear
 
 
 def walk(patterns: Patterns, granted: Iterable[str], reachable: Callable[[str], bool]) -> Found:
@@ -48,6 +48,8 @@ def walk(patterns: Patterns, granted: Iterable[str], reachable: Callable[[str], 
         if not states or not (opened or may_grant or folder in waypoints or reachable(folder)):
             continue
         notable, plain = patterns.view(states)
+        if patterns.protecting(states):
+            found.folders.append(folder)
         for entry in _entries(folder, found):
             if not notable(entry.name):
                 if entry.is_file(follow_symlinks=False):
@@ -85,5 +87,4 @@ def _entries(folder: str, found: Found) -> list[os.DirEntry[str]]:
         return []
     except (FileNotFoundError, NotADirectoryError):
         return []
-    found.folders.append(folder)
     return entries

@@ -25,7 +25,7 @@ class Flag(NamedTuple):
 
 
 class Request(NamedTuple):
-    profiles: Sequence[str] = ()
+    profiles: Sequence[str | Node] = ()  # a node is a name, a path or a profile written in place
     flags: Sequence[Flag] = ()
     project_profile: bool = True
     command: str = ""
@@ -52,11 +52,14 @@ class _Layers:
         if path == BASE and self.sources.read:
             return  # applied again, its defaults would undo the layers in between
         with self.sources.opened(path, asker) as document:
-            fields = document.fields((*KEYS, "builtin") if path == BASE else KEYS, UNSUPPORTED[""])
-            for item in fields["extends"].items() if "extends" in fields else ():
-                if parent := self.locate(item):
-                    self.add_file(parent, item)
-            self.draft.apply(fields, self._places.workspace, self._syscalls)
+            self.add_document(document, (*KEYS, "builtin") if path == BASE else KEYS)
+
+    def add_document(self, document: Node, keys: Sequence[str] = KEYS) -> None:
+        fields = Node(document.value, document.origin, "").fields(keys, UNSUPPORTED[""])
+        for item in fields["extends"].items() if "extends" in fields else ():
+            if parent := self.locate(item):
+                self.add_file(parent, item)
+        self.draft.apply(fields, self._places.workspace, self._syscalls)
 
     def add_project(self) -> dict[str, str]:
         """Add the workspace's profile, and return the digests that trust in it rests on."""
@@ -82,19 +85,23 @@ def load(request: Request, places: Places, state: State) -> Policy:
         layers.add_file(agent)
     if os.path.lexists(user := _only_spelling(places.config, "config.yaml")):
         layers.add_file(user)
-    askers = [Node(text, Origin("--profile"), "--profile") for text in request.profiles]
-    named = [(path, asker) for asker in askers if (path := layers.locate(asker))]
+    flag = Origin("--profile")
+    askers = [p if isinstance(p, Node) else Node(p, flag, "--profile") for p in request.profiles]
+    named = [(None if isinstance(a.value, dict) else layers.locate(a), a) for a in askers]
     if request.project_profile:
         project = _only_spelling(places.workspace, PROJECT_PROFILE)
-        chosen = {os.path.realpath(path) for path, _ in named}
+        chosen = {os.path.realpath(path) for path, _ in named if path}
         if os.path.lexists(project) and os.path.realpath(project) not in chosen:
             trust.require(state, places.workspace, layers.add_project())
         elif not os.path.lexists(project) and not places.typed:
             trust.refuse_shadowing(state, places.workspace)
     for path, asker in named:
-        layers.add_file(path, asker)
-    for flag in request.flags:
-        layers.add_flag(flag)
+        if path:
+            layers.add_file(path, asker)
+        elif isinstance(asker.value, dict):
+            layers.add_document(asker)
+    for each in request.flags:
+        layers.add_flag(each)
     return layers.finish()
 
 

@@ -40,6 +40,7 @@ class Patterns:
         for number, rule in enumerate(self.rules):
             self._starts.setdefault(rule.base, set()).update(self._reach(number, 0))
         self.everywhere: States = frozenset(self._starts.pop("", ()))
+        self._protecting: dict[States, bool] = {}
         self._views: dict[States, tuple[Callable[[str], object], States]] = {}
 
     @property
@@ -56,6 +57,12 @@ class Patterns:
         yield number, position
         if self._name((number, position)) == ANY_DEPTH:
             yield from self._reach(number, position + 1)
+
+    def protecting(self, states: States) -> bool:
+        if states not in self._protecting:
+            kinds = {self.rules[number].kind for number, _ in states}
+            self._protecting[states] = bool(kinds & {Kind.GUARD, Kind.PROTECT})
+        return self._protecting[states]
 
     def view(self, states: States) -> tuple[Callable[[str], object], States]:
         """A test for the few names that change anything, and the states below all others."""

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import socket
 import struct
 from collections.abc import Iterator
 from contextlib import suppress
@@ -45,6 +46,16 @@ class Inotify:
             pass
         except OSError as error:
             raise _exhausted("max_user_watches") if error.errno == errno.ENOSPC else error from None
+
+    def close(self) -> None:
+        """Closing waits some 10 ms for a grace period, so the kernel's garbage collector does it.
+
+        The last reference is left in a socket's queue, together with the last one to that socket.
+        """
+        sender, holder = socket.socketpair()
+        with sender, holder:
+            socket.send_fds(sender, [b"!"], [self.descriptor, holder.fileno()])
+            os.close(self.descriptor)
 
     def read(self) -> Iterator[Event]:
         data, position = b"", 0

@@ -14,11 +14,10 @@ import prctl
 
 from stockade.plan.model import Plan, Type
 from stockade.records.audit import AuditLog
-from stockade.runtime import bubblewrap, checks, faults, home, root, streams, watcher
+from stockade.runtime import bubblewrap, faults, home, root, streams
 from stockade.runtime.network import Network
 from stockade.runtime.sandbox import Sandbox
 from stockade.runtime.sources import Sources
-from stockade.runtime.supervisor import GRACE_SECONDS, Supervisor
 from stockade.runtime.terminal import Terminal
 from stockade.state import State
 
@@ -65,6 +64,10 @@ def run(
             plan = root.disown_system(plan, sources, state)
         terminal = Terminal.open(stack)
         sandbox = Sandbox(plan, bwrap, sources, terminal, stack)
+        # These load while bubblewrap builds the sandbox.
+        from stockade.runtime import checks, watcher
+        from stockade.runtime.supervisor import GRACE_SECONDS, Supervisor
+
         gate, pidfd = sandbox.wait_for_gate()
         init = checks.namespaces(gate)
 

@@ -98,6 +98,9 @@ class Remounter:
             self._uses.descriptor: select.POLLIN * bool(self._missing),
         }
 
+    def close(self) -> None:
+        self._uses.close()
+
     def _mounted(self) -> dict[str, mounttable.Entry]:
         return {entry.target: entry for entry in mounttable.reread(self.table)}
 

@@ -14,7 +14,6 @@ from stockade.policy.model import Places, Policy
 from stockade.records import audit, runs
 from stockade.runtime import launch
 from stockade.state import State
-from stockade.workspace import aftercare
 from stockade.workspace.git import Git
 
 _STREAMS = {"/dev/stdout": 1, "/dev/stderr": 2}
@@ -22,8 +21,10 @@ _STREAMS = {"/dev/stdout": 1, "/dev/stderr": 2}
 
 def recover(state: State) -> list[runs.Record]:
     """Finish the runs that a crash left unswept."""
-    if not aftercare.debts(state):
+    if not state.unswept():
         return []
+    from stockade.workspace import aftercare
+
     git = Git(lambda: Hostile(state.writable_places()).program("git"))
     with ExitStack() as stack:
 

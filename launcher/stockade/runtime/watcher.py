@@ -117,7 +117,7 @@ class _Loop:
     def run(self, folders: list[str], released: Callable[[], bool]) -> None:
         try:
             for folder in folders:
-                if self._sweeper.writable(folder) and self._sweeper.guards.worth_entering(folder):
+                if self._sweeper.writable(folder):
                     with suppress(PermissionError):  # another user's
                         self._events.watch(folder, _NEW)
             for path in self._sweeper.baseline.links:
@@ -132,6 +132,8 @@ class _Loop:
                 self._note(events)
             self._remounter.follow_renames()
             self._care.end(sweep=self._touched)
+        self._events.close()
+        self._remounter.close()
         self._raise_faults()
 
     def _raise_faults(self) -> None:

@@ -61,7 +61,7 @@ class Care:
 
     def _passed_over_by_others(self, repo: Repo) -> set[str]:
         names: set[str] = set()
-        for path in debts(self._state):
+        for path in self._state.unswept():
             if path != self._path:
                 with suppress(FileNotFoundError), open(path) as file:
                     entries = json.load(file)["passed_over"]
@@ -88,16 +88,10 @@ def _alone(state: State) -> Iterator[None]:
         yield
 
 
-def debts(state: State) -> list[str]:
-    folder = state.join("unswept")
-    names = os.listdir(folder) if os.path.isdir(folder) else ()
-    return [f"{folder}/{name}" for name in names if "." not in name]
-
-
 def recover(state: State, git: Git, report_to: Callable[[str], Report]) -> list[str]:
     """Sweep up after each run whose watcher did not live to do so. Returns their ids."""
     recovered = []
-    for path in debts(state):
+    for path in state.unswept():
         with ExitStack() as stack, suppress(FileNotFoundError, BlockingIOError):
             with _alone(state):
                 file = stack.enter_context(open(path))

@@ -12,7 +12,7 @@ from stockade.policy.model import Origin
 from stockade.records import runs
 from stockade.runtime import session
 from stockade.state import State
-from stockade.workspace import aftercare, held, tree
+from stockade.workspace import held, tree
 
 
 @click.command("clean")
@@ -37,7 +37,7 @@ def command(
     age = values.duration(Node(older_than, Origin("--older-than"), "--older-than"))
     cutoff = time.time() - (0 if any_age else age)
     session.recover(state)
-    unswept = {os.path.basename(path) for path in aftercare.debts(state)}
+    unswept = {os.path.basename(path) for path in state.unswept()}
     removed, kept = [], []
     for record in runs.newest_first(state):
         if record.facts["started"] > cutoff or record.id in unswept or record.live:

@@ -1,0 +1,28 @@
+"""From parsed options to a policy."""
+
+import os
+from typing import Any, NamedTuple
+
+from stockade.cli import flags
+from stockade.paths import xdg_folder
+from stockade.policy import layers
+from stockade.policy.model import Places, Policy
+from stockade.state import State
+from stockade.workspace import layout
+
+
+class Loaded(NamedTuple):
+    policy: Policy
+    places: Places
+    state: State
+
+
+def open_state() -> State:
+    return State(xdg_folder("XDG_STATE_HOME", os.path.join(".local", "state"), layout.real_home()))
+
+
+def load(given: dict[str, Any], command: str = "") -> Loaded:
+    places, state = layout.locate(given["workspace"]), open_state()
+    layer = list(flags.as_layer(given))
+    request = layers.Request(given["profile"], layer, not given["no_project_profile"], command)
+    return Loaded(layers.load(request, places, state), places, state)

@@ -1,0 +1,61 @@
+"""The `run` command, once its options have been read."""
+
+import errno
+import os
+import signal
+from collections.abc import Callable
+from typing import Any
+
+from stockade.cli import closing, loading
+from stockade.errors import EXIT_BLOCKED, StockadeError
+from stockade.messages import say
+from stockade.records import audit as audit_log
+from stockade.records import runs
+from stockade.runtime import session
+from stockade.state import State
+from stockade.workspace import held, layout
+
+
+def run(given: dict[str, Any]) -> int:
+    argv = given["words"] or ("/bin/sh", "-c", "--", given["c"])
+    audit, resume = given["audit"], given["resume"]
+    tell: Callable[..., None] = (lambda *_: None) if given["quiet"] else say
+    state = loading.open_state()
+    for crashed in session.recover(state):
+        closing.about_files(crashed, audit_log.events(crashed.log_path), say)
+    resumed = None if resume is None else _resumable(state, resume, given)
+    policy, places, state = loading.load(given, argv[0])
+    run = session.Run(state, resumed)
+    try:
+        outcome = run.execute(policy, places, argv, audit and os.path.abspath(audit), tell)
+    finally:
+        refused = closing.about_network(run.record, run.events(), tell)
+        # Files have been moved, so not even -q keeps quiet about that.
+        refused += closing.about_files(run.record, run.events(), say)
+        closing.about_review(run.record, state, tell)
+    if outcome.exec_error == errno.ENOENT:
+        say(f"{argv[0]}: not found inside the sandbox", *closing.why_absent(argv[0], state))
+    elif outcome.exec_error:
+        say(f"{argv[0]}: {os.strerror(outcome.exec_error)}")
+    elif outcome.timed_out and policy.time:
+        say(f"the time limit of {policy.time.value:g}s ended the run ({policy.time.origin})")
+    elif outcome.interrupted and os.getsid(0) != os.getpid():
+        # A shell leaves its loop or script only if it sees the command die of the signal.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        os.killpg(0, signal.SIGINT)
+    blocked = given["fail_on_block"] and refused and outcome.status == 0
+    return EXIT_BLOCKED if blocked else outcome.status
+
+
+def _resumable(state: State, name: str, given: dict[str, Any]) -> runs.Record:
+    record = runs.find(state, "", name)
+    if record.facts["mode"] != "review" or not held.exists(record.folder):
+        raise StockadeError(
+            f"run {record.id} holds no review", hint="start a new one with --review"
+        )
+    given["review"] = True
+    if layout.locate(given["workspace"]).workspace != record.workspace:
+        if given["workspace"]:
+            raise StockadeError(f"run {record.id} was in {record.workspace}", hint="leave out -C")
+        given["workspace"] = record.workspace
+    return record
