@@ -24,7 +24,7 @@ def command(workspace: str | None, name: str | None, save: bool, as_json: bool, 
     places = layout.locate(workspace)
     run = saved = None
     try:
-        run = runs.find(options.open_state(places), places.workspace, name, live=True)
+        run = runs.find(options.open_state(), places.workspace, name, live=True)
     except StockadeError:
         if name or not save:
             raise

@@ -36,7 +36,7 @@ def command(
     if deny and not ids:
         raise click.UsageError("--deny needs an ID")
     places = layout.locate(workspace)
-    state = options.open_state(places)
+    state = options.open_state()
     if name:
         records = [runs.find(state, places.workspace, name)]
     else:

@@ -22,7 +22,7 @@ def command(
 ) -> None:
     """Show what a run reached and what it was refused. RUN defaults to the workspace's latest."""
     places = layout.locate(workspace)
-    run = runs.find(options.open_state(places), places.workspace, name)
+    run = runs.find(options.open_state(), places.workspace, name)
     events = audit.follow(run.log_path, lambda: follow and run.live)
     if blocked:
         events = (event for event in events if event.get("decision") == "deny")
