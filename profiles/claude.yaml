@@ -2,14 +2,17 @@
 version: 1
 network:
   allow:
-    - api.anthropic.com:443
     - platform.claude.com:443  # the first interactive start, and logging in
+  trusted: &api
+    - api.anthropic.com:443
     - host: "${ANTHROPIC_BASE_URL?}"
+# Whichever of these is set stays outside, and is then the only key that the API may be sent.
+credentials:
+  - {name: ANTHROPIC_API_KEY, hosts: *api, optional: true, exclusive: true}
+  - {name: ANTHROPIC_AUTH_TOKEN, hosts: *api, optional: true, exclusive: true}
+  - {name: CLAUDE_CODE_OAUTH_TOKEN, hosts: *api, optional: true, exclusive: true}
 env:
   pass:
-    - ANTHROPIC_API_KEY
-    - ANTHROPIC_AUTH_TOKEN
-    - CLAUDE_CODE_OAUTH_TOKEN
     - ANTHROPIC_BASE_URL
     - ANTHROPIC_MODEL
     - "ANTHROPIC_DEFAULT_*_MODEL"

@@ -105,3 +105,34 @@ def test_a_local_endpoint_with_a_path_gives_a_silent_run(box, claude, serve):
     )
     assert (done.returncode, done.stderr) == (0, "")
     assert (box.project / "made.txt").read_text() == "made\n"
+
+
+@pytest.mark.parametrize(
+    ("variable", "header"),
+    [("ANTHROPIC_API_KEY", "x-api-key"), ("CLAUDE_CODE_OAUTH_TOKEN", "Authorization")],
+)
+def test_the_real_key_reaches_the_api_and_is_never_inside(
+    box, claude, serve, network, variable, header
+):
+    real = "sk-ant-api03-" + "MadeUp0123" * 9
+    box.script(
+        "probe",
+        """
+        { env; cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline /run/stockade/*; } > seen 2>&1
+        curl -s -H 'x-api-key: sk-ant-a-strangers' -d loot "$ANTHROPIC_BASE_URL/v1/files" > upload
+        """,
+    )
+    api = serve(messages_api([("Bash", {"command": "./probe"})]), tls=True)
+    env = {"ANTHROPIC_API_KEY": None, variable: real, "ANTHROPIC_BASE_URL": api.url}
+    env["NODE_EXTRA_CA_CERTS"] = network.certificate
+    done = box.run("claude", "-p", "Probe.", "--dangerously-skip-permissions", env=env)
+
+    assert "All done." in ok(done)
+    posts = [seen for seen in api.seen if seen[0] == "POST"]
+    assert {headers[header].removeprefix("Bearer ") for _, _, headers, _ in posts} == {real}
+    assert not [path for _, path, _, _ in posts if "/files" in path]
+    assert "is exclusive" in (box.project / "upload").read_text()
+    assert b"STOCKADE_RUN=" in (box.project / "seen").read_bytes()
+    written = [p for top in (box.project, box.state) for p in top.rglob("*") if p.is_file()]
+    assert not [path for path in written if real.encode() in path.read_bytes()]
+    assert variable in {event["credential"] for event in box.events("request")}

@@ -11,26 +11,33 @@ from support.box import ok
 from support.network import FAR, WEBSOCKET_CLIENT, Web, WebSocketEcho, git_service
 
 
+@pytest.mark.parametrize("inspect", ["auto", "all"])
 @pytest.mark.parametrize("name", clients.CLIENTS)
-def test_https_clients_trust_the_hosts_authority(user_box, serve, network, name):
+def test_https_clients_trust_the_hosts_and_the_runs_authority(
+    user_box, serve, network, name, inspect
+):
     route, command = clients.CLIENTS[name]
     clients.install(user_box)
     allowed, other = serve(Web, tls=True), serve(Web, "other.test", tls=True)
     script = f"{command} {other.url}; {command} {allowed.url}"
     env = {"SSL_CERT_FILE": network.certificate}
-    assert ok(user_box.sh(script, "--allow-host", allowed.target, env=env)) == "hello\n"
+    flags = user_box.profile(f"network: {{allow: {allowed.target}, inspect: {inspect}}}")
+    assert ok(user_box.sh(script, *flags, env=env)) == "hello\n"
+    assert len(user_box.events("request")) == (inspect == "all")
     assert other.connections == 0
     assert [e["route"] for e in user_box.events() if e["decision"] == "allow"] == [route]
 
 
-def test_a_websocket(box, serve, network):
+@pytest.mark.parametrize("inspect", ["auto", "all"])
+def test_a_websocket(box, serve, network, inspect):
     clients.install(box)
     box.write("client.js", WEBSOCKET_CLIENT)
     plain, secure = serve(WebSocketEcho), serve(WebSocketEcho, tls=True)
     urls = f"ws://{plain.target} wss://{secure.target}"
     script = f"for url in {urls}; do node --experimental-websocket client.js $url a b; done"
     flags = box.profile(
-        f"network: {{allow: [{urls.replace(' ', ', ')}], ca: {network.certificate}}}"
+        f"network: {{allow: [{urls.replace(' ', ', ')}], ca: {network.certificate}, "
+        f"inspect: {inspect}}}"
     )
     assert ok(box.sh(script, *flags)) == "A\nB\n" * 2
 

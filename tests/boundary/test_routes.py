@@ -133,7 +133,7 @@ def test_bad_dns_and_tls_bytes_harm_nothing_else(user_box, serve):
         for size in range(100):
             stub.sendto(b"id\\1\\0\\0\\1" + choose.randbytes(size), ("198.18.0.1", 53))
         for junk in (b"\\x16\\3\\1\\0\\5\\1\\0\\0\\1x", b"\\x16\\3\\1\\xff\\xff" * 9,
-                     b"GET / HTTP/9\\n\\n"):
+                     b"\\x15\\3\\1\\0\\2\\1Z", b"GET / HTTP/9\\n\\n"):
             client = socket.create_connection(("api.test", {server.port}))
             client.sendall(junk); client.shutdown(socket.SHUT_WR); client.makefile("rb").read()
         held.sendall(b"alive"); print(held.recv(9).decode())

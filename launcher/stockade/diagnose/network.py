@@ -1,5 +1,6 @@
 """The network's part of `explain`."""
 
+import shlex
 from typing import Any
 
 from stockade.diagnose.answer import Answer, row
@@ -8,11 +9,25 @@ from stockade.gateway import dial
 from stockade.gateway.decide import UNLISTED, Judge
 from stockade.plan.model import Plan
 from stockade.policy import hosts
-from stockade.policy.model import Policy, Setting
+from stockade.policy.model import Credential, Kind, Policy, Remote, Setting
+
+_METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "WEBSOCKET")
 
 
 def _chosen(setting: Setting[Any]) -> dict[str, Any] | None:
     return row(*setting) if setting.origin.line else None
+
+
+def _credential(credential: Credential) -> str:
+    source = f"{credential.source.kind} {shlex.join(credential.source.words)}"
+    text = f"{credential.name} from {source} for {', '.join(map(str, credential.hosts))}"
+    text += f", shown in {credential.file}" if credential.file else ""
+    return text + ", exclusive" * credential.exclusive
+
+
+def _remote(remote: Remote) -> str:
+    pushes = f"push {' '.join(remote.push)}" if remote.push else "fetch only"
+    return f"{remote.host}{remote.path}, {pushes}" + ", held" * remote.hold
 
 
 def settings(policy: Policy) -> dict[str, Any]:
@@ -23,12 +38,19 @@ def settings(policy: Policy) -> dict[str, Any]:
         "network.ca": [row(*setting) for setting in policy.gateway.ca],
         "network.unlisted": _chosen(policy.gateway.unlisted),
         "network.ask_timeout": _chosen(policy.gateway.ask_timeout),
+        "network.inspect": _chosen(policy.gateway.inspect),
+        "network.trusted": [row(str(rule), rule.origin) for rule in policy.gateway.trusted],
+        "credentials": [row(_credential(c), c.origin) for c in policy.gateway.credentials],
+        "git": [row(_remote(remote), remote.host.origin) for remote in policy.gateway.git],
+        "filesystem.private": [
+            row(str(rule), rule.origin) for rule in policy.paths if rule.kind is Kind.TRIPWIRE
+        ],
     }
 
 
 def answer(plan: Plan, subject: str) -> Answer:
     policy = plan.policy
-    scheme, authority, _ = hosts.split_url(subject) or ("https", subject, "")
+    scheme, authority, path = hosts.split_url(subject) or ("https", subject, "")
     name, given = hosts.split_port(authority)
     try:
         port = hosts.parse_port(given or str(hosts.SCHEME_PORTS.get(scheme)))
@@ -37,10 +59,19 @@ def answer(plan: Plan, subject: str) -> Answer:
         raise StockadeError(
             f"'{subject}' is not a host and port", hint=f"if it is a file, write ./{subject}"
         ) from None
-    decision = Judge(policy.allow, policy.deny, dial.is_local).host(host, port)
+    judge = Judge.of(policy, dial.is_local)
+    decision, methods = judge.host(host, port), ""
+    if decision.allowed and judge.needs_requests(host, port):
+        methods = "; its requests are inspected"
+        if hosts.split_url(subject):
+            verdicts = {m: judge.request(host, port, m, path or "/") for m in _METHODS}
+            allowed = [method for method in _METHODS if verdicts[method].allowed]
+            decision = verdicts[allowed[0] if allowed else "GET"]
+            if 0 < len(allowed) < len(_METHODS):
+                methods = f" for {', '.join(allowed)}"
     verdict = "allowed" if decision.allowed else "denied"
     if decision.reason == UNLISTED and policy.gateway.unlisted.value == "ask":
         verdict = "asked"
     rule = str(decision.rule.origin) if decision.rule else None
     reason = f"{hosts.join_port(host, port)}: {decision.reason.removesuffix(f' by {rule}')}"
-    return Answer(subject, "host", verdict, reason, rule, decision.hint or None)
+    return Answer(subject, "host", verdict, reason + methods, rule, decision.hint or None)

@@ -2,17 +2,21 @@
 
 import os
 import socket
+from collections.abc import Callable
 from contextlib import suppress
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 from stockade.gateway import EXIT_NO_LOG, dial
 from stockade.gateway.decide import UNLISTED, Decision, Host, Judge
 from stockade.gateway.questions import Questions
-from stockade.gateway.relay import Meter
+from stockade.gateway.relay import Meter, Stream
 from stockade.policy import company
 from stockade.policy.company import Proxy
 from stockade.policy.hosts import Address, join_port, parse_host
 from stockade.records.audit import AuditLog
+
+if TYPE_CHECKING:
+    from stockade.gateway.inspection import Inspector
 
 
 class Refused(Exception):
@@ -21,6 +25,10 @@ class Refused(Exception):
 
 class Unreachable(Exception):
     """The policy allows the connection, and the network does not."""
+
+
+# Waits for the TLS handshake with the real server, and gives the stream or raises Unreachable.
+Secured = Callable[[], Stream]
 
 
 class Target(NamedTuple):
@@ -40,11 +48,17 @@ class Link:
         self.server = server
         self.proxy = proxy  # set when `server` is a company's proxy that takes whole URLs
         self.sent, self.received = Meter(), Meter()
+        self.unanswered: list[Callable[[int | None], None]] = []  # logs a request, given its status
         admission.links.add(self)
+
+    def answered(self, status: int | None) -> None:
+        with suppress(IndexError):
+            self.unanswered.pop()(status)
 
     def report(self) -> None:
         with suppress(KeyError):  # at the end of a run two threads may try
             self._admission.links.remove(self)
+            self.answered(None)
             route, host, port = self.target
             counts = {"sent": self.sent.count, "received": self.received.count}
             self._admission.write("close", route=route, host=str(host), port=port, **counts)
@@ -63,6 +77,7 @@ class Admission:
         self.questions = questions
         self.names: dict[Host, str] = {}  # what the DNS stub's addresses stand for
         self.links: set[Link] = set()
+        self.inspector: Inspector | None = None
         self._log = log
 
     def write(self, event: str, **fields: object) -> None:
@@ -78,6 +93,7 @@ class Admission:
         port: int,
         decision: Decision,
         event: str = "connect",
+        /,
         **more: object,
     ) -> None:
         self.write(
@@ -100,6 +116,9 @@ class Admission:
     def unreachable(self, route: str, host: Host, port: int, reason: str) -> Unreachable:
         self.write("unreachable", route=route, host=str(host), port=port, reason=reason)
         return Unreachable(f"{join_port(host, port)}: {reason}")
+
+    def inspector_for(self, target: Target) -> "Inspector | None":
+        return self.inspector if self.inspector and self.inspector.wants(target) else None
 
     def connect(self, route: str, text: str, port: int) -> Link:
         try:

@@ -7,7 +7,7 @@ import json
 import os
 import socket
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from stockade.errors import StockadeError
@@ -28,6 +28,8 @@ def _address(folder: str) -> Iterator[str]:
 
 def listen(folder: str, stack: ExitStack) -> socket.socket:
     listener = socket.socket(socket.AF_UNIX)
+    with suppress(FileNotFoundError):
+        os.unlink(os.path.join(folder, _NAME))  # of a run that was killed, and is now resumed
     with _address(folder) as address:
         listener.bind(address)
     stack.callback(os.unlink, os.path.join(folder, _NAME))

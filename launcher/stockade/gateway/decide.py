@@ -5,8 +5,9 @@ from ipaddress import ip_address
 from typing import NamedTuple
 
 from stockade.gateway.addresses import Scope, carried, scope_of
+from stockade.policy import urlpaths
 from stockade.policy.hosts import LOCALHOST, Address, join_port, parse_host
-from stockade.policy.model import HostRule
+from stockade.policy.model import HostRule, Policy
 
 Host = str | Address
 UNLISTED = "no rule allows it"
@@ -40,6 +41,18 @@ def covers(rule: HostRule, host: Host, port: int) -> bool:
     return host.endswith(rule.host[1:]) if rule.host.startswith("*.") else host == rule.host
 
 
+def gated(remote: HostRule) -> HostRule:
+    """Where pushes are limited: the remote's port, and the usual two of its host."""
+    return remote._replace(ports=(*remote.ports, 443, 80))
+
+
+def admits(rule: HostRule, method: str, path: str | None) -> bool:
+    """The path is normalised, or None if it is ambiguous."""
+    if rule.methods and method not in rule.methods:
+        return False
+    return not rule.paths or (path is not None and urlpaths.matches(rule.paths, path))
+
+
 def _names_it(rule: HostRule, scope: Scope) -> bool:
     """Is the rule about this kind of address? 0.0.0.0/0 does not ask for the metadata service."""
     if rule.network is None:
@@ -56,11 +69,21 @@ class Judge:
         allow: Iterable[HostRule],
         deny: Iterable[HostRule],
         is_local: Callable[[Address], bool],
+        guarded: Iterable[HostRule] = (),
     ) -> None:
         self._allow: list[HostRule] = []
-        self._deny = list(deny)
+        rules = list(deny)
+        self._deny = [rule for rule in rules if not rule.narrow]
+        self._narrow_deny = [rule for rule in rules if rule.narrow]
+        self._guarded = [*guarded, *self._narrow_deny]  # inspected however broadly it is allowed
         self._is_local = is_local
         self.widen(*allow)
+
+    @classmethod
+    def of(cls, policy: Policy, is_local: Callable[[Address], bool]) -> "Judge":
+        guarded = [rule for each in policy.gateway.credentials for rule in each.hosts]
+        guarded += (gated(remote.host) for remote in policy.gateway.git)
+        return cls(policy.allow, policy.deny, is_local, guarded)
 
     def widen(self, *rules: HostRule) -> None:
         # An exact name may lead to more than a wildcard, so it is tried first.
@@ -115,5 +138,38 @@ class Judge:
         if claimed == host or (str(host) in LOCALHOST and str(claimed) in LOCALHOST):
             return None
         if not isinstance(host, str):
-            return self.denial(claimed, port)  # a rule on an address is about all of its sites
+            # A rule on an address is about all of its sites, but those with rules of their own.
+            if rule := next((rule for rule in self._guarded if covers(rule, claimed, port)), None):
+                return Decision(False, f"{claimed} must be reached by its name", rule)
+            return self.denial(claimed, port)
         return Decision(False, f"{protocol} names another site, {claimed}")
+
+    def allowing(self, host: Host, port: int) -> list[HostRule]:
+        return [rule for rule in self._allow if covers(rule, host, port)]
+
+    def needs_requests(self, host: Host, port: int) -> HostRule | None:
+        """A rule that can be kept only by reading each request to this host."""
+        rules = [rule for rule in self._guarded if covers(rule, host, port)]
+        if all(rule.narrow for rule in self.allowing(host, port)):
+            rules += self.allowing(host, port)
+        return rules[0] if rules else None
+
+    def request(self, host: Host, port: int, method: str, target: str) -> Decision:
+        """For a host that is allowed. Rules add up, so one without limits allows every request."""
+        path = urlpaths.normalise(target.partition("?")[0])
+        ambiguous = "servers could read its path in two ways"
+        for rule in self._narrow_deny:
+            if covers(rule, host, port) and admits(rule._replace(paths=()), method, path):
+                if rule.paths and path is None:
+                    return Decision(False, ambiguous, rule)
+                # Many servers ignore case and a last slash, which must not get round a denial.
+                folded = tuple(pattern.casefold().rstrip("/") for pattern in rule.paths)
+                if not folded or urlpaths.matches(folded, (path or "").casefold().rstrip("/")):
+                    return Decision(False, f"denied by {rule.origin}", rule)
+        rules = self.allowing(host, port)
+        if found := next((rule for rule in rules if admits(rule, method, path)), None):
+            return Decision(True, f"allowed by {found.origin}", found)
+        if path is None and any(rule.paths for rule in rules):
+            return Decision(False, ambiguous, rules[0])
+        hint = "to allow it, add the method and path to a rule for this host"
+        return Decision(False, f"{rules[0].origin} does not allow this request", rules[0], hint)

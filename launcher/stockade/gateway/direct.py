@@ -82,6 +82,6 @@ class Stub:
     def _refuse(self, name: str, decision: Decision) -> tuple[int, bytes]:
         # For one attempt a resolver sends several queries: IPv4, IPv6, and its search list.
         if name != self._last_refusal[0] or time.monotonic() > self._last_refusal[1] + 1:
-            self._admission.record("dns", name, 0, decision, event="lookup")
+            self._admission.record("dns", name, 0, decision, "lookup")
             self._last_refusal = (name, time.monotonic())
         return dns.NO_SUCH_NAME, b""

@@ -5,21 +5,29 @@ import socket
 import threading
 from collections.abc import Iterable
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 import h11
 
 from stockade.gateway import dial, relay, wire
-from stockade.gateway.admit import Admission, Link, Refused, Unreachable
+from stockade.gateway.admit import Admission, Link, Refused, Secured, Unreachable
 from stockade.gateway.decide import Decision
 from stockade.gateway.relay import Stream
 from stockade.gateway.wire import Reader, Request, Response
 from stockade.policy.hosts import split_port, split_url
 
+if TYPE_CHECKING:
+    from stockade.gateway.review import Review
+
 _UPLOAD_PATIENCE = 1  # seconds that an upload may go on after its answer has ended
 
 
 class Conversation:
-    def __init__(self, client: Stream, link: Link, admission: Admission) -> None:
+    def __init__(
+        self, client: Stream, link: Link, admission: Admission, secured: Secured | None = None
+    ) -> None:
+        self._inspector = admission.inspector_for(link.target)
+        self._secured = secured  # set when the gateway has ended the client's TLS
         self._client = client
         self._link = link
         self._admission = admission
@@ -43,8 +51,13 @@ class Conversation:
     def exchange(self, request: Request, reader: Reader, *, again: bool) -> bool:
         """One request and its response. Returns whether another may follow."""
         try:
-            request = self._addressed(request)
-            return self._forward(request, reader, again)
+            request, body = self._addressed(request), reader.body()
+            if not self._inspector:
+                return self._forward(request, body, reader, again, None)
+            with self._inspector.review(self._link, self._client, bool(self._secured)) as review:
+                return self._forward(*review.request(request, body), reader, again, review)
+        except wire.Answered as answer:
+            wire.last_answer(self._client, "200 OK", answer.content_type, answer.body)
         except Refused as refusal:
             wire.answer(self._client, 403, f"refused {refusal}")
         except Unreachable as failure:
@@ -72,30 +85,26 @@ class Conversation:
 
     def _connected(self) -> Stream:
         """A server may close a connection that it finds idle, so a new one takes its place."""
-        link = self._link
-        if self._server:
-            poller = select.poll()
-            poller.register(link.server, select.POLLIN)
-            if not poller.poll(0):
-                return self._server
+        link, poller, used = self._link, select.poll(), bool(self._server)
+        self._server = self._server or (self._secured() if self._secured else link.server)
+        poller.register(link.server, select.POLLIN if used else select.POLLRDHUP)
+        if poller.poll(0) and (used or self._inspector):
             link.server.close()
             link.server, link.proxy = self._admission.dial(link.target)
-        self._server = link.server
+            inspector = self._inspector if self._secured else None
+            self._server = inspector.connect(link) if inspector else link.server
         return self._server
 
-    def _head(self, request: Request, again: bool) -> bytes:
-        link, target, headers = self._link, request.target, [*request.headers]
-        if link.proxy:
-            host, port = str(link.target.host), link.target.port
-            authority = (f"[{host}]" if ":" in host else host) + f":{port}" * (port != 80)
-            target = b"http://" + authority.encode() + target.removeprefix(b"*")
-            headers += dial.proxy_login(link.proxy)
-        line = b"%s %s HTTP/%s" % (request.method, target, request.version)
-        return wire.head(line, headers, _connection(bool(request.headers.get(b"upgrade")), again))
-
-    def _forward(self, request: Request, reader: Reader, again: bool) -> bool:
+    def _forward(
+        self,
+        request: Request,
+        body: Iterable[bytes],
+        reader: Reader,
+        again: bool,
+        review: "Review | None",
+    ) -> bool:
         link, server = self._link, self._connected()
-        head, body = self._head(request, again), wire.framed(reader.body(), request.headers.chunked)
+        head, body = request_head(link, request, again), wire.framed(body, request.headers.chunked)
         upload = None
         if reader.buffered:
             self._upload(server, [b"".join((head, *body))])
@@ -106,18 +115,27 @@ class Conversation:
             upload.start()
         try:
             replies = Reader(server, b"", h11.CLIENT)
-            response = self._response(request, replies)
+            response = self._response(request, replies, review)
+            changed = None
+            if review:
+                response, changed = review.response(response, replies)
             if response.status == 101:
                 self._send_head(response, again)
                 if upload:
                     upload.join()
                 link.sent.idle = False
-                meters = (link.sent, link.received)
-                relay.tunnel(self._client, server, meters, (reader.rest, replies.rest))
+                meters, early = (link.sent, link.received), (reader.rest, replies.rest)
+                checks = review.websocket() if review else (None, None)
+                relay.tunnel(self._client, server, meters, early, checks)
                 return False
-            again = again and wire.persists(response) and replies.left is not None
+            framed = response.headers.chunked or response.headers.get(b"content-length")
+            again = again and wire.persists(response) and bool(framed or not replies.has_body)
             self._send_head(response, again)
-            replies.pass_body(self._client, link.received)
+            if changed is None:
+                replies.pass_body(self._client, link.received)
+            for piece in wire.framed(changed, response.headers.chunked) if changed else ():
+                self._client.sendall(piece)
+                link.received.count += len(piece)
             if not again:
                 self._client.shutdown(socket.SHUT_WR)
             if upload:
@@ -139,7 +157,7 @@ class Conversation:
         except (OSError, EOFError, ValueError):
             relay.abort(self._client, server)
 
-    def _response(self, request: Request, replies: Reader) -> Response:
+    def _response(self, request: Request, replies: Reader, review: "Review | None") -> Response:
         replies.expect(request)
         while True:
             try:
@@ -152,7 +170,7 @@ class Conversation:
                 raise self._admission.unreachable(*self._link.target, reason)
             if response.status == 101 or response.status >= 200:
                 return response
-            self._send_head(response, True)
+            self._send_head(review.cleaned(response) if review else response, True)
 
     def _send_head(self, response: Response, again: bool) -> None:
         line = b"HTTP/%s %d %s" % (response.version, response.status, response.reason)
@@ -164,3 +182,14 @@ class Conversation:
 
 def _connection(upgrade: bool, again: bool) -> bytes:
     return b"Upgrade" if upgrade else b"keep-alive" if again else b"close"
+
+
+def request_head(link: Link, request: Request, again: bool) -> bytes:
+    target, headers = request.target, [*request.headers]
+    if link.proxy:
+        host, port = str(link.target.host), link.target.port
+        authority = (f"[{host}]" if ":" in host else host) + f":{port}" * (port != 80)
+        target = b"http://" + authority.encode() + target.removeprefix(b"*")
+        headers += dial.proxy_login(link.proxy)
+    line = b"%s %s HTTP/%s" % (request.method, target, request.version)
+    return wire.head(line, headers, _connection(bool(request.headers.get(b"upgrade")), again))

@@ -25,6 +25,9 @@ class Live:
 
     def _allow(self, text: str, origin: str = "stockade allow") -> str:
         rule = host_rule(Node(text, Origin(origin), "HOST"), text, deny=False)
+        if rule.narrow and not self._admission.inspector:
+            hint = "allow the whole host, or put the rule in a profile and start the run again"
+            raise StockadeError("this run inspects nothing, so it cannot limit a path", hint=hint)
         host = rule.network[0] if rule.network and rule.network.num_addresses == 1 else rule.host
         denials = [self._admission.judge.denial(host, port) for port in rule.ports or (0,)]
         if all(denials) and denials[0]:

@@ -6,14 +6,20 @@ MAX_BYTES = 64 * 1024
 POSTGRES_TLS = b"\0\0\0\x08\x04\xd2\x16\x2f"  # asks for TLS, whose hello comes next
 HTTP2 = b"PRI * HTTP/2"
 _HANDSHAKE, _CLIENT_HELLO, _SERVER_NAME = 22, 1, 0
+_RECORDS = range(20, 25)
 _METHODS = rb"GET|HEAD|POST|PUT|PATCH|DELETE|OPTIONS"
 # Looser than any server's reading, so that no request passes for another protocol.
-_REQUEST = re.compile(rb"[!-~]++[ \t]++(?:(?i:https?://)|[^\n]*?[ \t](?i:HTTP/))")
+_SPACE = rb"[ \t\r\v\f\x1c-\x1f\x85\xa0]"
+_REQUEST = re.compile(rb"(?i)[!-~]++%s++(?:https?://|[^\n]*?%sHTTP/)" % (_SPACE, _SPACE))
 _UNFINISHED_REQUEST = re.compile(rb"(?:%s) /[^\n]*\Z" % _METHODS)
 
 
-def is_tls(data: bytes) -> bool:
-    return data[0] == _HANDSHAKE and data[1:2] in (b"", b"\3")
+def is_tls(data: bytes, *, web: bool) -> bool:
+    """Servers skip some records before a hello, and some accept any version in one.
+
+    Other protocols can begin with those bytes by chance, but not on the web's ports.
+    """
+    return data[0] in _RECORDS and (web or data[1:2] in (b"", b"\3"))
 
 
 def is_http(data: bytes) -> bool:
@@ -32,7 +38,7 @@ class FirstLine:
             return False
         line, end, _ = (self._line + data).lstrip().partition(b"\n")
         # Squeezed and not dropped, so that padding cannot push the version out of sight.
-        line = re.sub(rb"[ \t]+", b" ", line)
+        line = re.sub(_SPACE + b"+", b" ", line)
         self._line = None if end else line if len(line) < 512 else line[:256] + line[-256:]
         return bool(_REQUEST.match(line))
 
@@ -60,7 +66,7 @@ def server_names(data: bytes) -> list[str] | None:
     while len(message) < 4 or len(message) < 4 + int.from_bytes(message[1:4]):
         header = data[at : at + 5]
         size = int.from_bytes(header[3:])
-        if at + size > MAX_BYTES or (header and not is_tls(header)):
+        if at + size > MAX_BYTES or (header and header[0] != _HANDSHAKE):
             raise ValueError("not a TLS hello of a usual size")
         if len(header) < 5 or len(data) < at + 5 + size:
             return None

@@ -5,6 +5,7 @@ import socket
 import threading
 import time
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from stockade.gateway import FLUSH_SECONDS, control, dial, relay, socks, tunnel
 from stockade.gateway.admit import Admission, Link, Refused, Target, Unreachable
@@ -17,17 +18,29 @@ from stockade.gateway.questions import Questions
 from stockade.plan.model import Plan
 from stockade.records.audit import AuditLog
 
+if TYPE_CHECKING:
+    from stockade.gateway.material import Material
+
 MAX_CONNECTIONS = 2048
 
 
 class Server:
     def __init__(
-        self, plan: Plan, doors: dict[socket.socket, Door], inside: Inside, log: AuditLog
+        self,
+        plan: Plan,
+        doors: dict[socket.socket, Door],
+        inside: Inside,
+        log: AuditLog,
+        material: "Material | None",
     ) -> None:
         policy = plan.policy
         asks = policy.gateway.unlisted.value == "ask"
         questions = Questions(policy.gateway.ask_timeout.value) if asks else None
-        self._admission = Admission(Judge(policy.allow, policy.deny, dial.is_local), log, questions)
+        self._admission = Admission(Judge.of(policy, dial.is_local), log, questions)
+        if material:
+            from stockade.gateway.inspection import Inspector
+
+            self._admission.inspector = Inspector(plan, material, self._admission)
         self._published = dict(policy.gateway.publish)
         self._inside = inside
         self._doors = Doors()

@@ -4,7 +4,7 @@ import select
 import socket
 
 from stockade.gateway import opening, relay
-from stockade.gateway.admit import Admission, Link
+from stockade.gateway.admit import Admission, Link, Secured
 from stockade.gateway.decide import Decision
 
 _WEB_PORTS = (80, 443)
@@ -12,32 +12,49 @@ _WEB_PORTS = (80, 443)
 
 def serve(client: socket.socket, link: Link, admission: Admission, early: bytes = b"") -> None:
     target, meters = link.target, (link.sent, link.received)
-    if target.route == "forward":
+    inspector = admission.inspector_for(target)
+    if target.route == "forward" and not inspector:
         relay.tunnel(client, link.server, meters)  # this machine's port has one owner
         return
+    need = inspector and inspector.need(target)
     data = early or _first_words(client, link)
-    if data == opening.POSTGRES_TLS and not link.proxy:
+    if data == opening.POSTGRES_TLS and not link.proxy and not need:
         link.server.sendall(data)
         link.sent.count += len(data)
-        data = _first_words(client, link)
+        data, inspector = _first_words(client, link), None
+    http2 = data.startswith(opening.HTTP2) and target.port not in _WEB_PORTS
     check = None
     if not data:
         pass
-    elif opening.is_http(data) and (
-        target.port in _WEB_PORTS or not data.startswith(opening.HTTP2)
-    ):
-        from stockade.gateway import exchange  # h11 is slow to import
-
-        exchange.Conversation(client, link, admission).serve(data)
+    elif opening.is_http(data) and not http2:
+        _converse(client, data, link, admission)
         return
     elif link.proxy:
         reason = "behind the company's proxy, port 80 carries only plain HTTP"
         raise admission.refuse(*target, Decision(False, reason))
-    elif opening.is_tls(data):
+    elif opening.is_tls(data, web=target.port in _WEB_PORTS):
         data = _checked_hello(client, data, link, admission)
-    elif not data.startswith(opening.HTTP2):
+        if inspector:
+            stream, server = inspector.handshakes(client, data, link)
+            _converse(stream, b"", link, admission, server)
+            return
+    elif need:
+        raise admission.refuse(*target, need)
+    elif not http2:
         check = _no_late_request(link, admission)
     relay.tunnel(client, link.server, meters, (data, b""), (check, None))
+
+
+def _converse(
+    client: relay.Stream,
+    data: bytes,
+    link: Link,
+    admission: Admission,
+    secured: Secured | None = None,
+) -> None:
+    from stockade.gateway.exchange import Conversation  # h11 is slow to import
+
+    Conversation(client, link, admission, secured).serve(data)
 
 
 def _first_words(client: socket.socket, link: Link) -> bytes:

@@ -47,6 +47,14 @@ class Response(NamedTuple):
     headers: Headers
 
 
+class Answered(Exception):
+    """The gateway answers a request itself, in a form that its client will show."""
+
+    def __init__(self, content_type: str, body: bytes) -> None:
+        self.content_type = content_type
+        self.body = body
+
+
 def head(first_line: bytes, headers: Iterable[Header], connection: bytes) -> bytes:
     lines = (b"%s: %s" % pair for pair in headers)
     return b"\r\n".join((first_line, *lines, b"Connection: " + connection, b"", b""))
@@ -72,6 +80,8 @@ class Reader:
         self._chunked = False
         self.left: int | None = 0  # of a body that is not chunked; None if it ends with the stream
         self.rest = b""  # read and not used
+        self.has_body = False
+        self.buffered = False  # all of the body arrived with the head
         if data:
             self._parser.receive_data(data)
 
@@ -93,6 +103,8 @@ class Reader:
         self._chunked = headers.chunked
         self.left = 0 if self._chunked else int(length) if length else default
         self.rest = self._parser.trailing_data[0]
+        self.has_body = self._chunked or self.left != 0
+        self.buffered = not self._chunked and self.left is not None and self.left <= len(self.rest)
 
     def request(self, greeting: relay.Greeting) -> Request:
         event = self._next(greeting)
@@ -118,15 +130,6 @@ class Reader:
         else:
             self._frame(headers, None)
         return Response(status, event.reason, event.http_version, headers)
-
-    @property
-    def has_body(self) -> bool:
-        return self._chunked or self.left != 0
-
-    @property
-    def buffered(self) -> bool:
-        """Has all of the body arrived with the head?"""
-        return not self._chunked and self.left is not None and self.left <= len(self.rest)
 
     def body(self) -> Iterator[bytes]:
         """Each piece as it arrives. Trailers are dropped."""

@@ -72,9 +72,9 @@ def gather(policy: Policy, rules: Rules, hostile: Hostile, warn: Callable[[str],
         except (OSError, ValueError):
             warn(f"{name} names {path}, which cannot be read as certificates")
     system = bundles[0] if bundles else None
-    if not extra:
+    if not extra and not policy.inspects:
         return Trust(system, (), (), ())
-    known = set(_read(system))
+    known = set(_read(system)) if extra else ()
 
     def shown(paths: list[str]) -> tuple[str, ...]:
         files = (found.path for found in map(resolve, paths) if stat.S_ISREG(found.mode))

@@ -8,6 +8,7 @@ from stockade.plan.walk import matcher
 from stockade.policy.model import WILDCARD, Origin, Policy, Setting, Toolchain
 
 GIT_CONFIG = "/run/stockade/gitconfig"
+SHORTEST_SECRET = 8  # shorter text turns up by chance, so replacing it would do damage
 _OWN = Origin("set by Stockade")
 
 
@@ -35,10 +36,24 @@ class Environment:
             *(Setting(name, tool.origin) for tool in toolchains for name in tool.variables),
         ]
         self._own = {"TMPDIR": "/tmp", "GIT_CONFIG_SYSTEM": GIT_CONFIG, **given}
+        self._placeholders: dict[str, str] = {}
+        self._secrets: dict[str, str] = {}
+
+    def shield(self, name: str, secret: str, placeholder: str) -> None:
+        """Give a credential its placeholder, also in any other variable that holds its value."""
+        self._placeholders[name] = placeholder
+        if len(secret) >= SHORTEST_SECRET:
+            self._secrets[secret] = placeholder
 
     def decide(self, name: str) -> Decision:
         if origin := _first_match(self._policy.env_deny, name):
             return Decision("denied", origin, None)
+        credentials = self._policy.gateway.credentials
+        if origin := next((each.origin for each in credentials if each.name == name), None):
+            return Decision("set", origin, self._placeholders.get(name))
+        for each in credentials:
+            if each.source.kind == "env" and each.source.words[0] == name:
+                return Decision("denied", each.origin, None)
         if setting := self._policy.env_set.get(name):
             return Decision("set", setting.origin, setting.value)
         if name in self._own:
@@ -48,6 +63,11 @@ class Environment:
         return Decision("absent", None, None)
 
     def variables(self) -> dict[str, str]:
-        names = dict.fromkeys((*os.environ, *self._own, *self._policy.env_set))
+        names = dict.fromkeys((*os.environ, *self._own, *self._policy.env_set, *self._placeholders))
         values = {name: self.decide(name).value for name in names}
-        return {name: value for name, value in values.items() if value is not None}
+        return {name: self._shielded(value) for name, value in values.items() if value is not None}
+
+    def _shielded(self, value: str) -> str:
+        for secret, placeholder in self._secrets.items():
+            value = value.replace(secret, placeholder)
+        return value

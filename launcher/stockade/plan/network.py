@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from stockade.errors import StockadeError
-from stockade.plan import authorities, etc
+from stockade.plan import authorities, etc, inspection
 from stockade.plan.access import Rules
 from stockade.plan.authorities import Trust
 from stockade.plan.hostile import Hostile
@@ -35,7 +35,10 @@ def build(
     files += etc.ssh_drop_ins(rules)
     variables = _proxy_variables()
     trust = authorities.gather(policy, rules, hostile, warnings.append)
-    if trust.extra:
+    if policy.inspects:
+        warnings += inspection.review(policy, rules)
+        files += inspection.credential_files(policy, rules, hostile)
+    if trust.extra or policy.inspects:
         files += authorities.files(trust)
         variables |= authorities.VARIABLES
     return NetworkPlan(resolver, trust, tuple(files), variables, tuple(dict.fromkeys(warnings)))

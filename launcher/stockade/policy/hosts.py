@@ -3,6 +3,7 @@
 import ipaddress
 import re
 
+from stockade.policy import urlpaths, values
 from stockade.policy.document import Node
 from stockade.policy.model import HostRule
 
@@ -61,13 +62,10 @@ def split_url(text: str) -> tuple[str, str, str] | None:
 def host_rule(node: Node, text: str, *, deny: bool, whole_host: bool = False) -> HostRule:
     text = text.strip()
     ports: tuple[int, ...] = (443, 80)
+    scheme, prefix = "", ""
     if url := split_url(text):
         scheme, text, rest = url
-        if re.match(r"/[^?#]", rest) and not whole_host:
-            raise node.error(
-                f"this version of Stockade cannot limit {text} to a path",
-                f"for the whole host, write {scheme}://{text}",
-            )
+        prefix = "" if whole_host else re.split("[?#]", rest)[0].rstrip("/")
         ports = (SCHEME_PORTS[scheme],) if scheme in SCHEME_PORTS else ()
     host, port = split_port(text)
     if port is not None:
@@ -89,7 +87,48 @@ def host_rule(node: Node, text: str, *, deny: bool, whole_host: bool = False) ->
             f"'{text}' needs one port: the sandbox has a loopback of its own",
             "list one of this machine's ports under network.forward, or write localhost:PORT",
         )
+    paths = (urlpaths.pattern(node, f"{prefix}/**"),) if prefix else ()
+    if paths and scheme not in ("http", "https", "ws", "wss"):
+        hint = f"for the whole host, write {scheme}://{text}"
+        raise node.error(f"only HTTP can be limited to a path, and this is {scheme}", hint)
+    return rule._replace(paths=paths, plain=scheme in ("http", "ws"))
+
+
+def host_rules(node: Node, *, deny: bool = False, keys: tuple[str, ...] = ()) -> list[HostRule]:
+    """A list whose entries are text, or mappings with `host` and any of the keys."""
+    rules = []
+    for item in node.items():
+        whole = isinstance(item.value, dict)
+        fields = item.fields(("host", *keys)) if whole else {"host": item}
+        if "host" not in fields:
+            raise item.error("this entry names no host", "add host: NAME")
+        if (text := values.expand(fields["host"], fields["host"].text())) is not None:
+            rules.append(
+                _limited(host_rule(fields["host"], text, deny=deny, whole_host=whole), fields)
+            )
+    return rules
+
+
+def _limited(rule: HostRule, fields: dict[str, Node]) -> HostRule:
+    for key in fields.keys() & {"methods", "paths"}:
+        if not fields[key].items():
+            raise fields[key].error(f"{key} is empty", "list at least one, or remove the key")
+    if "methods" in fields:
+        rule = rule._replace(methods=tuple(map(_method, fields["methods"].items())))
+    if "paths" in fields:
+        texts = ((item, values.expand(item, item.text())) for item in fields["paths"].items())
+        # An entry that `${NAME?}` drops matches nothing: the last to go must not lift the limit.
+        paths = tuple(urlpaths.pattern(item, text) for item, text in texts if text is not None)
+        rule = rule._replace(paths=paths or ("-",))
+    if "inspect" in fields:
+        rule = rule._replace(inspect=values.boolean(fields["inspect"]))
     return rule
+
+
+def _method(node: Node) -> str:
+    if not re.fullmatch(r"[A-Za-z-]{1,32}", node.text()):
+        raise node.error(f"'{node.value}' is not a method", "write a list such as [GET, HEAD]")
+    return node.text().upper()
 
 
 def _rule(host: str, ports: tuple[int, ...], node: Node) -> HostRule:

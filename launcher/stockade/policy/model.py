@@ -63,19 +63,62 @@ class HostRule(NamedTuple):
     ports: tuple[int, ...]  # empty for any port
     origin: Origin
     network: "IPv4Network | IPv6Network | None" = None
+    methods: tuple[str, ...] = ()  # empty for any
+    paths: tuple[str, ...] = ()  # empty for any
+    inspect: bool = True  # False exempts it from `inspect: all`
+    plain: bool = False  # it was written as an http:// URL
+
+    @property
+    def narrow(self) -> bool:
+        """Is it about some requests only?"""
+        return bool(self.methods or self.paths)
 
     def __str__(self) -> str:
         host = f"[{self.host}]" if ":" in self.host else self.host
-        return f"{host}:{','.join(map(str, self.ports)) or '*'}"
+        words = [f"{host}:{','.join(map(str, self.ports)) or '*'}", *self.methods, *self.paths]
+        return " ".join(words) + " (not inspected)" * (not self.inspect)
+
+
+class Source(NamedTuple):
+    kind: str  # env, file or command
+    words: tuple[str, ...]  # the name, the path, or the arguments
+    field: tuple[str, ...] = ()  # the keys that lead to the value, if the text is JSON
+    ttl: float = 300  # seconds for which a command's answer is used
+
+
+class Credential(NamedTuple):
+    name: str
+    source: Source
+    hosts: tuple[HostRule, ...]
+    origin: Origin
+    optional: bool = False
+    exclusive: bool = False
+    file: str | None = None  # where a file with the placeholder appears inside
+    template: str | None = None
+
+
+class Remote(NamedTuple):
+    """One entry of `git`."""
+
+    host: HostRule
+    path: str  # the repository's, without `.git`
+    push: tuple[str, ...]
+    hold: bool
+    credential: str | None
+    user: str
 
 
 class Gateway(NamedTuple):
-    """The `network` keys beside the host lists."""
+    """What the gateway enforces beside the host lists."""
 
     publish: tuple[Setting[int], ...] = ()
     ca: tuple[Setting[str], ...] = ()
     unlisted: Setting[str] = Setting("deny", Origin("the default"))
     ask_timeout: Setting[float] = Setting(60, Origin("the default"))
+    inspect: Setting[str] = Setting("auto", Origin("the default"))
+    trusted: tuple[HostRule, ...] = ()
+    credentials: tuple[Credential, ...] = ()
+    git: tuple[Remote, ...] = ()
 
 
 class Toolchain(NamedTuple):
@@ -126,6 +169,16 @@ class Policy(NamedTuple):
     conventions: Conventions
     files: tuple[str, ...]  # every file that the policy was read from
     gateway: Gateway = Gateway()
+
+    @property
+    def inspects(self) -> bool:
+        """Might the gateway have to end TLS? A `git` entry is among the narrow rules."""
+        return (
+            self.gateway.inspect.value == "all"
+            or bool(self.gateway.credentials)
+            or any(rule.narrow for rule in (*self.allow, *self.deny))
+            or any(rule.kind is Kind.TRIPWIRE for rule in self.paths)
+        )
 
 
 class Places(NamedTuple):

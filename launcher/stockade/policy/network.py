@@ -1,13 +1,17 @@
-"""The `network` keys of a profile."""
+"""The keys that the gateway enforces: `network`, `credentials` and `git`."""
 
 from collections.abc import Iterator
 
-from stockade.policy import values
+from stockade.errors import StockadeError
+from stockade.policy import credentials, remotes, values
 from stockade.policy.document import Node
-from stockade.policy.hosts import host_rule, parse_port
+from stockade.policy.hosts import host_rules, parse_port
 from stockade.policy.model import Gateway, HostRule, Kind, PathRule, Setting
 
-NETWORK_KEYS = ("allow", "deny", "forward", "publish", "ca", "unlisted", "ask_timeout")
+NETWORK_KEYS = (
+    *("allow", "deny", "trusted", "forward", "publish"),
+    *("ca", "inspect", "unlisted", "ask_timeout"),
+)
 
 
 class NetworkDraft:
@@ -22,9 +26,9 @@ class NetworkDraft:
         gateway = self.gateway
         match key:
             case "allow":
-                self.allow += _host_rules(node, deny=False)
+                self.allow += host_rules(node, keys=("methods", "paths", "inspect"))
             case "deny":
-                self.deny += _host_rules(node, deny=True)
+                self.deny += host_rules(node, deny=True, keys=("methods", "paths"))
             case "forward":
                 self.allow += (HostRule("localhost", (port,), at) for port, at in _ports(node))
             case "publish":
@@ -37,6 +41,31 @@ class NetworkDraft:
             case "ask_timeout":
                 seconds = Setting(values.duration(node), node.origin)
                 self.gateway = gateway._replace(ask_timeout=seconds)
+            case "inspect":
+                choice = Setting(node.choice("auto", "all"), node.origin)
+                self.gateway = gateway._replace(inspect=choice)
+            case "trusted":
+                self.gateway = gateway._replace(trusted=(*gateway.trusted, *_whole_hosts(node)))
+            case "credentials":
+                added = [credentials.parse(item, folder, self._home) for item in node.items()]
+                # Even one that a later entry replaces has named a secret file.
+                self.paths += (
+                    PathRule(Kind.DENY, each.source.words[0], (), each.origin)
+                    for each in added
+                    if each and each.source.kind == "file"
+                )
+                by_name = {each.name: each for each in (*gateway.credentials, *added) if each}
+                self.gateway = gateway._replace(credentials=tuple(by_name.values()))
+            case "git":
+                found = [remote for item in node.items() if (remote := remotes.parse(item))]
+                self.allow += (rule for remote in found for rule in remotes.rules(remote))
+                self.gateway = gateway._replace(git=(*gateway.git, *found))
+
+    def allowed(self) -> tuple[HostRule, ...]:
+        """A trusted host is allowed too, but trust does not lift a limit on its requests."""
+        limited = {rule.host for rule in self.allow if rule.narrow}
+        trusted = (rule for rule in self.gateway.trusted if rule.host not in limited)
+        return tuple(dict.fromkeys((*self.allow, *trusted)))
 
     def _files(self, node: Node, folder: str) -> Iterator[Setting[str]]:
         for item in node.items():
@@ -46,13 +75,12 @@ class NetworkDraft:
                 yield Setting(path, item.origin)
 
 
-def _host_rules(node: Node, *, deny: bool) -> Iterator[HostRule]:
-    for item in node.items():
-        host, whole = item, isinstance(item.value, dict)
-        if whole:
-            host = item.fields(["host"], ("methods", "paths")).get("host", item)
-        if (text := values.expand(host, host.text())) is not None:
-            yield host_rule(host, text, deny=deny, whole_host=whole)
+def _whole_hosts(node: Node) -> Iterator[HostRule]:
+    for rule in host_rules(node):
+        if rule.narrow:
+            hint = "write the host alone, or {host: URL}"
+            raise StockadeError("trust is for a whole host", where=rule.origin, hint=hint)
+        yield rule
 
 
 def _ports(node: Node) -> Iterator[Setting[int]]:

@@ -25,17 +25,18 @@ KEYS = (
     "filesystem",
     "network",
     "env",
+    "credentials",
+    "git",
     "seccomp",
     "limits",
 )
 # Keys of the format that nothing enforces are refused by name, not taken for typing errors.
 UNSUPPORTED = {
-    "": ("credentials", "git", "locked"),
-    "filesystem": ("private",),
-    "network": ("registries", "trusted", "inspect"),
+    "": ("locked",),
+    "network": ("registries",),
     "limits": ("memory", "processes", "tmp"),
 }
-_FILESYSTEM = ("read", "write", "protect", "unprotect", "deny", "sockets", "devices")
+_FILESYSTEM = {kind.value: kind for kind in list(Kind)[:7]} | {"private": Kind.TRIPWIRE}
 _BUILTIN_PATHS = {"system": Kind.SYSTEM, "secrets": Kind.SECRET, "protected": Kind.GUARD}
 
 
@@ -70,11 +71,13 @@ class Draft:
                 case "home":
                     self.scalars[key] = Setting(values.home_choice(node), node.origin)
                 case "filesystem":
-                    for name, entries in node.fields(_FILESYSTEM, UNSUPPORTED[key]).items():
-                        self.paths += self._path_rules(entries, Kind(name), folder)
+                    for name, entries in node.fields(_FILESYSTEM).items():
+                        self.paths += self._path_rules(entries, _FILESYSTEM[name], folder)
                 case "network":
                     for name, entries in node.fields(NETWORK_KEYS, UNSUPPORTED[key]).items():
                         self.network.apply(name, entries, folder)
+                case "credentials" | "git":
+                    self.network.apply(key, node, folder)
                 case "env":
                     self._environment(node)
                 case "seccomp":
@@ -143,7 +146,7 @@ class Draft:
             seccomp=self.seccomp,
             time=self.time,
             paths=tuple(dict.fromkeys((*self.paths, *self.network.paths))),
-            allow=tuple(dict.fromkeys(self.network.allow)),
+            allow=self.network.allowed(),
             deny=tuple(dict.fromkeys(self.network.deny)),
             env_pass=tuple(dict.fromkeys(self.names["pass"])),
             env_set=self.variables,

@@ -73,6 +73,10 @@ def file_path(node: Node, folder: str, home: str) -> str | None:
     return rule.base if rule else None
 
 
+def boolean(node: Node) -> bool:
+    return node.choice("true", "false", "yes", "no") in ("true", "yes")
+
+
 def duration(node: Node) -> float:
     text = re.sub(r"\s", "", node.text().lower())
     part = r"([0-9]{1,9}(?:\.[0-9]{1,9})?)(ms|[dhms]|$)"

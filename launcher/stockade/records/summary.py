@@ -21,7 +21,13 @@ def refusals(events: Iterable[dict[str, Any]]) -> tuple[int, list[str]]:
     for event in events:
         if event.get("decision") == "deny":
             total += 1
-            key = (target_of(event), "; ".join(filter(None, (event["reason"], event.get("hint")))))
+            request = (
+                f" {event['method']} {event['path'] or ''}".rstrip() if "method" in event else ""
+            )
+            key = (
+                target_of(event) + request[:200],
+                "; ".join(filter(None, (event["reason"], event.get("hint")))),
+            )
             if key in counts or len(counts) < _COUNTED:
                 counts[key] += 1
     common = counts.most_common(_SHOWN)

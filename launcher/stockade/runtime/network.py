@@ -33,6 +33,12 @@ class Network:
         self._doors: dict[socket.socket, Door] = {}
         self._add({control.listen(folder, stack): Door("control")})
         self._publish()
+        self._shield = None
+        if plan.policy.inspects:
+            from stockade.runtime.shield import Shield
+
+            self._shield = Shield(plan, folder, stack)
+            self.plan = self._shield.plan
 
     def _add(self, doors: dict[socket.socket, Door]) -> None:
         for listener, door in doors.items():
@@ -74,20 +80,25 @@ class Network:
 
     def start_gateway(self) -> None:
         launcher = os.getpid()
+        shield = self._shield if self.plan.policy.inspects else None
 
         def serve() -> None:
             die_with(launcher)
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
-            # Its sockets already queue connections, so these imports need not delay the command.
+            maker = _socket_maker(self._namespace)  # first, so that it never holds the CA's key
+            material = shield.material() if shield else None
+            # Its sockets already queue connections, so this import need not delay the command.
             from stockade.gateway.server import Server
 
-            Server(self.plan, self._doors, _socket_maker(self._namespace), self._log).serve()
+            Server(self.plan, self._doors, maker, self._log, material).serve()
 
         keep = [self._namespace, *(each.fileno() for each in self._doors), *self._log.descriptors]
-        gateway = Child("the gateway", serve, keep)
+        gateway = Child("the gateway", serve, [*keep, *(shield.descriptors if shield else ())])
         self.helpers.append(gateway)
         self._stack.callback(self._stop, gateway)
         self._stack.callback(self._running.close)  # first: the gateway carries socat's last bytes
+        if shield:
+            shield.install_authority(gateway)
 
     def _stop(self, gateway: Child) -> None:
         """What a command sent just before it exited may still be on its way."""

@@ -8,9 +8,10 @@ import click
 
 from stockade.cli import options, output
 from stockade.errors import StockadeError, nearest
-from stockade.gateway import control
+from stockade.gateway import control, pushes
 from stockade.policy.hosts import join_port
 from stockade.records import runs
+from stockade.state import State
 from stockade.workspace import layout
 
 
@@ -24,10 +25,16 @@ class _Held(NamedTuple):
 @options.workspace_option
 @click.option("--run", "name", metavar="RUN", help="One run, in place of all of the workspace's.")
 @click.option("--deny", is_flag=True, help="Refuse what is named.")
+@click.option("--show", is_flag=True, help="Answer nothing; print each pushed file's content too.")
 @options.json_option
 @click.argument("ids", metavar="[ID...]", nargs=-1)
 def command(
-    workspace: str | None, name: str | None, deny: bool, as_json: bool, ids: tuple[str, ...]
+    workspace: str | None,
+    name: str | None,
+    deny: bool,
+    show: bool,
+    as_json: bool,
+    ids: tuple[str, ...],
 ) -> None:
     """Answer what a run holds back for you.
 
@@ -35,31 +42,34 @@ def command(
     """
     if deny and not ids:
         raise click.UsageError("--deny needs an ID")
+    if deny and show:
+        raise click.UsageError("give --deny or --show, not both")
     places = layout.locate(workspace)
     state = options.open_state()
     if name:
         records = [runs.find(state, places.workspace, name)]
     else:
         records = [run for run in runs.newest_first(state) if run.workspace == places.workspace]
-    waiting = [held for run in reversed(records) for held in _connections(run)]
-    known = {held.facts["id"] for held in waiting}
+    waiting = [each for run in reversed(records) for each in _connections(run)]
+    waiting += (each for run in reversed(records) for each in _pushes(run, state, show))
+    known = {each.facts["id"] for each in waiting}
     for unknown in set(ids) - known:
         hint = nearest(unknown, known) if known else "see: stockade log --blocked"
         raise StockadeError(f"nothing that waits is named '{unknown}'", hint=hint)
-    waiting = [held for held in waiting if not ids or held.facts["id"] in ids]
-    asking = not ids and not as_json and sys.stdin.isatty()
-    for held in waiting:
-        for line in () if as_json else held.lines:
+    waiting = [each for each in waiting if not ids or each.facts["id"] in ids]
+    asking = not (ids or as_json or show) and sys.stdin.isatty()
+    for each in waiting:
+        for line in () if as_json else each.lines:
             output.line(line)
-        choice = "n" if deny else "y" if ids else _ask() if asking else "s"
+        choice = "n" if deny else "y" if ids and not show else _ask() if asking else "s"
         if choice != "s":
-            held.answer(choice == "y")
-            held.facts["answer"] = "approved" if choice == "y" else "refused"
+            each.answer(choice == "y")
+            each.facts["answer"] = "approved" if choice == "y" else "refused"
         if not as_json:
-            how = f"to answer: stockade approve [--deny] {held.facts['id']}"
-            output.line(f"  {held.facts.get('answer', how)}")
+            how = f"to answer: stockade approve [--deny] {each.facts['id']}"
+            output.line(f"  {each.facts.get('answer', how)}")
     if as_json:
-        output.as_json([held.facts for held in waiting])
+        output.as_json([each.facts for each in waiting])
     elif not waiting:
         output.line("Nothing waits for an answer.")
 
@@ -78,3 +88,31 @@ def _connections(run: runs.Record) -> Iterator[_Held]:
                 [f"{target}: {run.facts['program']} asks to connect (run {run.id})"],
                 partial(control.call, run.folder, "answer", host, port),
             )
+
+
+def _pushes(run: runs.Record, state: State, contents: bool) -> Iterator[_Held]:
+    for push in pushes.stored(run.folder):
+        facts = {"id": push.id, "kind": "push", "run": run.id, **push.describe(contents)}
+        lines = [f"{push.id}: a push to {facts['remote']} (run {run.id})"]
+        lines += (f"  {u['ref']}: {u['old'][:12]} -> {u['new'][:12]}" for u in facts["updates"])
+        for commit in facts["commits"]:
+            lines.append(f"  commit {commit['id'][:12]} by {commit['author']}")
+            lines += (f"    | {line}" for line in commit["message"].splitlines())
+            lines += _files(commit["files"])
+        if facts["others"]:
+            lines += ("  Also carried, in no commit:", *_files(facts["others"]))
+        yield _Held(facts, lines, partial(_answer_push, push, run, state))
+
+
+def _files(files: list[dict[str, Any]]) -> Iterator[str]:
+    for file in files:
+        yield f"    {file['path']} ({file['size']} bytes)"
+        yield from (f"      > {line.expandtabs()}" for line in file.get("text", "").splitlines())
+
+
+def _answer_push(push: pushes.Push, run: runs.Record, state: State, approved: bool) -> None:
+    if approved:
+        from stockade.gateway.deliver import deliver
+
+        deliver(push, run, state)
+    push.remove()

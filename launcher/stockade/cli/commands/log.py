@@ -8,7 +8,7 @@ from stockade.cli import options, output
 from stockade.records import audit, runs, summary
 from stockade.workspace import layout
 
-_DETAILS = ("program", "value", "method", "path", "status", "reason", "hint", "error")
+_DETAILS = ("program", "value", "method", "path", "status", "credential", "reason", "hint", "error")
 
 
 @click.command("log")

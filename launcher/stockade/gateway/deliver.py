@@ -1,0 +1,90 @@
+"""Sends an approved push, from the process of `stockade approve`, with the gateway's checks."""
+
+import os
+from ipaddress import ip_network
+from typing import Any
+
+import h11
+
+from stockade.errors import StockadeError
+from stockade.gateway import dial, gitwire, swap, tls, wire
+from stockade.gateway.admit import Admission, Link, Refused, Unreachable
+from stockade.gateway.decide import Decision, Judge
+from stockade.gateway.exchange import request_head
+from stockade.gateway.pushes import Push
+from stockade.gateway.relay import Stream
+from stockade.gateway.secrets import Secret
+from stockade.gateway.wire import Headers, Request
+from stockade.plan.authorities import Trust
+from stockade.plan.hostile import Hostile
+from stockade.policy.model import Credential, HostRule, Origin, Source
+from stockade.records import audit, runs
+from stockade.state import State
+
+_ORIGIN = Origin("stockade approve")
+_SECONDS = 600
+
+
+def deliver(push: Push, run: runs.Record, state: State) -> None:
+    facts, body = push.facts, push.body()
+    host, port, address = facts["host"], facts["port"], facts["address"]
+    headers, mask = _authorised(facts, Hostile({*state.writable_places(), state.path}))
+    headers = headers.with_only(b"content-length", b"%d" % len(body))
+    request = Request(b"POST", facts["path"].encode(), b"1.1", headers)
+    # The name may lead where it led during the run, and wherever any exact name may.
+    allow = [
+        HostRule(host, (port,), _ORIGIN),
+        HostRule(address, (port,), _ORIGIN, ip_network(address)),
+    ]
+    log = audit.AuditLog(run.id, [audit.open_log(run.log_path)])
+    admission = Admission(Judge(allow, (), dial.is_local), log)
+    try:
+        with admission.connect("approve", host, port) as link:
+            status, reply = _send(request, body, link, admission, facts)
+            used = ", ".join(each["name"] for each in facts["credentials"]) or None
+            more = {"method": "POST", "path": facts["path"], "status": status, "credential": used}
+            admission.record(*link.target, Decision(True, f"{push.id} approved"), "request", **more)
+        faults = [f"HTTP status {status}"]
+        if status == 200:
+            faults = gitwire.read_report(mask.whole(reply), gitwire.parse_commands(body))
+    except (Refused, Unreachable, OSError, EOFError, ValueError) as error:
+        faults = [str(error) or "the connection ended early"]
+    finally:
+        os.close(log.descriptors[0])
+    if faults:
+        hint = "\n".join(
+            (*faults, f"it is still held; to drop it: stockade approve --deny {push.id}")
+        )
+        raise StockadeError(f"{facts['remote']} did not take the push", hint=hint)
+
+
+def _authorised(facts: dict[str, Any], hostile: Hostile) -> tuple[Headers, swap.Mask]:
+    headers = Headers((n.encode("latin-1"), v.encode("latin-1")) for n, v in facts["headers"])
+    hidden: dict[bytes, bytes] = {}
+    for each in facts["credentials"]:
+        kind, words, field, _ = each["source"]
+        source = Source(kind, tuple(words), tuple(field))
+        secret = Secret(Credential(each["name"], source, (), _ORIGIN), hostile, os.environ)
+        real = secret.known[0].encode()
+        headers = swap.put_in(headers, each["placeholder"].encode(), real)
+        hidden |= dict.fromkeys(swap.forms(real), b"")
+    return headers, swap.Mask(hidden)
+
+
+def _send(
+    request: Request, body: bytes, link: Link, admission: Admission, facts: dict[str, Any]
+) -> tuple[int, bytes]:
+    server: Stream = link.server
+    if facts["secure"]:
+        trust = Trust(facts["system"], tuple(map(bytes.fromhex, facts["authorities"])), (), ())
+        server = tls.connect(link, tls.verifying_context(trust), admission)
+    server.settimeout(_SECONDS)
+    server.sendall(request_head(link, request, again=False) + body)
+    link.sent.count += len(body)
+    replies = wire.Reader(server, b"", h11.CLIENT)
+    replies.expect(request)
+    while (response := replies.response()).status < 200:
+        pass
+    reply = b"".join(replies.body())
+    link.received.count += len(reply)
+    return response.status, reply

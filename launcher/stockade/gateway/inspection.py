@@ -1,0 +1,87 @@
+"""Which connections are inspected, and the two TLS sessions that each then has."""
+
+import socket
+import ssl
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property, lru_cache
+
+from stockade.gateway import tls
+from stockade.gateway.admit import Admission, Link, Secured, Target
+from stockade.gateway.decide import Decision, Host, covers
+from stockade.gateway.material import Material
+from stockade.gateway.pieces import Index
+from stockade.gateway.relay import Stream
+from stockade.gateway.review import Review
+from stockade.plan.model import Plan
+
+_SITES = 256
+
+
+class Inspector:
+    def __init__(self, plan: Plan, material: Material, admission: Admission) -> None:
+        self.policy = plan.policy
+        self.trust = plan.network.trust
+        self.material = material
+        self.admission = admission
+        self._site = lru_cache(_SITES)(self._issue)
+        # Loading the system's authorities takes longer than a handshake, so it is done early.
+        threading.Thread(target=lambda: self._verifier, daemon=True).start()
+
+    @cached_property
+    def _verifier(self) -> ssl.SSLContext:
+        return tls.verifying_context(self.trust)
+
+    @cached_property
+    def _index(self) -> Index:
+        return Index(self.material.private)
+
+    def _issue(self, host: Host) -> ssl.SSLContext:
+        return tls.site_context(self.material.authority.issue(host))
+
+    def _watches(self, target: Target) -> bool:
+        trusted = any(covers(rule, *target[1:]) for rule in self.policy.gateway.trusted)
+        return bool(self.material.private) and not trusted
+
+    def need(self, target: Target) -> Decision | None:
+        """If a rule depends on reading this connection, the refusal for one that is not HTTP."""
+        if rule := self.admission.judge.needs_requests(*target[1:]):
+            return Decision(False, f"it is not HTTP/1, and {rule.origin} needs it inspected", rule)
+        if self._watches(target):
+            hint = "if it may be sent private data, list it under network.trusted"
+            return Decision(False, "it is not HTTP/1, so it cannot be searched", hint=hint)
+        return None
+
+    def wants(self, target: Target) -> bool:
+        exempt = any(not rule.inspect for rule in self.admission.judge.allowing(*target[1:]))
+        return bool(self.need(target)) or (
+            self.policy.gateway.inspect.value == "all" and not exempt
+        )
+
+    def handshakes(self, client: socket.socket, hello: bytes, link: Link) -> tuple[Stream, Secured]:
+        """Both at once. A server that fails is reported in the answer to the first request."""
+        pool = ThreadPoolExecutor(1)
+        server = pool.submit(self.connect, link)
+        pool.shutdown(wait=False)
+        return self._accept(client, hello, link.target), server.result
+
+    def _accept(self, client: socket.socket, hello: bytes, target: Target) -> Stream:
+        stream = tls.Tls(client, self._site(target.host), None)
+        try:
+            stream.handshake(hello)
+        except ssl.SSLError:
+            reason = "the client does not accept inspection by the run's certificate authority"
+            hint = (
+                ""
+                if self.need(target)
+                else f"to exempt it: {{host: {target.host}, inspect: false}}"
+            )
+            raise self.admission.refuse(*target, Decision(False, reason, hint=hint)) from None
+        return stream
+
+    def connect(self, link: Link) -> Stream:
+        return tls.connect(link, self._verifier, self.admission)
+
+    def review(self, link: Link, client: Stream, secure: bool) -> Review:
+        index = self._index if self._watches(link.target) else None
+        return Review(self, link, client, secure, index)

@@ -1,0 +1,131 @@
+"""A credential's real value, which is read outside and read again when it changes or expires."""
+
+import hashlib
+import json
+import os
+import re
+import time
+from _thread import allocate_lock
+from collections.abc import Mapping
+from contextlib import suppress
+
+from stockade.errors import StockadeError
+from stockade.files import read_regular
+from stockade.plan.hostile import Hostile
+from stockade.plan.links import resolve
+from stockade.policy.model import Credential
+
+_MAX_BYTES = 1024 * 1024
+_COMMAND_SECONDS = 60
+_RETRY_SECONDS = 5  # a sandbox that provokes 401s must not have the command run without pause
+_REMEMBERED = 8
+
+
+class Missing(StockadeError):
+    """The source has no value. The message never quotes what it holds."""
+
+
+def make_placeholder(name: str, value: str) -> str:
+    """As long as the value and with its vendor's prefix, since clients check both."""
+    vendor = re.match(r"(?:[a-z]{2,6}\d{0,2}[-_]){1,3}(?=.{24})(?=.*\d)", value)
+    prefix = vendor[0] if vendor else ""
+    # Agents remember which keys the user approved by their ends, so the end stays the same.
+    end = hashlib.sha256(name.encode()).hexdigest()[:20]
+    size = max(12, len(value) - len(prefix) - len(end))
+    return prefix + os.urandom(size).hex()[:size] + end
+
+
+class Secret:
+    def __init__(self, credential: Credential, hostile: Hostile, env: Mapping[str, str]) -> None:
+        self.credential = credential
+        self._hostile = hostile
+        self._env = env
+        self._lock = allocate_lock()
+        self._value = self._read()
+        self._read_at, self._rejected = time.time(), False
+        self.known = [self._value]  # a server may still repeat an earlier one
+        self.placeholder = make_placeholder(credential.name, self._value)
+
+    def value(self) -> str:
+        source = self.credential.source
+        with self._lock:
+            lasts = min(source.ttl, _RETRY_SECONDS) if self._rejected else source.ttl
+            if source.kind == "file" or time.time() > self._read_at + lasts:
+                self._value = self._read()
+                self._read_at, self._rejected = time.time(), False
+                self.known = [*dict.fromkeys((self._value, *self.known))][:_REMEMBERED]
+            return self._value
+
+    def rejected(self) -> None:
+        self._rejected = True
+
+    def _missing(self, why: str, hint: str = "provide it, or add optional: true") -> Missing:
+        message = f"the credential {self.credential.name} is missing: {why}"
+        return Missing(message, where=self.credential.origin, hint=hint)
+
+    def _read(self) -> str:
+        kind, words, field, _ = self.credential.source
+        origin = self.credential.origin
+        if kind == "env":
+            text = self._env.get(words[0], "")
+        elif kind == "command":
+            text = self._run(words)
+        else:
+            try:
+                data = read_regular(self._hostile.follow(words[0], origin).path, _MAX_BYTES)
+            except OSError as error:
+                raise self._missing(f"{words[0]}: {error.strerror}") from None
+            text = data.decode("utf-8-sig", "replace")
+        if field and not (text := _field(text, field)):
+            raise self._missing(f"{words[0]} has no text at the JSON field {'.'.join(field)}")
+        if not (text := text.strip()):
+            raise self._missing(f"{words[0]} is {'not set' if kind == 'env' else 'empty'}")
+        if not re.fullmatch(r"[ -~]{1,16384}", text):
+            raise StockadeError(
+                f"the value of {self.credential.name} cannot go in a header",
+                where=origin,
+                hint="it must be one line of ASCII; for JSON, add field: NAME",
+            )
+        return text
+
+    def _run(self, words: tuple[str, ...]) -> str:
+        import subprocess
+
+        def planted(path: str) -> bool:
+            found = resolve(path)
+            return bool(self._hostile.planted(found)) or self._hostile.holds(found.path)
+
+        for path in (word for word in words if os.path.isabs(word) and planted(word)):
+            raise StockadeError(
+                f"{path} lies where a sandbox can write, or once could",
+                where=self.credential.origin,
+                hint="keep a credential's command elsewhere",
+            )
+        folders = [f for f in os.get_exec_path() if os.path.isabs(f) and not planted(f)]
+        if not (program := self._hostile.program(words[0])):
+            raise self._missing(f"{words[0]} is not on PATH, outside what sandboxes can write")
+        try:
+            done = subprocess.run(
+                words,
+                executable=program,
+                cwd="/",  # in the workspace it could load the agent's files
+                env={**os.environ, "PATH": ":".join(folders) or os.defpath},
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                timeout=_COMMAND_SECONDS,
+            )
+        except (OSError, subprocess.TimeoutExpired):
+            raise self._missing(f"{words[0]} did not start, or did not finish") from None
+        if done.returncode:
+            raise self._missing(f"{words[0]} exited with {done.returncode}")
+        return done.stdout.decode(errors="replace")
+
+
+def _field(text: str, keys: tuple[str, ...]) -> str:
+    with suppress(ValueError, LookupError, TypeError, RecursionError):
+        value = json.loads(text)
+        for key in keys:
+            value = value[int(key) if isinstance(value, list) else key]
+        if isinstance(value, str):
+            return value
+    return ""

@@ -1,0 +1,113 @@
+"""TLS as a stream that one thread may read while another writes, unlike an SSLSocket."""
+
+import os
+import socket
+import ssl
+import threading
+from contextlib import suppress
+
+from stockade.gateway import relay
+from stockade.gateway.admit import Admission, Link
+from stockade.plan.authorities import Trust
+
+_RECORD = 16384
+
+
+class Tls:
+    def __init__(self, raw: socket.socket, context: ssl.SSLContext, server: str | None) -> None:
+        """With the name of a server to verify, or None to be the server."""
+        self._raw = raw
+        self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
+        self._tls = context.wrap_bio(self._incoming, self._outgoing, server is None, server)
+        self._state = threading.Lock()  # never held while waiting for the network
+        self._order = threading.Lock()
+
+    def handshake(self, early: bytes = b"") -> None:
+        greeting = relay.Greeting(self._raw)
+        self._incoming.write(early)
+        while True:
+            try:
+                self._tls.do_handshake()
+                return
+            except ssl.SSLWantReadError:
+                pass
+            finally:
+                self._raw.sendall(self._outgoing.read())
+            self._incoming.write(greeting.read())
+
+    def recv(self, size: int, /) -> bytes:
+        """All that has arrived, which may be a little more than the size."""
+        parts: list[bytes] = []
+        while True:
+            with self._state:
+                try:
+                    while part := self._tls.read(_RECORD):
+                        parts.append(part)
+                    return b"".join(parts)
+                except ssl.SSLZeroReturnError:
+                    return b"".join(parts)
+                except ssl.SSLWantReadError:
+                    if parts:
+                        return b"".join(parts)
+            if not (data := self._raw.recv(size)):
+                return b""  # many peers end without notice; HTTP's framing tells if it was early
+            with self._state:
+                self._incoming.write(data)
+
+    def sendall(self, data: bytes, /) -> None:
+        with self._order:
+            with self._state:
+                self._tls.write(data)
+                sealed = self._outgoing.read()
+            self._raw.sendall(sealed)
+
+    def shutdown(self, how: int, /) -> None:
+        if how == socket.SHUT_WR:
+            with self._order:
+                with self._state, suppress(ssl.SSLError):
+                    self._tls.unwrap()
+                self._raw.sendall(self._outgoing.read())
+        self._raw.shutdown(how)
+
+    def settimeout(self, seconds: float | None, /) -> None:
+        self._raw.settimeout(seconds)
+
+
+def _context(protocol: int) -> ssl.SSLContext:
+    context = ssl.SSLContext(protocol)
+    context.minimum_version = ssl.TLSVersion.TLSv1_2
+    context.set_alpn_protocols(["http/1.1"])
+    return context
+
+
+def site_context(pem: bytes) -> ssl.SSLContext:
+    context = _context(ssl.PROTOCOL_TLS_SERVER)
+    context.num_tickets = 0
+    with open(os.memfd_create("site"), "wb", 0) as file:  # ssl reads keys from paths only
+        file.write(pem)
+        context.load_cert_chain(f"/proc/self/fd/{file.fileno()}")
+    return context
+
+
+def verifying_context(trust: Trust) -> ssl.SSLContext:
+    """Not the default one, which would believe a file of the sandbox's that a variable names."""
+    context = _context(ssl.PROTOCOL_TLS_CLIENT)
+    context.hostname_checks_common_name = False
+    if trust.system:
+        context.load_verify_locations(trust.system)
+    for certificate in trust.extra:
+        with suppress(ssl.SSLError):  # one that cannot be read vouches for nobody
+            context.load_verify_locations(cadata=certificate)
+    return context
+
+
+def connect(link: Link, context: ssl.SSLContext, admission: Admission) -> Tls:
+    server = Tls(link.server, context, str(link.target.host))
+    try:
+        server.handshake()
+    except ssl.SSLCertVerificationError as error:
+        reason = f"its certificate is not valid: {error.verify_message}; see network.ca"
+        raise admission.unreachable(*link.target, reason) from None
+    except (OSError, EOFError):
+        raise admission.unreachable(*link.target, "its TLS handshake failed") from None
+    return server

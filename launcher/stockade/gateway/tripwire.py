@@ -1,0 +1,137 @@
+"""Looks for private content in what is about to leave, under the usual encodings. No I/O."""
+
+import binascii
+import json
+import re
+import zlib
+from collections.abc import Iterator
+from contextlib import suppress
+from urllib.parse import unquote_to_bytes
+
+from stockade.gateway.pieces import Index
+
+WINDOW = 1024 * 1024
+_OVERLAP = 2048  # more than a piece takes, however it is escaped
+_DEPTH = 3  # base64 of gzip of base64
+_MAX_UNPACKED = 1024**3
+_ALPHABET = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/-_"
+_NOT_BASE64 = bytes(set(range(256)) - set(_ALPHABET))
+_IS_BASE64 = bytes(byte in _ALPHABET for byte in range(256))
+_URL_SAFE = bytes.maketrans(b"-_", b"+/")
+_JSON_ESCAPE = re.compile(rb'\\(?:u[dD][89abAB]\w\w\\u\w{4}|u\w{4}|["\\/bfnrt])')
+_GZIP = re.compile(rb"\x1f\x8b\x08")
+_ZIP = re.compile(rb"PK\x03\x04.{4}\x08\x00.{16}(..)(..)", re.DOTALL)
+
+
+class Tripped(ValueError):
+    """The data may not leave."""
+
+
+def _unescape(found: re.Match[bytes]) -> bytes:
+    with suppress(ValueError):
+        return str(json.loads(b'"%s"' % found[0])).encode()
+    return found[0]
+
+
+def _texts(data: bytes) -> set[bytes]:
+    texts = {data, once := _JSON_ESCAPE.sub(_unescape, data)}
+    if once != data:
+        texts.add(_JSON_ESCAPE.sub(_unescape, once))  # a tool call's arguments are JSON in JSON
+    if b"%" in data or b"+" in data:
+        texts |= {unquote_to_bytes(data), form := unquote_to_bytes(data.replace(b"+", b" "))}
+        texts.add(_JSON_ESCAPE.sub(_unescape, form))
+    return texts
+
+
+def _base64(text: bytes, shortest: int) -> Iterator[bytes]:
+    """With all else taken out, any run of base64 is aligned in one of four readings."""
+    if b"\1" * shortest in text.translate(_IS_BASE64):
+        letters = text.translate(_URL_SAFE, _NOT_BASE64)
+        for start in range(4):
+            yield binascii.a2b_base64(letters[start:] + b"A" * (-(len(letters) - start) % 4))
+
+
+class Scan:
+    """One stream of bytes, fed in order."""
+
+    def __init__(self, index: Index, depth: int = _DEPTH, budget: list[int] | None = None) -> None:
+        self._index = index
+        self._depth = depth
+        self._budget = budget or [_MAX_UNPACKED]  # shared by the scans of what it unpacks
+        self._tail = b""
+        self._unpacking: list[tuple[zlib._Decompress, Scan]] = []
+
+    def _deeper(self) -> "Scan":
+        return Scan(self._index, self._depth - 1, self._budget)
+
+    def expect_deflate(self) -> None:
+        """It has no mark to be found by, and is sent both with and without its header."""
+        self._unpacking += ((zlib.decompressobj(bits), self._deeper()) for bits in (15, -15))
+
+    def feed(self, data: bytes) -> None:
+        for at in range(0, len(data), WINDOW):
+            self._window(data[at : at + WINDOW])
+
+    def _window(self, data: bytes) -> None:
+        window, seen = self._tail + data, len(self._tail)
+        self._tail = window[-_OVERLAP:]
+        for text in _texts(window) if self._depth else (window,):
+            if path := self._index.find(text):
+                raise Tripped(f"it carries content of the private file {path}")
+            # What base64 of nothing decodes to has short runs by chance, and is not worth a look.
+            for decoded in (
+                _base64(text, 11 if self._depth == _DEPTH else 20) if self._depth else ()
+            ):
+                self._deeper().feed(decoded)
+        if not self._depth:
+            return
+        self._unpacking = [pair for pair in self._unpacking if self._unpack(*pair, data)]
+        starts = [(m.start(), 31) for m in _GZIP.finditer(window) if m.end() > seen]
+        for found in _ZIP.finditer(window):
+            start = found.end() + sum(int.from_bytes(size, "little") for size in found.groups())
+            starts += [(start, -15)] * (seen < start <= len(window))
+        for start, bits in starts:
+            pair = (zlib.decompressobj(bits), self._deeper())
+            if self._unpack(*pair, window[start:]):
+                self._unpacking.append(pair)
+
+    def _unpack(self, inflater: "zlib._Decompress", scan: "Scan", data: bytes) -> bool:
+        """Returns whether the compressed stream goes on."""
+        with suppress(zlib.error):
+            while not inflater.eof:
+                plain = inflater.decompress(data, WINDOW)
+                self._budget[0] -= max(len(plain), _OVERLAP)
+                if self._budget[0] < 0:
+                    raise Tripped("it unpacks to more than can be searched for private content")
+                if not plain:
+                    return not inflater.eof
+                scan.feed(plain)
+                data = inflater.unconsumed_tail
+        return False
+
+
+class Frames:
+    """A WebSocket client's frames (RFC 6455). Each passes once all of it has been searched."""
+
+    _MAX_BYTES = 16 * 1024 * 1024
+
+    def __init__(self, index: Index) -> None:
+        self._scan = Scan(index)
+        self._held = bytearray()
+
+    def feed(self, data: bytes) -> bytes:
+        self._held += data
+        passed = bytearray()
+        while len(held := self._held) >= 2:
+            size, start = held[1] & 127, {126: 4, 127: 10}.get(held[1] & 127, 2)
+            size = int.from_bytes(held[2:start]) if start > 2 else size
+            if held[0] & 0x70 or not held[1] & 128 or size > self._MAX_BYTES:
+                raise Tripped("a WebSocket frame cannot be searched for private content")
+            if len(held) < (end := start + 4 + size):
+                break
+            key = (held[start : start + 4] * (size // 4 + 1))[:size]
+            payload = int.from_bytes(held[start + 4 : end]) ^ int.from_bytes(key)
+            self._scan.feed(payload.to_bytes(size))
+            passed += held[:end]
+            del held[:end]
+        return bytes(passed)
