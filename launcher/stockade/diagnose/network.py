@@ -67,8 +67,8 @@ def answer(plan: Plan, subject: str) -> Answer:
             verdicts = {m: judge.request(host, port, m, path or "/") for m in _METHODS}
             allowed = [method for method in _METHODS if verdicts[method].allowed]
             decision = verdicts[allowed[0] if allowed else "GET"]
-            if 0 < len(allowed) < len(_METHODS):
-                methods = f" for {', '.join(allowed)}"
+            if len(allowed) < len(_METHODS):
+                methods = f" for {', '.join(allowed)}" if allowed else ""
     verdict = "allowed" if decision.allowed else "denied"
     if decision.reason == UNLISTED and policy.gateway.unlisted.value == "ask":
         verdict = "asked"
