@@ -1,0 +1,120 @@
+import json
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from stockade.cli import closing, flags, options, output
+from stockade.messages import say
+from stockade.records import audit, runs
+from stockade.workspace import layout
+
+if TYPE_CHECKING:
+    from stockade.graph.compiled import Compiled
+
+_SHARED = ("--workspace", "--no-project-profile")
+_where = options.adding([each for each in flags.POLICY if each.names.split()[-1] in _SHARED])
+
+
+@click.group("graph", no_args_is_help=False)
+def command() -> None:
+    """Check or run several agents, each in its own sandbox.
+
+    No agent may have all three of untrusted input, private data and a way to act outside.
+    """
+
+
+def _compile(file: str, workspace: str | None, no_project_profile: bool) -> "Compiled":
+    # Here, because `stockade --help` loads every command and has no use for jsonschema.
+    from stockade.graph import document
+    from stockade.graph.compiled import Compiled
+
+    places, state = layout.locate(workspace), options.open_state()
+    compiled = Compiled(document.load(file, state), places, state, not no_project_profile)
+    for warning in compiled.warnings:
+        say(warning)
+    return compiled
+
+
+@command.command("check")
+@_where
+@click.option("--mermaid", is_flag=True, help="Print a Mermaid diagram.")
+@options.json_option
+@click.argument("file")
+def check(mermaid: bool, as_json: bool, **given: Any) -> int:
+    """Apply the Rule of Two, and run nothing. Exit 1 if an agent has all three."""
+    from stockade.graph import report
+
+    if mermaid and as_json:
+        raise click.UsageError("give --mermaid or --json, not both")
+    analysis = _compile(**given).analysis
+    if as_json:
+        output.as_json(report.as_data(analysis))
+    elif mermaid:
+        print(*report.mermaid(analysis), sep="\n")
+    else:
+        output.table(report.rows(analysis))
+        for name in analysis.failing:
+            for line in ("", *report.failure(analysis, name)):
+                output.line(line)
+    return 1 if analysis.failing else 0
+
+
+@command.command("run")
+@_where
+@click.option(
+    "-j",
+    "--jobs",
+    type=click.IntRange(1, 256),
+    metavar="N",
+    default=4,
+    show_default=True,
+    help="How many agents may run at once.",
+)
+@click.option("--resume", is_flag=True, help="Go on with this graph's latest run.")
+@options.json_option
+@click.argument("file")
+def run(jobs: int, resume: bool, as_json: bool, **given: Any) -> int:
+    """Run a graph that passes the check.
+
+    Exit 1 if an agent fails, and 3 if the graph stops to wait for an approval.
+    """
+    from stockade.graph.progress import Progress
+    from stockade.graph.runner import Runner
+    from stockade.runtime import session
+
+    state = options.open_state()
+
+    def closing_words(record: runs.Record, tell: Callable[..., None]) -> None:
+        closing.about_network(record, audit.events(record.log_path), tell)
+        closing.about_files(record, audit.events(record.log_path), tell)
+        if record.facts["mode"] == "review":
+            # Its own advice is about the latest run, which may be another agent's.
+            advice = f"next: stockade diff {record.id}, then apply or discard that run"
+            closing.about_review(record, state, lambda heading, *_: tell(heading, advice))
+
+    for crashed in session.recover(state):
+        closing.about_files(crashed, audit.events(crashed.log_path), say)
+    progress = Progress(sys.stderr if as_json else sys.stdout, closing_words)
+    runner = Runner(_compile(**given), progress, jobs=jobs, resume=resume)
+    status = runner.run()
+    progress.write()
+    if as_json:
+        agents = [
+            {"name": name, "state": word, "detail": detail, "run": its_run}
+            | {"result": json.loads(runner.results.get(name, "null"))}
+            for name, (word, detail, its_run) in runner.statuses.items()
+        ]
+        # Not indented, which would multiply the size of a deeply nested result.
+        print(json.dumps({"run": runner.record.id, "status": status, "agents": agents}))
+        return status
+    rows = [("AGENT", "STATE", "RUN", "RESULT")]
+    for name, (word, detail, its_run) in runner.statuses.items():
+        text = runner.results.get(name, detail).partition("\n")[0]
+        rows.append((name, word, its_run or "", text[:200] + "..." * (len(text) > 200)))
+    print()
+    output.table(rows)
+    if status:
+        say("finished results are kept; to go on, repeat the command with --resume")
+    return status
