@@ -1,0 +1,40 @@
+import os
+from typing import Any
+
+import click
+
+from stockade.cli import options, output
+from stockade.diagnose.verify import gather, junit
+from stockade.plan.hostile import Hostile
+from stockade.records.audit import open_log
+
+
+@click.command("verify")
+@options.policy_options
+@click.option("--junit", "report", metavar="FILE", help="Write a JUnit report to FILE as well.")
+@options.json_option
+def command(report: str | None, as_json: bool, **given: Any) -> int:
+    """Probe a real sandbox of this policy, and print the evidence.
+
+    Exits 1 if a probe fails. It contacts no other host and changes none of your files.
+    """
+    policy, places, state = options.load(given)
+    if report is not None:
+        report = Hostile.of(policy, places, state).follow(os.path.abspath(report), "--junit").path
+    evidence = gather.gather(policy, places, state)
+    failed = sum(not each.ok for each in evidence)
+    if report is not None:
+        with open(open_log(report), "wb") as file:
+            if os.path.isfile(report):
+                file.truncate(0)
+            file.write(junit.render(evidence))
+    if as_json:
+        probes = [each._asdict() | {"ok": each.ok} for each in evidence]
+        output.as_json({"ok": not failed, "probes": probes})
+    else:
+        rows = [
+            ("ok" if e.ok else "FAIL", e.group, e.expected, e.summary, e.subject) for e in evidence
+        ]
+        output.table([("", "PROBE", "EXPECTED", "OBSERVED", "SUBJECT"), *rows])
+        output.line(f"{len(evidence) - failed} of {len(evidence)} probes passed")
+    return 1 if failed else 0
