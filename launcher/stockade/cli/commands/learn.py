@@ -1,0 +1,43 @@
+import os
+from typing import Any
+
+import click
+
+from stockade.cli import closing, options, output
+from stockade.diagnose.learn import propose, trace, tracer
+from stockade.messages import say
+from stockade.plan.build import build
+from stockade.runtime import session
+
+
+@click.command("learn", context_settings={"allow_interspersed_args": False})
+@options.policy_options
+@options.json_option
+@click.argument("words", metavar="[--] COMMAND...", nargs=-1, required=True)
+def command(as_json: bool, words: tuple[str, ...], **given: Any) -> None:
+    """Run a command confined, then print as YAML the rules that it lacked.
+
+    The command's output goes to standard error. Read the rules before you use them.
+    """
+    policy, places, state = options.load(given, words[0])
+    session.recover(state)
+    run = session.Run(state)
+    plan = build(policy, places, state, command=words[0], run=run.record.id)
+    try:
+        outcome, attempts = tracer.run(plan, words, state, run.record)
+    finally:
+        closing.about_files(run.record, run.events(), say)
+        closing.about_review(run.record, state, say)
+    if outcome.exec_error:
+        say(f"{words[0]}: {os.strerror(outcome.exec_error)}")
+    elif outcome.status:
+        say(f"the command ended with status {outcome.status}; with more rules it may ask for more")
+    if len(attempts) >= trace.MAX_ATTEMPTS:
+        say(f"only the first {trace.MAX_ATTEMPTS} failed attempts were considered")
+    findings = propose.propose(plan, attempts, run.events())
+    if as_json:
+        rules = [each._asdict() for each in findings if each.key]
+        withheld = [{"value": f.value, "reason": f.reason} for f in findings if not f.key]
+        output.as_json({"status": outcome.status, "rules": rules, "withheld": withheld})
+    else:
+        print(*propose.as_yaml(findings, plan.home), sep="\n")

@@ -1,0 +1,1 @@
+"""Runs a command under its policy, traces it from outside, and proposes the rules it lacked."""

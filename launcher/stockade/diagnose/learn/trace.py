@@ -1,0 +1,73 @@
+"""Reads the lines of strace. The command chose their strings, so all are printed in hex."""
+
+import os
+import re
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+OPTIONS = ("-f", "-qq", "-xx", "--decode-fds=path,socket", "--status=successful,failed")
+CALLS = ("%file", "fchdir", "connect", "bind")
+MAX_ATTEMPTS = 200_000
+
+_HEX = r"((?:\\x[0-9a-f]{2})*)"
+_LINE = re.compile(r"(?:\[pid +)?(\d+)\]? +(\w+)\((.*)\) += (?:-1 (E\w+))?")
+_PATH = re.compile(rf'(?:(AT_FDCWD|\d+)<{_HEX}>, )?"{_HEX}"(?!\.)')
+_PEER = re.compile(rf'<TCP.*?port=htons\((\d+)\).*?"{_HEX}"')
+_REFUSALS = ("ENOENT", "EACCES", "EROFS", "EBUSY", "EXDEV")
+_CHANGES_FOLDER = re.compile(r"(mkdir|mknod|unlink|rename|link|symlink)(at2?)?|rmdir")
+_CHANGES_FILE = re.compile(r"creat|truncate|[fl]?ch(mod|own).*|f?utime.*|l?(set|remove)xattr")
+
+
+class Attempt(NamedTuple):
+    need: str  # read, write, create, entry (a change to its folder), socket, tcp, bind or call
+    target: str  # a path, an address or a system call
+    port: int = 0
+
+
+def _text(digits: str) -> str:
+    return os.fsdecode(bytes.fromhex(digits.replace("\\x", "")))
+
+
+def attempts(lines: Iterable[str], start: str, refused: Collection[str]) -> list[Attempt]:
+    """What failed in a way that the boundary could have caused, and every TCP address used."""
+    found: dict[Attempt, None] = {}
+    folders: dict[str, str] = {}
+    for line in filter(None, map(_LINE.match, lines)):
+        if len(found) >= MAX_ATTEMPTS or len(folders) >= MAX_ATTEMPTS:
+            continue  # to the end all the same, or the command would wait for the pipe
+        process, call, arguments, error = line.groups()
+        if call in refused:
+            found[Attempt("call", call)] = None
+            continue
+        if call in ("connect", "bind") and "sun_path=" not in arguments:
+            if peer := _PEER.search(arguments):
+                need = "tcp" if call == "connect" else call
+                found[Attempt(need, _text(peer[2]), int(peer[1]))] = None
+            continue
+        paths = []
+        for descriptor, base, name in _PATH.findall(arguments)[: 1 if "exec" in call else 2]:
+            if descriptor == "AT_FDCWD":
+                start = folders[process] = _text(base)
+            # A process that has not yet shown its folder is most likely in the last one seen.
+            folder = _text(base) if descriptor else folders.get(process, start)
+            paths.append(os.path.join(folder, _text(name)))
+        if call == "fchdir":
+            paths = [_text(base) for base in re.findall(f"<{_HEX}>", arguments)]
+        if not error and call.endswith("chdir") and paths:
+            start = folders[process] = paths[0]
+        elif error in _REFUSALS and "sun_path=@" not in arguments:
+            found |= dict.fromkeys(_needs(call, arguments, paths))
+    return list(found)
+
+
+def _needs(call: str, arguments: str, paths: list[str]) -> list[Attempt]:
+    if call == "bind" or _CHANGES_FOLDER.fullmatch(call):
+        return [Attempt("entry", p) for p in (paths if "rename" in call else paths[-1:])]
+    need = "read"
+    if call == "connect":
+        need = "socket"
+    elif call == "creat" or "O_CREAT" in arguments:
+        need = "create"
+    elif _CHANGES_FILE.fullmatch(call) or re.search("O_WRONLY|O_RDWR", arguments):
+        need = "write"
+    return [Attempt(need, path) for path in paths[:1]]
