@@ -1,0 +1,30 @@
+name: Stockade
+description: Run an agent's job in a verified sandbox, under the base branch's policy
+inputs:
+  run:
+    description: The shell line to run in the sandbox
+    required: true
+  profiles:
+    description: Profiles to add to stockade.yaml, one a line, as names or as paths in the repository
+    default: ""
+  working-directory:
+    description: The top of the checkout
+    default: .
+  fail-on-block:
+    description: Whether a job that was refused anything fails, true or false
+    default: "false"
+runs:
+  using: composite
+  steps:
+    - name: Install Stockade
+      shell: bash
+      run: '"$GITHUB_ACTION_PATH/install" "$RUNNER_TEMP/stockade"'
+    - name: Verify the sandbox and run the job
+      shell: bash
+      working-directory: ${{ inputs.working-directory }}
+      # Inputs travel as variables, so that this shell never reads them as code.
+      env:
+        STOCKADE_CI_RUN: ${{ inputs.run }}
+        STOCKADE_CI_PROFILES: ${{ inputs.profiles }}
+        STOCKADE_CI_FAIL_ON_BLOCK: ${{ inputs.fail-on-block }}
+      run: exec "$RUNNER_TEMP/stockade/bin/python" -I "$GITHUB_ACTION_PATH/job.py"
