@@ -12,7 +12,7 @@ from stockade.gateway import dial
 from stockade.gateway.addresses import Scope, scope_of
 from stockade.gateway.decide import UNLISTED, Judge
 from stockade.messages import printable
-from stockade.paths import enclosing, within
+from stockade.paths import enclosing, lineage, within
 from stockade.plan import devices
 from stockade.plan.access import Access, Rule
 from stockade.plan.links import Resolved, resolve
@@ -93,20 +93,12 @@ class _Paths:
 
     def _objection(self, asked: str, found: Resolved, writes: bool) -> str | None:
         plan, places = self._plan, (asked, *(link.path for link in found.links))
-        rules = [
-            rule
-            for path in places
-            for rule in (
-                *(rule for rule, _ in self._patterns.entering(path)[0]),
-                *self._anchored(path),
-                *(
-                    r
-                    for at, here in plan.rules.at.items()
-                    if within(path, at)
-                    for r in here.values()
-                ),
-            )
-        ]
+        rules: list[Rule | PathRule] = []
+        for path in places:
+            rules += (rule for rule, _ in self._patterns.entering(path)[0])
+            rules += self._anchored(path)
+            for step in lineage(path):
+                rules += plan.rules.at.get(step, {}).values()
         # The plan masks every socket of the host that is not granted, and that is no denial.
         written = {rule.origin for rule in plan.policy.paths}
         origins = {
