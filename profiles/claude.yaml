@@ -1,16 +1,15 @@
 # Claude Code. Applied whenever the command is named `claude`.
 version: 1
 network:
-  allow:
+  trusted:
     - platform.claude.com:443  # the first interactive start, and logging in
-  trusted: &api
-    - api.anthropic.com:443
-    - host: "${ANTHROPIC_BASE_URL?}"
+    - &api api.anthropic.com:443
+    - &base {host: "${ANTHROPIC_BASE_URL?}"}
 # Whichever of these is set stays outside, and is then the only key that the API may be sent.
 credentials:
-  - {name: ANTHROPIC_API_KEY, hosts: *api, optional: true, exclusive: true}
-  - {name: ANTHROPIC_AUTH_TOKEN, hosts: *api, optional: true, exclusive: true}
-  - {name: CLAUDE_CODE_OAUTH_TOKEN, hosts: *api, optional: true, exclusive: true}
+  - {name: ANTHROPIC_API_KEY, hosts: [*api, *base], optional: true, exclusive: true}
+  - {name: ANTHROPIC_AUTH_TOKEN, hosts: [*api, *base], optional: true, exclusive: true}
+  - {name: CLAUDE_CODE_OAUTH_TOKEN, hosts: [*api, *base], optional: true, exclusive: true}
 env:
   pass:
     - ANTHROPIC_BASE_URL

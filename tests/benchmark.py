@@ -11,6 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import benchmark_graph
 from support import system
 from support.box import STOCKADE, USER, Box, ok
 from support.network import FAR, Network
@@ -115,6 +116,8 @@ def main(chosen):
             for measure in measures(user, root):
                 if not chosen or any(word in measure[0] for word in chosen):
                     compare(*measure)
+            if not chosen or "graph" in chosen:
+                benchmark_graph.report(Box(Path(tempfile.mkdtemp(dir=site)), USER))
         finally:
             nginx.terminate()
             nginx.wait()

@@ -280,3 +280,31 @@ def test_an_untrusted_agent_may_write_for_review(user_box):
     assert not (box.project / "file").exists()
     ok(box.stockade("apply", run))
     assert (box.project / "file").read_text() == "new\n"
+
+
+def test_approve_answers_a_hand_off_later(box):
+    def waiting():
+        run_graph(box, status=3)
+        [held] = json.loads(ok(box.stockade("approve", "--json")))
+        return held
+
+    approval_graph(box)
+    ok(box.stockade("approve", "--deny", waiting()["id"]))
+    assert "refused" in run_graph(box, "--resume", status=1)["actor"]["detail"]
+    held = waiting()
+    assert r'> "pay \u202e\ufe01 me"' in ok(box.stockade("approve"))
+    run_graph(box, "--resume", status=3)
+    assert not (box.project / "got").exists()
+    ok(box.stockade("approve", held["id"]))
+    run_graph(box, "--resume")
+    assert (box.project / "got").read_text() == held["inputs"]["reader"]["text"]
+    assert "Nothing waits" in ok(box.stockade("approve"))
+
+
+def test_explain_shows_the_three_properties(user_box):
+    flags = ("--review", "--allow-host", "api.test")
+    found = json.loads(ok(user_box.stockade("explain", "--json", *flags)))["rule_of_two"]
+    assert found["acts_outside"] == [{"value": "reaches api.test:443,80", "rule": "--allow-host"}]
+    assert found["untrusted_input"] and found["private_data"]
+    shown = ok(user_box.stockade("explain", "--review"))
+    assert re.search(r"untrusted input +no\n +private data +yes: reads the workspace", shown)

@@ -105,6 +105,25 @@ def test_the_users_own_configuration_counts(check, places):
     assert check({"a": ""}).failing == ["a"]
 
 
+def test_research_then_upgrade_passes(check):
+    analysis = check("""
+        version: 1
+        public: false
+        agents:
+          research:
+            profile: {extends: [claude], workspace: none, network: {allow: ["*"]}}
+            run: [./ask, "Which version fixes this advisory?"]
+            output: closed.json
+          upgrade:
+            profile: [claude]
+            needs: [research]
+            approve: false
+            untrusted: false
+            run: [./upgrade]
+    """)
+    assert [letters(analysis, name) for name in ("research", "upgrade")] == ["UA", "PA"]
+
+
 def test_untrusted_input_flows_until_a_closed_schema_or_an_approval(check):
     agents = {
         "web": f"profile: {{{WEB}}}",

@@ -174,16 +174,16 @@ class Runner:
 
     def _start(self, name: str, inputs: dict[str, str]) -> None:
         compiled = self._compiled
-        record = session.Run(compiled.state).record
+        run = session.Run(compiled.state)
         try:
-            plan, analysis = compiled.plan_for_launch(name, record.id)
+            plan, analysis = compiled.plan_for_launch(name, run.record.id)
             require_pass(analysis)
         except StockadeError as error:
             self._fail(name, error, None)
             return
         argv = compiled.jobs[name].argv
-        self._workers[name] = Worker(self._agents[name], plan, argv, inputs, record, compiled.state)
-        self._set(name, Status("running", run=record.id))
+        self._workers[name] = Worker(self._agents[name], plan, argv, inputs, run, compiled.places)
+        self._set(name, Status("running", run=run.record.id))
 
     def _fail(self, name: str, error: StockadeError, run: str | None) -> None:
         self._set(name, Status("failed", "\n".join([str(error), *error.hint.splitlines()]), run))

@@ -3,21 +3,19 @@
 import json
 import os
 import signal
-import time
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 
-from stockade.errors import EXIT_REFUSED, StockadeError
+from stockade.errors import StockadeError
 from stockade.files import write_atomically
 from stockade.graph import results
 from stockade.graph.compiled import INPUTS, ORIGIN, OUTPUT
 from stockade.graph.document import Agent
 from stockade.messages import say
 from stockade.plan.model import Mount, Plan, Type
-from stockade.records import audit, runs
-from stockade.runtime import kernel, launch
+from stockade.policy.model import Places
+from stockade.runtime import kernel, session
 from stockade.runtime.children import Child, die_with
-from stockade.state import State
 from stockade.workspace import tree
 
 STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -32,11 +30,11 @@ class Worker:
         plan: Plan,
         argv: Sequence[str],
         inputs: Mapping[str, str],
-        record: runs.Record,
-        state: State,
+        run: session.Run,
+        places: Places,
     ) -> None:
-        self.record = record
-        self._agent, self._argv, self._state = agent, argv, state
+        self.record = record = run.record
+        self._agent, self._argv, self._run, self._places = agent, argv, run, places
         # In the state folder, which no other agent can be granted.
         self._folder = os.path.join(record.folder, "hand-off")
         for folder in (record.folder, f"{self._folder}/inputs", f"{self._folder}/output"):
@@ -47,7 +45,7 @@ class Worker:
             Mount(Type.BIND, INPUTS, ORIGIN, f"{self._folder}/inputs"),
             Mount(Type.BIND, os.path.dirname(OUTPUT), ORIGIN, f"{self._folder}/output", True),
         )
-        self._plan = plan._replace(mounts=(*plan.mounts, *mounts))
+        self._plan = plan._replace(mounts=(*plan.mounts, *mounts), warnings=())
         self._rest = b""
         self.output, writing = os.pipe()
         self.talking = True
@@ -73,20 +71,8 @@ class Worker:
         write_atomically(f"{self._folder}/report", json.dumps(report).encode())
 
     def _execute(self) -> None:
-        record, plan, program = self.record, self._plan, self._argv[0]
-        with ExitStack() as stack:
-            record.hold(stack)
-            facts = {"workspace": plan.workspace, "program": program, "started": time.time()}
-            record.save(**facts, mode=plan.policy.workspace.value, status=None)
-            log = audit.AuditLog(record.id, [audit.open_log(record.log_path)])
-            try:
-                outcome = launch.run(plan, self._argv, self._state, record.folder, log, say)
-            except Exception as error:
-                log.write("end", status=EXIT_REFUSED, error=str(error))
-                record.save(status=EXIT_REFUSED)
-                raise
-            log.write("end", status=outcome.status)
-            record.save(status=outcome.status)
+        plan, program = self._plan, self._argv[0]
+        outcome = self._run.execute(plan.policy, self._places, self._argv, None, say, plan)
         if outcome.exec_error:
             raise StockadeError(f"{program}: {os.strerror(outcome.exec_error)}, inside the sandbox")
         if outcome.timed_out:

@@ -10,6 +10,7 @@ from typing import Any
 from stockade.errors import EXIT_REFUSED, StockadeError
 from stockade.plan.build import build
 from stockade.plan.hostile import Hostile
+from stockade.plan.model import Plan
 from stockade.policy.model import Places, Policy
 from stockade.records import audit, runs
 from stockade.runtime import launch
@@ -57,6 +58,7 @@ class Run:
         argv: Sequence[str],
         log_copy: str | None,
         warn: Callable[[str], None],
+        plan: Plan | None = None,  # one that the caller has made for this run, and checked
     ) -> launch.Outcome:
         record, state = self.record, self._state
         with ExitStack() as stack:
@@ -69,7 +71,8 @@ class Run:
                 Hostile.of(policy, places, state).follow(log_copy, "--audit")
                 logs.append(audit.open_log(log_copy))
             stack.callback(lambda: list(map(os.close, logs)))
-            plan = build(policy, places, state, command=argv[0], run=record.id, audit=log_copy)
+            if not plan:
+                plan = build(policy, places, state, command=argv[0], run=record.id, audit=log_copy)
             for warning in plan.warnings:
                 warn(warning)
             os.makedirs(record.folder, 0o700, exist_ok=True)

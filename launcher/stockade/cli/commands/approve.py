@@ -9,6 +9,7 @@ import click
 from stockade.cli import options, output
 from stockade.errors import StockadeError, nearest
 from stockade.gateway import control, pushes
+from stockade.graph import store
 from stockade.policy.hosts import join_port
 from stockade.records import runs
 from stockade.state import State
@@ -52,6 +53,8 @@ def command(
         records = [run for run in runs.newest_first(state) if run.workspace == places.workspace]
     waiting = [each for run in reversed(records) for each in _connections(run)]
     waiting += (each for run in reversed(records) for each in _pushes(run, state, show))
+    handoffs = (each for run in reversed(records) for each in store.waiting(run))
+    waiting += (_Held(each.facts(), each.lines(), each.answer) for each in handoffs)
     known = {each.facts["id"] for each in waiting}
     for unknown in set(ids) - known:
         hint = nearest(unknown, known) if known else "see: stockade log --blocked"

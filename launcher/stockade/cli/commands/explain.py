@@ -6,6 +6,7 @@ import click
 from stockade.cli import options, output
 from stockade.diagnose import explain
 from stockade.diagnose.answer import Answer
+from stockade.graph import properties
 from stockade.messages import say
 from stockade.plan.build import build
 
@@ -30,12 +31,15 @@ def command(bwrap: bool, as_json: bool, subjects: tuple[str, ...], **given: Any)
         _answers([explain.answer(plan, subject, places.start) for subject in subjects], as_json)
         return
     overview = explain.overview(plan)
+    overview["rule_of_two"] = properties.describe(plan)
     steps = explain.bwrap_arguments(plan, state) if bwrap else []
     if as_json:
         output.as_json(overview | ({"bwrap": [w for s in steps for w in s]} if bwrap else {}))
         return
     output.line(f"Workspace: {plan.workspace}")
     output.line(f"Home:      {plan.home_store or 'temporary'}")
+    print("\nRule of Two (a run with all three can be talked into leaking)")
+    output.table(_property_rows(overview["rule_of_two"]), "  ")
     print("\nPolicy")
     output.table(output.setting_rows(overview["policy"]), "  ")
     print("\nFiles (whatever is not listed is absent)")
@@ -46,6 +50,14 @@ def command(bwrap: bool, as_json: bool, subjects: tuple[str, ...], **given: Any)
     if bwrap:
         print("\nbubblewrap")
         output.table(([shlex.join(step)] for step in steps), "  ")
+
+
+def _property_rows(found: dict[str, list[dict[str, str]]]) -> list[tuple[str, str, str]]:
+    return [
+        (key.replace("_", " "), *cells)
+        for key, reasons in found.items()
+        for cells in [(f"yes: {r['value']}", r["rule"]) for r in reasons] or [("no", "")]
+    ]
 
 
 def _answers(answers: list[Answer], as_json: bool) -> None:
