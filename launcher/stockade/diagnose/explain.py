@@ -158,5 +158,5 @@ def _roots(plan: Plan) -> list[str]:
 
 
 def _root_only(path: str) -> bool:
-    modes = (resolve(step).mode for step in lineage(path))
+    modes = (resolve(step).mode for step in lineage(path) if step != "/")
     return os.getuid() == 0 and any(mode and not mode & stat.S_IROTH for mode in modes)
