@@ -20,7 +20,7 @@ from stockade.cli import flags, loading
 from stockade.errors import EXIT_REFUSED, StockadeError
 from stockade.messages import printable, say
 from stockade.paths import within
-from stockade.plan.hostile import Hostile
+from stockade.policy.hostile import Hostile
 from stockade.records import audit, summary
 
 GITHUB = os.environ.get("GITHUB_ACTIONS") == "true"

@@ -20,3 +20,18 @@ env:
     # Telemetry, updates and the plugin marketplace would only be refused.
     CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC: 1
     CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL: 1
+agent:
+  carry: [~/.claude/CLAUDE.md, ~/.claude/rules, ~/.claude/skills, ~/.claude/agents,
+          ~/.claude/commands, ~/.claude/output-styles, ~/.claude/keybindings.json]
+  login: [~/.claude/.credentials.json]
+  settings:
+    - file: ~/.claude/settings.json
+      # These run programs of the host's, or fetch from hosts that are not allowed.
+      drop: [apiKeyHelper, awsAuthRefresh, awsCredentialExport, otelHeadersHelper, hooks,
+             statusLine, enabledPlugins, extraKnownMarketplaces]
+      unless_nested: {sandbox.enabled: false}
+  own_sandbox:
+    files: [.claude/settings.json, .claude/settings.local.json]
+    on_if: '(?s)"sandbox".*"enabled"\s*:\s*true'
+    off_by: [--settings, '{"sandbox": {"enabled": false}}']
+    refuse: '\x00--settings[=\x00][^\x00]*"sandbox"[^\x00]*"enabled"\s*:\s*true'

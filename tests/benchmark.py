@@ -1,5 +1,6 @@
 """Run by scripts/bench. Contestants take turns, so that a noisy machine slows them alike."""
 
+import itertools
 import json
 import os
 import platform
@@ -12,6 +13,7 @@ import time
 from pathlib import Path
 
 import benchmark_graph
+import benchmark_network
 from support import system
 from support.box import STOCKADE, USER, Box, ok
 from support.network import FAR, Network
@@ -113,7 +115,8 @@ def main(chosen):
             user, root = (Box(Path(tempfile.mkdtemp(dir=site)), uid) for uid in (USER, 0))
             print(f"{os.cpu_count()} cores, Linux {platform.release()}, medians")
             print(f"{'':40}{'stockade':>10}{'srt':>10}{'none':>10}{'ratio':>10}")
-            for measure in measures(user, root):
+            more = benchmark_network.measures(user, root, network)  # it starts servers as it goes
+            for measure in itertools.chain(measures(user, root), more):
                 if not chosen or any(word in measure[0] for word in chosen):
                     compare(*measure)
             if not chosen or "graph" in chosen:

@@ -3,6 +3,20 @@
 Only the names exported here are public.
 """
 
+from typing import TYPE_CHECKING
+
 from stockade.errors import StockadeError
 
-__all__ = ["StockadeError"]
+if TYPE_CHECKING:
+    from stockade.api import Explanation, Process, Refusal, Result, Sandbox
+
+__all__ = ["Explanation", "Process", "Refusal", "Result", "Sandbox", "StockadeError"]
+
+
+def __getattr__(name: str) -> object:
+    """The command line does not need the API, and would pay for importing it."""
+    if name not in __all__:
+        raise AttributeError(f"module 'stockade' has no attribute '{name}'")
+    from stockade import api
+
+    return getattr(api, name)

@@ -51,7 +51,9 @@ class State:
                 hint="upgrade Stockade, or set XDG_STATE_HOME to another folder",
             )
 
-    def cached(self, key: object, compute: Callable[[], T]) -> T:
+    def cached(
+        self, key: object, compute: Callable[[], T], keep: Callable[[T], bool] | None = None
+    ) -> T:
         """The result of `compute`, which is plain data and depends on the key alone."""
         code = os.stat(compute.__code__.co_filename)  # an upgrade outdates what it computed
         name = digest(repr((key, sys.hexversion, code.st_ino, code.st_mtime_ns)))
@@ -61,6 +63,8 @@ class State:
             if checksum == digest(data).encode():
                 return cast(T, marshal.loads(data))
         value = compute()
+        if keep and not keep(value):
+            return value
         data = marshal.dumps(value)  # type: ignore[arg-type]
         write_atomically(path, digest(data).encode() + b"\n" + data)
         return value

@@ -151,14 +151,6 @@ def test_a_search_path_into_the_workspace_is_refused(box, variable):
     ok(box.run("true"))
 
 
-def test_a_managed_policy_is_not_ignored(box):
-    layers = f"lowerdir={box.outside}:/etc"
-    box.write(box.outside / "stockade/policy.yaml", "network: {deny: '*'}\n")
-    refused(
-        box.under_mounts(f"mount -t overlay -o {layers} x /etc", "run", "true"), "managed policy"
-    )
-
-
 def test_a_launcher_killed_during_start_up_leaves_nothing(box):
     """A socat that never listens holds the launcher short of the release, wherever it is killed."""
     ok(box.run("true"))

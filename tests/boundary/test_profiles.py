@@ -121,6 +121,10 @@ def test_explain_agrees_with_the_sandbox(box):
     assert set(seen) == {"no", "read", "write"}
 
 
+def test_system_folders_are_readable(box):
+    assert [box.explain(path)["verdict"] for path in ("/usr", "/etc/hosts")] == ["read", "read"]
+
+
 def test_the_overview_shows_arguments_and_no_values(user_box):
     flags = ("--bwrap", "--env", f"KEY={CANARY}", "-p", "claude")
     text = ok(user_box.stockade("explain", *flags))

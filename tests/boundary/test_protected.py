@@ -81,6 +81,17 @@ def test_dependency_folders_and_unprotected_paths_are_left_alone(box):
     assert all((box.project / name).exists() for name in names)
 
 
+def test_a_deeper_grant_or_unprotect_is_not_swept_away(box):
+    names = ("docs/drafts/old", "x/gen/out/old", ".claude/notes/old")
+    for name in names:
+        box.write(name)
+    rules = 'protect: [docs, "**/gen"], write: [docs/drafts, x/gen/out], unprotect: .claude/notes'
+    script = "touch docs/drafts/new x/gen/out/new .claude/notes/new docs/drafts/.mcp.json"
+    ok(box.sh(script, *box.profile(f"filesystem: {{{rules}}}")))
+    assert held(box) == ["docs/drafts/.mcp.json"]
+    assert len([*box.project.rglob("old"), *box.project.rglob("new")]) == 6
+
+
 def test_the_users_own_file_is_kept_across_filesystems_and_repeats(box):
     gone = "while [ -e .envrc ]; do sleep 0.01; done"
     with system.tmpfs(box.outside, box.uid):

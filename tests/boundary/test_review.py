@@ -149,6 +149,16 @@ def test_a_linked_worktree_with_a_stash_and_packed_refs(box, kind):
     assert box.git("show", "stash:file") == "three\n"
 
 
+def test_every_repository_in_the_workspace_gets_its_commits(box, kind):
+    box.repository({".gitignore": "tree\nbare.git\n"})
+    box.git("worktree", "add", "tree")
+    box.git("init", "--bare", "bare.git")
+    review(box, "cd tree; echo two > file; git commit -qam work; git push -q ../bare.git tree")
+    ok(box.stockade("apply"))
+    assert box.git("status", "-s", cwd=box.project / "tree") == ""
+    assert box.git("--git-dir=bare.git", "log", "--format=%s", "tree") == "work\nfirst\n"
+
+
 def test_forged_objects_never_reach_the_host(box, kind):
     box.repository()
     blob = box.git("rev-parse", "HEAD:file").strip()
@@ -209,7 +219,7 @@ def test_a_mount_in_the_workspace_means_a_copy(box):
     disk = box.mkdir("disk")
     setup = f"mount -t tmpfs -o uid={box.uid} x {disk}; echo hi > {disk}/f"
     done = box.under_mounts(setup, "run", "--review", "-c", "cat disk/f; touch new")
-    assert (ok(done), "a mount inside it" in done.stderr) == ("hi\n", True)
+    assert (ok(done), "copying" in done.stderr) == ("hi\n", True)
     assert os.listdir(box.project) == ["disk"]
 
 

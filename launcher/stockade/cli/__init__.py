@@ -12,7 +12,7 @@ from stockade.messages import say
 def main() -> None:
     # A start makes little garbage, and an exit needs no shutdown of the interpreter.
     gc.set_threshold(100_000)
-    _open_closed_streams()
+    open_closed_streams()
     os._exit(_status(sys.argv[1:]))
 
 
@@ -49,7 +49,7 @@ def _status(arguments: list[str]) -> int:
     return EXIT_REFUSED
 
 
-def _open_closed_streams() -> None:
+def open_closed_streams() -> None:
     """Otherwise the next file that Stockade opens would become one of the command's streams."""
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         name = ("stdin", "stdout", "stderr")[descriptor]

@@ -1,12 +1,16 @@
 """What `run` says when the command has ended."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from typing import Any
 
+from stockade.errors import StockadeError
+from stockade.messages import say
 from stockade.paths import enclosing
-from stockade.plan.hostile import Hostile
-from stockade.plan.links import resolve
+from stockade.policy.hostile import Hostile
+from stockade.policy.links import resolve
+from stockade.policy.model import Places, Policy
 from stockade.records import summary
 from stockade.records.runs import Record
 from stockade.state import State
@@ -30,6 +34,17 @@ def about_network(record: Record, events: Events, tell: Tell) -> int:
     if lines:
         tell(*lines, f"log: {record.log_path}")
     return total
+
+
+def about_registries(
+    events: Events, policy: Policy, places: Places, state: State, argv: Sequence[str]
+) -> None:
+    from stockade.diagnose import hints
+
+    hosts = {event["host"] for event in events if event.get("decision") == "deny"}
+    with suppress(StockadeError):  # a hint must not replace the command's status
+        for hint in hints.for_refused(hosts - {r.host for r in policy.allow}, places, state, argv):
+            say(hint)
 
 
 def about_files(record: Record, events: Events, tell: Tell) -> int:

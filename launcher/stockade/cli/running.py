@@ -30,6 +30,8 @@ def run(given: dict[str, Any]) -> int:
         outcome = run.execute(policy, places, argv, audit and os.path.abspath(audit), tell)
     finally:
         refused = closing.about_network(run.record, run.events(), tell)
+        if refused and not given["quiet"]:
+            closing.about_registries(run.events(), policy, places, state, argv)
         # Files have been moved, so not even -q keeps quiet about that.
         refused += closing.about_files(run.record, run.events(), say)
         closing.about_review(run.record, state, tell)

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from stockade import libseccomp
 from stockade.errors import StockadeError
-from stockade.plan.hostile import Hostile
 from stockade.policy import layers
+from stockade.policy.hostile import Hostile
 from stockade.policy.layers import Flag, Request
 from stockade.policy.model import Places
 from stockade.runtime import bubblewrap, faults, session

@@ -10,9 +10,9 @@ from stockade.diagnose import network
 from stockade.diagnose.answer import Answer, row
 from stockade.paths import enclosing, lineage
 from stockade.plan.access import Access
-from stockade.plan.links import resolve
 from stockade.plan.model import Mount, Plan, Type
 from stockade.policy import hosts
+from stockade.policy.links import resolve
 from stockade.policy.model import Kind, Policy, Setting
 from stockade.runtime import bubblewrap
 from stockade.state import State
@@ -42,6 +42,9 @@ def settings(policy: Policy) -> dict[str, Any]:
         "home": scalar(policy.home),
         "seccomp": row(policy.seccomp.value.name, policy.seccomp.origin),
         "limits.time": scalar(policy.time),
+        **{f"limits.{name}": scalar(limit) for name, limit in policy.limits.items()},
+        "network.registries": [row(*each) for each in policy.registries],
+        "locked": [row(*each) for each in policy.managed.locks.items()],
         **{
             f"filesystem.{kind.value}": [
                 row(str(r), r.origin) for r in policy.paths if r.kind is kind
@@ -91,6 +94,7 @@ def overview(plan: Plan) -> dict[str, Any]:
             for mount in plan.mounts
             if not mount.buried
         ],
+        "overridden": list(plan.policy.managed.dropped),
         "detected": _detected(plan),
         "warnings": list(plan.warnings),
     }

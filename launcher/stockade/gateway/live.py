@@ -13,7 +13,10 @@ from stockade.policy.model import Origin
 
 
 class Live:
-    def __init__(self, admission: Admission, doors: Doors, namespace: Inside) -> None:
+    def __init__(
+        self, admission: Admission, doors: Doors, namespace: Inside, lock: Origin | None
+    ) -> None:
+        self._lock = lock
         self._admission = admission
         self._doors = doors
         self._inside = namespace
@@ -24,6 +27,9 @@ class Live:
         }
 
     def _allow(self, text: str, origin: str = "stockade allow") -> str:
+        if self._lock:
+            hint = "ask the administrator to add the host"
+            raise StockadeError(f"{self._lock} locks network.allow", hint=hint)
         rule = host_rule(Node(text, Origin(origin), "HOST"), text, deny=False)
         if rule.narrow and not self._admission.inspector:
             hint = "allow the whole host, or put the rule in a profile and start the run again"

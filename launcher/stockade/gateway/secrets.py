@@ -11,8 +11,8 @@ from contextlib import suppress
 
 from stockade.errors import StockadeError
 from stockade.files import read_regular
-from stockade.plan.hostile import Hostile
-from stockade.plan.links import resolve
+from stockade.policy.hostile import Hostile
+from stockade.policy.links import resolve
 from stockade.policy.model import Credential
 
 _MAX_BYTES = 1024 * 1024
@@ -68,6 +68,8 @@ class Secret:
         origin = self.credential.origin
         if kind == "env":
             text = self._env.get(words[0], "")
+        elif kind == "value":
+            text = words[0]
         elif kind == "command":
             text = self._run(words)
         else:

@@ -46,7 +46,8 @@ class Server:
         self._doors = Doors()
         self._doors.add(doors)
         self._stub = Stub(self._admission, self._doors, inside)
-        self._live = Live(self._admission, self._doors, inside)
+        lock = plan.policy.managed.locks.get("network.allow")
+        self._live = Live(self._admission, self._doors, inside, lock)
         self._clients: set[socket.socket] = set()
 
     def serve(self) -> None:

@@ -182,7 +182,7 @@ class Runner:
             self._fail(name, error, None)
             return
         argv = compiled.jobs[name].argv
-        self._workers[name] = Worker(self._agents[name], plan, argv, inputs, run, compiled.places)
+        self._workers[name] = Worker(self._agents[name], plan, argv, inputs, run)
         self._set(name, Status("running", run=run.record.id))
 
     def _fail(self, name: str, error: StockadeError, run: str | None) -> None:

@@ -13,7 +13,6 @@ from stockade.graph.compiled import INPUTS, ORIGIN, OUTPUT
 from stockade.graph.document import Agent
 from stockade.messages import say
 from stockade.plan.model import Mount, Plan, Type
-from stockade.policy.model import Places
 from stockade.runtime import kernel, session
 from stockade.runtime.children import Child, die_with
 from stockade.workspace import tree
@@ -31,10 +30,9 @@ class Worker:
         argv: Sequence[str],
         inputs: Mapping[str, str],
         run: session.Run,
-        places: Places,
     ) -> None:
         self.record = record = run.record
-        self._agent, self._argv, self._run, self._places = agent, argv, run, places
+        self._agent, self._argv, self._run = agent, argv, run
         # In the state folder, which no other agent can be granted.
         self._folder = os.path.join(record.folder, "hand-off")
         for folder in (record.folder, f"{self._folder}/inputs", f"{self._folder}/output"):
@@ -72,7 +70,7 @@ class Worker:
 
     def _execute(self) -> None:
         plan, program = self._plan, self._argv[0]
-        outcome = self._run.execute(plan.policy, self._places, self._argv, None, say, plan)
+        outcome = self._run.launch(plan, self._argv, say)
         if outcome.exec_error:
             raise StockadeError(f"{program}: {os.strerror(outcome.exec_error)}, inside the sandbox")
         if outcome.timed_out:

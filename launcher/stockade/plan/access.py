@@ -1,6 +1,6 @@
 """Precedence: what the rules together say about one path. Pure, and independent of their order."""
 
-from collections.abc import Iterable
+from collections.abc import Container
 from enum import Enum
 from typing import NamedTuple
 
@@ -46,19 +46,25 @@ _BY_STRENGTH = {
 
 
 class Rules:
-    def __init__(self, rules: Iterable[Rule] = ()) -> None:
+    def __init__(self, managed: Container[str] = ()) -> None:
         self.at: dict[str, dict[Kind, Rule]] = {}
-        for rule in rules:
-            self.add(rule)
+        self._managed = managed
+
+    def _binding(self, rule: Rule | None) -> bool:
+        """A managed restriction yields to no grant but the managed policy's own."""
+        return rule is not None and rule.origin.source in self._managed
 
     def add(self, rule: Rule) -> None:
-        self.at.setdefault(rule.path, {}).setdefault(rule.kind, rule)
+        here = self.at.setdefault(rule.path, {})
+        if rule.kind not in here or self._binding(rule):
+            here[rule.kind] = rule
 
     def of(self, *kinds: Kind) -> list[Rule]:
         return [rule for here in self.at.values() for rule in here.values() if rule.kind in kinds]
 
     def verdict(self, path: str) -> Verdict:
         access, rule, grant, guard = Access.ABSENT, None, None, None
+        bound: dict[Kind, Rule] = {}
         for step in reversed(list(lineage(path))):
             if not (here := self.at.get(step)):
                 continue
@@ -72,6 +78,14 @@ class Rules:
             elif Kind.PROTECT in here and access is Access.WRITE:
                 access, rule = Access.READ, here[Kind.PROTECT]
             guard = None if Kind.UNPROTECT in here else here.get(Kind.GUARD, guard)
+            if self._managed:
+                bound = {} if any(self._binding(here.get(kind)) for kind in GRANTS) else bound
+                bound |= {
+                    k: here[k] for k in (Kind.DENY, Kind.PROTECT) if self._binding(here.get(k))
+                }
+        if Kind.DENY in bound and access.visible:
+            return Verdict(Access.HIDDEN, bound[Kind.DENY], grant)
+        guard = bound.get(Kind.PROTECT, guard)
         if guard and access is Access.WRITE:
             access, rule = Access.READ, guard
         return Verdict(access, rule, grant)

@@ -12,9 +12,9 @@ from typing import NamedTuple
 from stockade.errors import StockadeError
 from stockade.files import read_regular
 from stockade.plan.access import Access, Rules
-from stockade.plan.hostile import Hostile
-from stockade.plan.links import resolve
 from stockade.plan.model import Mount, Type
+from stockade.policy.hostile import Hostile
+from stockade.policy.links import resolve
 from stockade.policy.model import Origin, Policy
 
 ORIGIN = Origin("the certificate authorities in use")

@@ -60,10 +60,18 @@ def build(
         *git.own(path for path in hidden if within(path, places.workspace)),
         *_account(places.home, rules),
         *net.files,
+        *_generated(policy, rules),
         *(device for device in resolver.devices if not _denied(rules, device)),
     ]
     store = _home_store(policy.home.value, places.workspace, state)
     tree = mounts.arrange(resolver, extra, store, reviewed if mode == "review" else ())
+    if limit := policy.limits.get("tmp"):
+        tree = mounts.sized(tree, limit)
+    seeds: tuple[tuple[str, bytes], ...] = ()
+    if policy.agents:
+        from stockade.plan import settings
+
+        seeds = tuple(settings.seeds(resolver))
     given = {"HOME": places.home, "PWD": start, "STOCKADE_RUN": run, **net.variables}
     if rules.verdict("/tmp").access is Access.READ:
         given["TMPDIR"] = "/var/tmp"
@@ -82,6 +90,7 @@ def build(
         interpreter=own.interpreter(),
         hostile=resolver.hostile,
         warnings=(*resolver.warnings, *net.warnings),
+        seeds=seeds,
     )
 
 
@@ -102,6 +111,12 @@ def _check(resolver: Resolver, start: str) -> None:
         status = os.stat(start)
         if status.st_uid != 0 and not status.st_mode & stat.S_IWOTH:
             resolver.warnings.append(f"{start} is another user's, so root cannot write it inside")
+
+
+def _generated(policy: Policy, rules: Rules) -> Iterator[Mount]:
+    for path, (text, origin) in policy.generated.items():
+        if not rules.verdict(os.path.dirname(path)).access.visible:
+            yield Mount(Type.FILE, path, origin, folder=False, content=text.encode())
 
 
 def _denied(rules: Rules, device: Mount) -> bool:

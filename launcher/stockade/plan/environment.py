@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from stockade.plan.walk import matcher
 from stockade.policy.model import WILDCARD, Origin, Policy, Setting, Toolchain
+from stockade.policy.patterns import matcher
 
 GIT_CONFIG = "/run/stockade/gitconfig"
 SHORTEST_SECRET = 8  # shorter text turns up by chance, so replacing it would do damage

@@ -9,8 +9,8 @@ from fnmatch import fnmatchcase
 
 from stockade.files import read_regular
 from stockade.plan.access import Access, Rules
-from stockade.plan.links import resolve
 from stockade.plan.model import Mount, Type
+from stockade.policy.links import resolve
 from stockade.policy.model import Origin
 
 STUB = "198.18.0.1"

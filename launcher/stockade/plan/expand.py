@@ -8,10 +8,10 @@ from contextlib import suppress
 from stockade.errors import StockadeError
 from stockade.paths import enclosing, within
 from stockade.plan.access import GRANTS, Access
-from stockade.plan.links import resolve
 from stockade.plan.repos import Repositories
 from stockade.plan.rules import CLOSED, Resolver
 from stockade.plan.walk import Found, walk
+from stockade.policy.links import resolve
 from stockade.policy.model import Kind, Origin, PathRule
 from stockade.policy.patterns import Patterns
 from stockade.workspace.guards import MARKERS
@@ -45,7 +45,7 @@ class Expansion:
 
     def apply(self, repositories: Repositories) -> Found:
         granted = [rule.path for rule in self._rules.of(*GRANTS) if stat.S_ISDIR(rule.mode)]
-        found = walk(self._patterns, granted, self._reachable)
+        found = walk(self._patterns, [*granted, *self._resolver.carried], self._reachable)
         self._search_tools(found)
         repositories.add(path for rule, path in found.matches if rule in MARKERS)
         matches = [(rule, path) for rule, path in found.matches if rule not in MARKERS]

@@ -9,10 +9,10 @@ from contextlib import suppress
 from stockade.files import read_regular
 from stockade.plan.access import GRANTS
 from stockade.plan.environment import GIT_CONFIG
-from stockade.plan.links import resolve
 from stockade.plan.model import Mount, Type
 from stockade.plan.repos import Repositories
 from stockade.plan.rules import Resolver
+from stockade.policy.links import resolve
 from stockade.policy.model import Origin
 from stockade.workspace import git
 

@@ -8,11 +8,11 @@ from stockade.errors import StockadeError, nearest
 from stockade.gateway.decide import covers
 from stockade.gateway.pieces import SHORTEST
 from stockade.plan.access import Rules
-from stockade.plan.hostile import Hostile
-from stockade.plan.links import resolve
 from stockade.plan.model import Mount, Type
 from stockade.policy import remotes
 from stockade.policy.credentials import MARK
+from stockade.policy.hostile import Hostile
+from stockade.policy.links import resolve
 from stockade.policy.model import Credential, HostRule, Kind, Policy, Remote
 
 

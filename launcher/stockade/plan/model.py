@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from stockade.plan.access import Rules
 from stockade.plan.environment import Environment
-from stockade.plan.hostile import Hostile
+from stockade.policy.hostile import Hostile
 from stockade.policy.model import Origin, Policy
 
 if TYPE_CHECKING:
@@ -34,6 +34,7 @@ class Mount(NamedTuple):
     content: bytes | None = None  # of a FILE; None makes it unreadable
     public: bool = False  # root too may read only what every user may
     buried: bool = False  # covered by a later mount; it only keeps its folder from being renamed
+    size: int = 0  # the most that a tmpfs may hold
     layer: str = ""  # where a launch keeps an overlay's changes
 
     @property
@@ -61,6 +62,7 @@ class Plan(NamedTuple):
     interpreter: str  # runs the gate
     hostile: Hostile
     warnings: tuple[str, ...]
+    seeds: tuple[tuple[str, bytes], ...] = ()  # files that the private home starts with
 
     def in_kept_home(self, mount: Mount) -> bool:
         """Does the mount's point lie in the private home that outlasts the run?"""

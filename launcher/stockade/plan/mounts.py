@@ -9,7 +9,7 @@ from stockade.paths import enclosing, lineage
 from stockade.plan.access import Access, Rules, Verdict
 from stockade.plan.model import Mount, Type
 from stockade.plan.rules import Resolver
-from stockade.policy.model import Kind, Origin
+from stockade.policy.model import Kind, Origin, Setting
 
 MAX_MOUNTS = 2000  # bubblewrap takes 9,000 arguments, and a mount needs up to four
 # Loaders of .env files fail on an unreadable one, and all of them skip a comment.
@@ -39,7 +39,8 @@ def _for_rules(
             continue
         origin, folder = verdict.rule.origin, stat.S_ISDIR(mode)
         access, public = _look(verdict)
-        changed = (access, public) != _look(rules.verdict(os.path.dirname(path)))
+        above = rules.verdict(os.path.dirname(path))
+        changed = (access, public) != _look(above)
         if access is Access.PRIVATE and Kind.PRIVATE in here:
             origin = here[Kind.PRIVATE].origin
             if path == home and store:
@@ -47,7 +48,7 @@ def _for_rules(
             else:
                 kind = {"/proc": Type.PROC, "/dev": Type.DEV}.get(path, Type.TMPFS)
                 yield Mount(kind, path, origin, writable=True)
-        elif access is Access.HIDDEN and changed:
+        elif access is Access.HIDDEN and above.access.visible:
             yield mask(path, origin, folder=folder)
         elif access.visible and (changed or path in (workspace, *reviewed)):
             writable = access is Access.WRITE
@@ -83,6 +84,19 @@ def arrange(
             hint="name whole folders in place of their files, or use a smaller workspace",
         )
     return tuple(ordered)
+
+
+def sized(mounts: tuple[Mount, ...], limit: Setting[float]) -> tuple[Mount, ...]:
+    """Limit each folder that lives in memory. /dev cannot be, so it is sealed around /dev/shm."""
+    if any(mount.target == "/tmp" and mount.direct for mount in mounts):
+        hint = "remove the limit, or the grant"
+        raise StockadeError("the host's /tmp cannot be limited", where=limit.origin, hint=hint)
+    return tuple(
+        mount._replace(writable=False)
+        if mount.type is Type.DEV
+        else mount._replace(size=int(limit.value) * (mount.type is Type.TMPFS and mount.writable))
+        for mount in (*mounts, Mount(Type.TMPFS, "/dev/shm", limit.origin, writable=True))
+    )
 
 
 def _held(mount: Mount) -> Mount:

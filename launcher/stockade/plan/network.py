@@ -8,9 +8,9 @@ from stockade.errors import StockadeError
 from stockade.plan import authorities, etc, inspection
 from stockade.plan.access import Rules
 from stockade.plan.authorities import Trust
-from stockade.plan.hostile import Hostile
 from stockade.plan.model import Mount
 from stockade.policy import company
+from stockade.policy.hostile import Hostile
 from stockade.policy.hosts import LOCALHOST
 from stockade.policy.model import Places, Policy
 from stockade.state import State

@@ -7,8 +7,8 @@ from functools import cache
 
 from stockade.files import read_regular
 from stockade.paths import enclosing, within
-from stockade.plan.links import resolve
 from stockade.plan.rules import Resolver
+from stockade.policy.links import resolve
 from stockade.policy.model import Kind, Origin
 from stockade.workspace import git, index, repos
 from stockade.workspace.history import History

@@ -10,12 +10,13 @@ from stockade.errors import StockadeError
 from stockade.paths import enclosing, lineage, within
 from stockade.plan import devices, own
 from stockade.plan.access import GRANTS, Access, Rule, Rules
-from stockade.plan.hostile import Hostile
-from stockade.plan.links import Link, Resolved, resolve
 from stockade.plan.model import Mount
 from stockade.plan.tools import Tools
+from stockade.policy.hostile import Hostile
+from stockade.policy.links import Link, Resolved, resolve
 from stockade.policy.model import GPU, Kind, Origin, PathRule, Places, Policy, Toolchain
 from stockade.state import State
+from stockade.workspace.layout import refuse_home
 
 FRESH = ("/proc", "/dev", "/tmp", "/run", "/var/tmp")
 _KERNEL = ("/proc", "/dev")
@@ -30,23 +31,17 @@ class Resolver:
         self.places = places
         self.state = state
         self.granted_by_name: set[str] = set()
-        self.rules = Rules()
+        self.rules = Rules(policy.managed.files)
         self.links: list[Link] = []
         self.restricted_links: list[Link] = []
         self.devices: list[Mount] = []
-        self.warnings: list[str] = []
+        self.warnings = [*policy.warnings, *policy.managed.dropped]
+        self.carried: list[str] = []
         self.toolchains: list[Toolchain] = []
         self.hostile = Hostile.of(policy, places, state)
 
     def written(self, *kinds: Kind, patterns: bool = False) -> list[PathRule]:
         return [r for r in self.policy.paths if r.kind in kinds and bool(r.pattern) == patterns]
-
-    def _check_workspace(self) -> None:
-        if within(self.places.home, self.places.workspace):
-            raise StockadeError(
-                f"{self.places.workspace} cannot be the workspace: it holds the home directory",
-                hint="change to a project's folder, name one with -C, or use 'workspace: none'",
-            )
 
     def add(self, kind: Kind, found: Resolved, origin: Origin) -> None:
         self.rules.add(Rule(kind, found.path, origin, found.mode))
@@ -54,7 +49,7 @@ class Resolver:
     def add_grants(self) -> None:
         places, setting = self.places, self.policy.workspace
         if setting.value != "none":
-            self._check_workspace()
+            refuse_home(places)
         self.hostile.follow(self.state.named, "the state folder")
         for path in FRESH:
             self.rules.add(Rule(Kind.PRIVATE, path, Origin("fresh for each run"), stat.S_IFDIR))
@@ -111,10 +106,19 @@ class Resolver:
                 if folder.exists:
                     self.add(Kind.SYSTEM, folder, rule.origin)
 
+    def denied(self, path: str) -> bool:
+        """For what Stockade carries in by itself, a denial of any folder above it is enough."""
+        return any(within(path, resolve(rule.base).path) for rule in self.written(Kind.DENY))
+
     def add_tools(self, search_path: str, command: str) -> None:
         tools = Tools(self.policy.conventions, self.places, self.rules, self.hostile)
         for path in own.interpreter_files():
             tools.show(path, Origin("the Python that runs the gate"))
+        for agent in self.policy.agents:
+            shown = (
+                tools.show(path, agent.origin) for path in agent.carry if not self.denied(path)
+            )
+            self.carried += (found.path for found in shown if found and found.folder)
         tools.search(search_path.split(":"), command)
         self.links += tools.links
         self.toolchains = tools.used

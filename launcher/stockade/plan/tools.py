@@ -13,8 +13,8 @@ from contextlib import suppress
 from stockade.files import read_regular
 from stockade.paths import enclosing, within
 from stockade.plan.access import Rules
-from stockade.plan.hostile import Hostile
-from stockade.plan.links import Link, Resolved, resolve
+from stockade.policy.hostile import Hostile
+from stockade.policy.links import Link, Resolved, resolve
 from stockade.policy.model import Conventions, Kind, Origin, Places, Toolchain
 
 _VENVS = (".venv", "venv")

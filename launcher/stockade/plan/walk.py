@@ -8,7 +8,6 @@ from stockade.errors import StockadeError
 from stockade.paths import lineage
 from stockade.policy.model import Kind, PathRule
 from stockade.policy.patterns import Patterns, States
-from stockade.policy.patterns import matcher as matcher
 
 _MAX_PATH = 3500  # leaves room for the prefixes that bubblewrap and /proc put before a path
 

@@ -5,7 +5,7 @@ parser events because a loader would accept repeated keys and recurse without li
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from stockade.errors import StockadeError, nearest
@@ -55,9 +55,7 @@ class Node:
         source = self.origin.source
         return [Node(value, Origin(source, line), self.name) for value, line in self.value]
 
-    def fields(
-        self, known: Iterable[str] | None = None, unsupported: Iterable[str] = ()
-    ) -> dict[str, "Node"]:
+    def fields(self, known: Iterable[str] | None = None) -> dict[str, "Node"]:
         if self.value is None or self.value == "~":
             return {}
         if not isinstance(self.value, dict):
@@ -69,10 +67,6 @@ class Node:
         for key, ((value, _), line) in self.value.items():
             name = f"{self.name}.{key}" if self.name else key
             node = fields[key] = Node(value, Origin(self.origin.source, line), name)
-            if key in unsupported:
-                raise node.error(
-                    f"this version of Stockade cannot enforce '{name}'", "remove the key"
-                )
             if known is not None and key not in known:
                 raise node.error(f"unknown key '{name}'", nearest(key, known))
         return fields
@@ -180,3 +174,20 @@ class _Builder:
                 raise self._error(event, f"the key '{key}' is repeated", hint)
             entries[key] = (self._tree(next(self._events), depth), line)
         return entries
+
+
+def as_tree(data: object, line: int, *, literal: bool = False) -> Tree:
+    """From Python's own values. In `literal` text, `${` starts no variable."""
+    if isinstance(data, Mapping):
+        return {str(k): (as_tree(v, line, literal=literal), line) for k, v in data.items()}, line
+    if isinstance(data, list | tuple):
+        return [as_tree(item, line, literal=literal) for item in data], line
+    text = None if data is None else str(data).lower() if isinstance(data, bool) else str(data)
+    return text.replace("${", "$${") if text and literal else text, line
+
+
+def as_data(value: Any) -> Any:
+    """A tree's value without its lines."""
+    if isinstance(value, dict):
+        return {key: as_data(tree[0]) for key, (tree, _) in value.items()}
+    return [as_data(tree[0]) for tree in value] if isinstance(value, list) else value

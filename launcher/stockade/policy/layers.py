@@ -7,9 +7,9 @@ from typing import NamedTuple
 from stockade.errors import StockadeError
 from stockade.policy import syscalls, trust
 from stockade.policy.document import Node
-from stockade.policy.model import Origin, Places, Policy, Syscalls
-from stockade.policy.schema import KEYS, UNSUPPORTED, Draft
-from stockade.policy.sources import BASE, PROFILES, Sources, names_in
+from stockade.policy.model import Managed, Origin, Places, Policy, Syscalls
+from stockade.policy.schema import KEYS, Draft
+from stockade.policy.sources import BASE, PROFILES, Sources, is_builtin, names_in
 from stockade.state import State
 
 PROJECT_PROFILE = "stockade.yaml"
@@ -40,6 +40,7 @@ class _Layers:
         self._places = places
         self.sources = Sources(places, state)
         self.draft = Draft(places.home)
+        self.warnings: list[str] = []
         self.add_file(BASE)
 
     def _syscalls(self, node: Node) -> Syscalls:
@@ -52,10 +53,41 @@ class _Layers:
         if path == BASE and self.sources.read:
             return  # applied again, its defaults would undo the layers in between
         with self.sources.opened(path, asker) as document:
-            self.add_document(document, (*KEYS, "builtin") if path == BASE else KEYS)
+            if path.lower().endswith(".json"):
+                document = self._converted(document)
+            own = ("builtin", "agent") if is_builtin(path) else ()
+            self.add_document(document, (*KEYS, *own))
+
+    def _converted(self, document: Node) -> Node:
+        from stockade.policy import foreign
+
+        if not (kind := foreign.recognise(document)):
+            return document
+        converter = foreign.Converter(document, kind, self._places)
+        self.warnings += converter.warnings
+        return converter.node()
+
+    def add_agent(self, command: str) -> None:
+        """Only an agent's: that `node` is the command is no reason to open its registry."""
+        if path := names_in(PROFILES).get(os.path.basename(command)):
+            with self.sources.opened(path, None) as document:
+                is_agent = "agent" in document.fields()
+            if is_agent:
+                self.add_file(path)
+
+    def add_managed(self) -> Managed:
+        from stockade.policy import managed
+
+        before = len(self.sources.read)
+        with self.sources.opened(MANAGED_POLICY, None) as document:
+            locks = managed.locks(document.fields().get("locked"))
+            self.add_document(document, (*KEYS, "locked"))
+        files = self.sources.read[before:]
+        managed.check_owners(path for path in files if not is_builtin(path))
+        return Managed(tuple(files), locks)
 
     def add_document(self, document: Node, keys: Sequence[str] = KEYS) -> None:
-        fields = Node(document.value, document.origin, "").fields(keys, UNSUPPORTED[""])
+        fields = Node(document.value, document.origin, "").fields(keys)
         for item in fields["extends"].items() if "extends" in fields else ():
             if parent := self.locate(item):
                 self.add_file(parent, item)
@@ -75,14 +107,17 @@ class _Layers:
         self.draft.apply(fields, self._places.start, self._syscalls)
 
     def finish(self) -> Policy:
-        return self.draft.finish(tuple(dict.fromkeys(self.sources.read)))
+        policy = self.draft.finish(tuple(dict.fromkeys(self.sources.read)))
+        return policy._replace(warnings=tuple(self.warnings))
 
 
 def load(request: Request, places: Places, state: State) -> Policy:
-    _refuse_managed_policy()
     layers = _Layers(places, state)
-    if agent := names_in(PROFILES).get(os.path.basename(request.command)):
-        layers.add_file(agent)
+    ceiling = None
+    if _managed_policy_exists():
+        found = layers.add_managed()
+        ceiling = _with_registries(layers.finish(), request, places, state)._replace(managed=found)
+    layers.add_agent(request.command)
     if os.path.lexists(user := _only_spelling(places.config, "config.yaml")):
         layers.add_file(user)
     flag = Origin("--profile")
@@ -102,7 +137,34 @@ def load(request: Request, places: Places, state: State) -> Policy:
             layers.add_document(asker)
     for each in request.flags:
         layers.add_flag(each)
-    return layers.finish()
+    policy = _with_registries(layers.finish(), request, places, state)
+    if ceiling:
+        from stockade.policy import managed
+
+        return managed.enforce(policy, ceiling, places.workspace)
+    return policy
+
+
+def _with_registries(policy: Policy, request: Request, places: Places, state: State) -> Policy:
+    if not policy.registries:
+        return policy
+    from stockade.policy import registry_rules
+
+    return registry_rules.add(policy, places, state, online=bool(request.command))
+
+
+def _managed_policy_exists() -> bool:
+    try:
+        os.lstat(MANAGED_POLICY)
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    except PermissionError:
+        pass  # it may be there, and reading it will say so
+    return True
+
+
+def check(document: Node, places: Places, state: State) -> None:
+    _Layers(places, state).add_document(document)
 
 
 def load_project(places: Places, state: State) -> tuple[Policy, dict[str, str]]:
@@ -120,16 +182,3 @@ def _only_spelling(folder: str, name: str) -> str:
     if os.path.lexists(other) and not os.path.lexists(path):
         raise StockadeError(f"{other} would not be read", hint=f"rename it to {name}")
     return path
-
-
-def _refuse_managed_policy() -> None:
-    try:
-        os.lstat(MANAGED_POLICY)
-    except (FileNotFoundError, NotADirectoryError):
-        return
-    except PermissionError:
-        pass  # it may be there
-    raise StockadeError(
-        f"this version of Stockade cannot enforce the managed policy {MANAGED_POLICY}",
-        hint="ask the administrator who installed it",
-    )

@@ -80,7 +80,7 @@ class HostRule(NamedTuple):
 
 
 class Source(NamedTuple):
-    kind: str  # env, file or command
+    kind: str  # env, file, command, or the value itself for a registry
     words: tuple[str, ...]  # the name, the path, or the arguments
     field: tuple[str, ...] = ()  # the keys that lead to the value, if the text is JSON
     ttl: float = 300  # seconds for which a command's answer is used
@@ -155,6 +155,32 @@ class Conventions(NamedTuple):
     template_endings: tuple[str, ...] = ()
 
 
+class Carried(NamedTuple):
+    """One of an agent's settings files, of which the private home gets a copy."""
+
+    file: str
+    drop: tuple[str, ...]
+    set: dict[str, str]  # by dotted key
+    unless_nested: dict[str, str]
+
+
+class Agent(NamedTuple):
+    origin: Origin
+    carry: tuple[str, ...]  # readable inside
+    settings: tuple[Carried, ...]
+    login: tuple[str, ...]  # files that show a log-in made inside
+    sandbox_files: tuple[str, ...]  # the project's files that can switch its own sandbox on
+    sandbox_on_if: tuple[str, ...]
+    sandbox_off_by: tuple[str, ...]  # arguments that overrule them
+    sandbox_refused: tuple[str, ...]  # arguments that nothing can overrule
+
+
+class Managed(NamedTuple):
+    files: tuple[str, ...] = ()
+    locks: dict[str, Origin] = {}  # noqa: RUF012
+    dropped: tuple[str, ...] = ()
+
+
 class Policy(NamedTuple):
     workspace: Setting[str]
     home: Setting[str]
@@ -169,6 +195,16 @@ class Policy(NamedTuple):
     conventions: Conventions
     files: tuple[str, ...]  # every file that the policy was read from
     gateway: Gateway = Gateway()
+    limits: dict[str, Setting[float]] = {}  # noqa: RUF012  # memory, processes and tmp
+    registries: tuple[Setting[str], ...] = ()  # their rules are among the others once loaded
+    generated: dict[str, Setting[str]] = {}  # noqa: RUF012  # the package managers' settings inside
+    agents: tuple[Agent, ...] = ()
+    managed: Managed = Managed()
+    warnings: tuple[str, ...] = ()
+
+    def agent_for(self, program: str) -> Agent | None:
+        name = f"/{program.rpartition('/')[2]}.yaml"
+        return next((agent for agent in self.agents if agent.origin.source.endswith(name)), None)
 
     @property
     def inspects(self) -> bool:

@@ -7,9 +7,10 @@ from stockade.policy import credentials, remotes, values
 from stockade.policy.document import Node
 from stockade.policy.hosts import host_rules, parse_port
 from stockade.policy.model import Gateway, HostRule, Kind, PathRule, Setting
+from stockade.policy.sources import REGISTRIES, names_in
 
 NETWORK_KEYS = (
-    *("allow", "deny", "trusted", "forward", "publish"),
+    *("allow", "deny", "trusted", "forward", "publish", "registries"),
     *("ca", "inspect", "unlisted", "ask_timeout"),
 )
 
@@ -20,6 +21,7 @@ class NetworkDraft:
         self.allow: list[HostRule] = []
         self.deny: list[HostRule] = []
         self.paths: list[PathRule] = []
+        self.registries: list[Setting[str]] = []
         self.gateway = Gateway()
 
     def apply(self, key: str, node: Node, folder: str) -> None:
@@ -31,6 +33,11 @@ class NetworkDraft:
                 self.deny += host_rules(node, deny=True, keys=("methods", "paths"))
             case "forward":
                 self.allow += (HostRule("localhost", (port,), at) for port, at in _ports(node))
+            case "registries":
+                known = sorted(names_in(REGISTRIES))
+                self.registries += (
+                    Setting(item.choice(*known), item.origin) for item in node.items()
+                )
             case "publish":
                 self.gateway = gateway._replace(publish=(*gateway.publish, *_ports(node)))
             case "ca":

@@ -3,10 +3,11 @@
 from collections.abc import Callable
 
 from stockade.errors import StockadeError
-from stockade.policy import values
+from stockade.policy import agents, values
 from stockade.policy.document import Node
 from stockade.policy.model import (
     GPU,
+    Agent,
     Conventions,
     Kind,
     PathRule,
@@ -30,12 +31,7 @@ KEYS = (
     "seccomp",
     "limits",
 )
-# Keys of the format that nothing enforces are refused by name, not taken for typing errors.
-UNSUPPORTED = {
-    "": ("locked",),
-    "network": ("registries",),
-    "limits": ("memory", "processes", "tmp"),
-}
+_LIMITS = ("time", "memory", "processes", "tmp")
 _FILESYSTEM = {kind.value: kind for kind in list(Kind)[:7]} | {"private": Kind.TRIPWIRE}
 _BUILTIN_PATHS = {"system": Kind.SYSTEM, "secrets": Kind.SECRET, "protected": Kind.GUARD}
 
@@ -48,6 +44,8 @@ class Draft:
         self.scalars: dict[str, Setting[str]] = {}
         self.seccomp: Setting[Syscalls] | None = None
         self.time: Setting[float] | None = None
+        self.limits: dict[str, Setting[float]] = {}
+        self.agents: list[Agent] = []
         self.paths: list[PathRule] = []
         self.network = NetworkDraft(home)
         self.names: dict[str, list[Setting[str]]] = {"pass": [], "deny": []}
@@ -74,7 +72,7 @@ class Draft:
                     for name, entries in node.fields(_FILESYSTEM).items():
                         self.paths += self._path_rules(entries, _FILESYSTEM[name], folder)
                 case "network":
-                    for name, entries in node.fields(NETWORK_KEYS, UNSUPPORTED[key]).items():
+                    for name, entries in node.fields(NETWORK_KEYS).items():
                         self.network.apply(name, entries, folder)
                 case "credentials" | "git":
                     self.network.apply(key, node, folder)
@@ -83,10 +81,19 @@ class Draft:
                 case "seccomp":
                     self.seccomp = Setting(syscalls(node), node.origin)
                 case "limits":
-                    for limit in node.fields(["time"], UNSUPPORTED[key]).values():
-                        self.time = Setting(values.duration(limit), limit.origin)
+                    self._limits(node)
+                case "agent":
+                    self.agents.append(agents.parse(node, self._home))
                 case "builtin":
                     self._builtin(node)
+
+    def _limits(self, node: Node) -> None:
+        for name, limit in node.fields(_LIMITS).items():
+            if name == "time":
+                self.time = Setting(values.duration(limit), limit.origin)
+            else:
+                amount = values.count(limit) if name == "processes" else values.size(limit)
+                self.limits[name] = Setting(amount, limit.origin)
 
     def _path_rules(self, node: Node, kind: Kind, folder: str) -> list[PathRule]:
         rules = []
@@ -149,9 +156,12 @@ class Draft:
             allow=self.network.allowed(),
             deny=tuple(dict.fromkeys(self.network.deny)),
             env_pass=tuple(dict.fromkeys(self.names["pass"])),
-            env_set=self.variables,
+            env_set=dict(self.variables),
             env_deny=tuple(dict.fromkeys(self.names["deny"])),
             conventions=self.conventions,
             files=files,
             gateway=self.network.gateway,
+            limits=dict(self.limits),
+            registries=tuple(self.network.registries),
+            agents=tuple({agent.origin: agent for agent in self.agents}.values()),
         )

@@ -14,6 +14,7 @@ from stockade.state import State, digest
 
 PROFILES = os.path.realpath(os.path.join(PACKAGE, "profiles"))
 SECCOMP = os.path.realpath(os.path.join(PACKAGE, "seccomp"))
+REGISTRIES = os.path.join(PROFILES, "registries")
 BASE = os.path.join(PROFILES, "base.yaml")
 MAX_FILES = 100
 
@@ -49,7 +50,7 @@ class Sources:
             return None
         # Not the workspace: a repository must not supply what the user's own files extend.
         folder = os.path.dirname(node.origin.source) if node.origin.line else "."
-        if "/" in text or text.endswith((".yaml", ".yml", ".json")):
+        if "/" in text or text.lower().endswith((".yaml", ".yml", ".json")):
             path = self._home + text[1:] if text.startswith("~/") else os.path.join(folder, text)
             return os.path.abspath(path)
         known: dict[str, str] = {}

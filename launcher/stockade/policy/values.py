@@ -90,6 +90,22 @@ def duration(node: Node) -> float:
     return seconds
 
 
+def size(node: Node) -> int:
+    found = re.fullmatch(r"([0-9]{1,6}(?:\.[0-9]{1,6})?) ?([kmgt])(?:i?b)?", node.text().lower())
+    amount = int(float(found[1]) * 1024 ** ("kmgt".index(found[2]) + 1)) if found else 0
+    if amount < 1024**2:
+        raise node.error(
+            f"'{node.value}' is not a size", "write one such as 512M or 4G, from 1M up"
+        )
+    return amount
+
+
+def count(node: Node) -> int:
+    if not re.fullmatch(r"[1-9][0-9]{0,5}", node.text()):
+        raise node.error(f"'{node.value}' is not a count", "write a whole number such as 1024")
+    return int(node.text())
+
+
 def home_choice(node: Node) -> str:
     text = node.text()
     if text.lower() in ("project", "temporary"):

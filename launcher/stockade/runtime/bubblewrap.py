@@ -80,10 +80,13 @@ def arguments(
             yield ["--dev-bind", source(mount), mount.target]
         elif mount.type in (Type.BIND, Type.FILE):
             yield ["--bind" if mount.writable else "--ro-bind", source(mount), mount.target]
-        elif mount.type is Type.TMPFS and mount.target in ("/tmp", "/var/tmp"):
-            yield ["--perms", "1777", "--tmpfs", mount.target]
         else:
-            yield [f"--{mount.type.value}", mount.target]
+            if mount.size and "--size" not in bubblewrap.options:
+                hint = "install bubblewrap 0.7 or newer, or remove limits.tmp"
+                raise StockadeError("this bubblewrap cannot limit a folder's size", hint=hint)
+            size = ["--size", str(mount.size)] if mount.size else []
+            shared = ["--perms", "1777"] if mount.target in ("/tmp", "/var/tmp") else []
+            yield [*size, *shared, f"--{mount.type.value}", mount.target]
             if not mount.writable and not mount.buried:
                 sealed.append(mount.target)  # last, since deeper mounts need points in it
     for target in sealed:

@@ -102,6 +102,9 @@ def mounts(gate: int, plan: Plan, sources: Sources, terminal: int | None) -> Non
             )
         else:
             right = os.path.samestat(found, os.fstat(sources.descriptor(mount)))
+        if mount.size:
+            room = os.statvfs(f"/proc/{gate}/root{mount.target}")
+            right = right and 0 < (room.f_blocks - 1) * room.f_frsize < mount.size
         _require(right, f"{mount.target} shows something other than planned")
 
     devices = {path: os.stat(path) for path in root.DEVICES}

@@ -14,7 +14,7 @@ import prctl
 
 from stockade.plan.model import Plan, Type
 from stockade.records.audit import AuditLog
-from stockade.runtime import bubblewrap, faults, home, root, streams
+from stockade.runtime import agents, bubblewrap, faults, home, root, streams
 from stockade.runtime.network import Network
 from stockade.runtime.sandbox import Sandbox
 from stockade.runtime.sources import Sources
@@ -36,6 +36,7 @@ def run(
     folder: str,
     log: AuditLog,
     warn: Callable[[str], None],
+    at_gate: Callable[[int], None] | None,
 ) -> Outcome:
     if fault := faults.kernel_fault(os.uname().release):
         raise fault
@@ -54,6 +55,10 @@ def run(
     with ExitStack() as stack:
         network = Network(plan, state, folder, log, stack)
         plan = streams.with_input_file(network.plan)
+        words = agents.command(plan, argv)
+        if warning := agents.missing_login(plan, argv[0]):
+            warn(warning)
+        last = stack.enter_context(ExitStack())  # closes when every process is gone
         if plan.policy.workspace.value == "review":
             from stockade.runtime import layers
 
@@ -82,6 +87,11 @@ def run(
         checks.network(gate)
         checks.mounts(gate, plan, sources, terminal.slave if terminal else None)
         network.check()
+        agents.seed(plan, gate)
+        if plan.policy.limits.keys() - {"tmp"}:
+            from stockade.runtime import cgroup
+
+            cgroup.Group(plan, [init, gate], last).enforce()
 
         prctl.set_dumpable(0)
         network.start_gateway()
@@ -91,7 +101,9 @@ def run(
         passed = streams.for_command(plan, gate, terminal, stack)
         log.write("start", program=argv[0], workspace=plan.workspace)
         supervisor = Supervisor(gate, pidfd, sandbox.keeper, terminal, stack)
-        sandbox.release(argv, passed)
+        if at_gate:
+            at_gate(gate)
+        sandbox.release(words, passed)
         streams.give_up(terminal)
         status = supervisor.wait([*network.helpers, watching.child], limit)
         keyed = terminal is not None and (terminal.interrupted or supervisor.got_interrupt)

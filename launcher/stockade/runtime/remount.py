@@ -23,6 +23,7 @@ from stockade.workspace import tree
 # An editor may delete a file and write it again. Later than this, it counts as a new one.
 _REWRITE_SECONDS = 0.1
 _SAMPLE_SECONDS = 0.5
+_READER_SECONDS = 0.2
 _ATTEMPTS = 5
 _APPEARED = inotify.CREATE | inotify.MOVED_TO
 _REMOVED = inotify.DELETE | inotify.MOVED_FROM
@@ -123,6 +124,11 @@ class Remounter:
         if not back:
             return
         self._mount_again(back)
+        # A reader of a protected file could open it again for writing, which would be an event.
+        deadline = time.monotonic() + _READER_SECONDS
+        for mount in (each for each in back if each.type is Type.BIND):
+            while any(self._held_open(mount)) and time.monotonic() < deadline:
+                time.sleep(0.005)
         events += self._uses.read()
         for mount in back:
             self._missing.pop(mount.target, None)

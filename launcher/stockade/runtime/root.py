@@ -19,7 +19,7 @@ from stockade.runtime.sources import Sources, open_real
 from stockade.state import State
 
 DEVICES = tuple(f"/dev/{name}" for name in ("null", "zero", "full", "random", "urandom", "tty"))
-_MASK = "/dev/.unreadable"
+_MASK = "/dev/shm/.unreadable"
 _NOT_PUBLIC = Origin("only root may read it")
 
 

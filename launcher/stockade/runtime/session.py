@@ -9,11 +9,12 @@ from typing import Any
 
 from stockade.errors import EXIT_REFUSED, StockadeError
 from stockade.plan.build import build
-from stockade.plan.hostile import Hostile
 from stockade.plan.model import Plan
+from stockade.policy.hostile import Hostile
 from stockade.policy.model import Places, Policy
 from stockade.records import audit, runs
 from stockade.runtime import launch
+from stockade.runtime.launch import Outcome
 from stockade.state import State
 from stockade.workspace.git import Git
 
@@ -58,31 +59,44 @@ class Run:
         argv: Sequence[str],
         log_copy: str | None,
         warn: Callable[[str], None],
-        plan: Plan | None = None,  # one that the caller has made for this run, and checked
-    ) -> launch.Outcome:
-        record, state = self.record, self._state
+        at_gate: Callable[[int], None] | None = None,
+    ) -> Outcome:
         with ExitStack() as stack:
-            logs = []
+            copies = []
             if log_copy in _STREAMS:
-                logs.append(os.dup(_STREAMS[log_copy]))
+                copies.append(os.dup(_STREAMS[log_copy]))
                 log_copy = None
             elif log_copy:
                 # It must exist before the plan is made, so that the plan can protect it.
-                Hostile.of(policy, places, state).follow(log_copy, "--audit")
-                logs.append(audit.open_log(log_copy))
-            stack.callback(lambda: list(map(os.close, logs)))
-            if not plan:
-                plan = build(policy, places, state, command=argv[0], run=record.id, audit=log_copy)
-            for warning in plan.warnings:
-                warn(warning)
-            os.makedirs(record.folder, 0o700, exist_ok=True)
+                Hostile.of(policy, places, self._state).follow(log_copy, "--audit")
+                copies.append(audit.open_log(log_copy))
+            for descriptor in copies:
+                stack.callback(os.close, descriptor)
+            name = self.record.id
+            plan = build(policy, places, self._state, command=argv[0], run=name, audit=log_copy)
+            return self.launch(plan, argv, warn, copies, at_gate)
+
+    def launch(
+        self,
+        plan: Plan,
+        argv: Sequence[str],
+        warn: Callable[[str], None],
+        log_copies: Sequence[int] = (),
+        at_gate: Callable[[int], None] | None = None,
+    ) -> Outcome:
+        """`at_gate` gets the pid of the checked process, just before it becomes the command."""
+        record, state = self.record, self._state
+        for warning in plan.warnings:
+            warn(warning)
+        os.makedirs(record.folder, 0o700, exist_ok=True)
+        with ExitStack() as stack:
             record.hold(stack)
-            facts = {"workspace": places.workspace, "program": argv[0], "started": time.time()}
-            record.save(**facts, mode=policy.workspace.value, status=None)
-            logs.insert(0, audit.open_log(record.log_path))
-            log = audit.AuditLog(record.id, logs)
+            facts = {"workspace": plan.workspace, "program": argv[0], "started": time.time()}
+            record.save(**facts, mode=plan.policy.workspace.value, status=None)
+            log = audit.AuditLog(record.id, [audit.open_log(record.log_path), *log_copies])
+            stack.callback(os.close, log.descriptors[0])
             try:
-                outcome = launch.run(plan, argv, state, record.folder, log, warn)
+                outcome = launch.run(plan, argv, state, record.folder, log, warn, at_gate)
             except Exception as error:
                 with suppress(OSError, StockadeError):
                     recover(state)  # in case it was the watcher that died

@@ -39,7 +39,7 @@ class Watcher:
         self, plan: Plan, sources: Sources, init: int, state: State, folder: str, log: AuditLog
     ) -> None:
         self._channel, far = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        self._finished = False
+        self._begun = self._finished = False
         pidfd = kernel.pidfd_open(init)
 
         def released() -> bool:
@@ -84,6 +84,7 @@ class Watcher:
             raise StockadeError(fault[0], hint=fault[1])
 
     def begin(self) -> None:
+        self._begun = True
         self._receive()
         self._channel.send(b"!")
 
@@ -92,6 +93,9 @@ class Watcher:
         try:
             while not self._finished:
                 self._receive()
+        except StockadeError:
+            if self._begun:  # otherwise the start has failed for a reason of its own
+                raise
         finally:
             self.child.stop()
             self._channel.close()

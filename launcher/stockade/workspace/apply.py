@@ -62,6 +62,8 @@ def apply(pending: Review, paths: Sequence[str], *, protected: bool) -> Result:
         layer.save()
     _write(chosen, f".stockade-{os.path.basename(pending.folder)}")
     for each in work:
+        each.update_index()
+    for each in work:
         each.move_refs()
     for layer in layers.values():
         tree.sync(layer.target)

@@ -57,6 +57,9 @@ class Work:
             if (new := self.inside.get(ref)) not in (start.get(ref), now.get(ref))
             if _CARRIED.fullmatch(ref) and (new or ref != "HEAD")
         ]
+        after = now | {move.ref: move.new or "" for move in self.moves}
+        # The commit that is checked out now, and the one that will be.
+        self._heads = repos.head_commit(now), repos.head_commit(after) or None
         self.stashes = [s for s in self._stashes(scratch) if s not in self._stashes(repo.common)]
 
     def _files(self, folder: str, names: Iterable[str]) -> Iterator[tuple[str, str]]:
@@ -109,14 +112,9 @@ class Work:
     def commits(self) -> list[Commit]:
         return self._both.commits(self._wanted() - {*self.stashes}, repos.tips(self._now))
 
-    def _heads(self) -> tuple[str | None, str | None]:
-        """The commit that is checked out now, and the one that will be."""
-        after = self._now | {move.ref: move.new or "" for move in self.moves}
-        return repos.head_commit(self._now), repos.head_commit(after) or None
-
     def _update_index(self, *options: str) -> bool:
         """As a checkout would, keeping what the user has staged, but without touching a file."""
-        old, new = self._heads()
+        old, new = self._heads
         if not new or old == new or not self.repo.top:
             return True
         empty = self._host.object_id(b"tree", b"")
@@ -148,26 +146,36 @@ class Work:
                 "stockade apply RUN .",
             )
 
+    @property
+    def pending(self) -> bool:
+        return bool(self.moves or self.stashes or (self.repo.top and len(set(self._heads)) > 1))
+
+    def update_index(self) -> None:
+        """Before any ref moves: repeated after a crash, it then finds its work done."""
+        if not self._update_index():
+            raise self._locked()
+
+    def _locked(self) -> StockadeError:
+        return StockadeError(
+            f"git could not update {self.repo.gitdir}",
+            hint="if no git is running, remove any .lock file there; then apply again",
+        )
+
     def move_refs(self) -> None:
-        """The index goes first: repeated after a crash, that step finds its work done."""
         env = {"GIT_DIR": self.repo.gitdir, "GIT_COMMITTER_NAME": "Stockade"}
         env["GIT_COMMITTER_EMAIL"] = "stockade@localhost"
         none = "0" * len(self._host.object_id(b"blob", b""))
-        steps: list[tuple[list[str], str]] = [(["update-ref", "--no-deref", "--stdin"], "")]
-        for ref, old, new, _ in self.moves:
-            if ref != "HEAD":
-                steps[0] = (steps[0][0], f"{steps[0][1]}update {ref} {new or none} {old or none}\n")
-            elif new and new.startswith(SYMBOLIC):
-                steps.append((["symbolic-ref", "HEAD", new.removeprefix(SYMBOLIC)], ""))
-            else:
-                steps.append((["update-ref", "--no-deref", "HEAD", new or none], ""))
+        updates = (
+            f"update {r} {new or none} {old or none}\n"
+            for r, old, new, _ in self.moves
+            if r != "HEAD"
+        )
+        steps = [(["update-ref", "--no-deref", "--stdin"], "".join(updates))]
+        for head in (move.new for move in self.moves if move.ref == "HEAD" and move.new):
+            verb = ["symbolic-ref"] if head.startswith(SYMBOLIC) else ["update-ref", "--no-deref"]
+            steps.append(([*verb, "HEAD", head.removeprefix(SYMBOLIC)], ""))
         steps += ((["update-ref", "--create-reflog", _STASH, s], "") for s in self.stashes)
-        done = self._update_index()
-        for (verb, *rest), data in steps:
-            arguments = (verb, "-m", "stockade apply", *rest)
-            done = done and self._git.ask(*arguments, data=os.fsencode(data), env=env) is not None
-        if not done:
-            raise StockadeError(
-                f"git could not update the refs of {self.repo.gitdir}",
-                hint="if no git is running, remove any .lock file there; then apply again",
-            )
+        for (name, *rest), data in steps:
+            arguments = (name, "-m", "stockade apply", *rest)
+            if self._git.ask(*arguments, data=os.fsencode(data), env=env) is None:
+                raise self._locked()

@@ -37,6 +37,10 @@ class Baseline(NamedTuple):
         return cls(**data)._replace(patterns=patterns, repos=[Repo(*r) for r in data["repos"]])
 
 
+def _builtin(rule: PathRule) -> bool:
+    return rule.kind is Kind.GUARD
+
+
 class Guards:
     def __init__(self, baseline: Baseline, roots: Iterable[str]) -> None:
         self.baseline = baseline
@@ -60,9 +64,11 @@ class Guards:
             unknown.append(step)
         for step in reversed(unknown):
             ended, states = self._patterns.step(states, *os.path.split(step))
-            # The user's own rule comes first, because `unprotect` does not lift it.
             rules = [r for r in (rule, *ended) if r and r not in MARKERS]
-            rule = min(rules, key=lambda r: r.kind is not Kind.PROTECT, default=None)
+            lifted = step in self.baseline.unprotected
+            rules = [r for r in rules if r.kind is Kind.PROTECT or not lifted]
+            # Where a writable mount begins, the plan has let a deeper grant win.
+            rule = None if step in self.roots else min(rules, key=_builtin, default=None)
             states |= self._patterns.starting_at(step)
             if step in self.roots:
                 states |= self._patterns.entering(step)[1]
@@ -71,9 +77,12 @@ class Guards:
 
     def rule_for(self, path: str, *, link: bool = False) -> str | None:
         """Why a path is protected. A link is, too, where it would stand for a protected folder."""
-        if literal := enclosing(path, self.baseline.literals):
+        root = enclosing(path, self.roots) or "/"
+        if len(literal := enclosing(path, self.baseline.literals) or "") > len(root):
             return self.baseline.literals[literal]
-        if enclosing(path, self.baseline.links) and not enclosing(path, self.baseline.unprotected):
+        if path in self.baseline.unprotected:
+            link = False
+        elif len(enclosing(path, self.baseline.links) or "") > len(root):
             return "in place of a protected link"
         rule = self._at(path)[1]
         if link and not rule:
@@ -81,8 +90,6 @@ class Guards:
                 return "a link in place of a protected path's folder"
             folder, name = os.path.split(path)
             rule = next((r for r, _ in self._patterns.unfinished(self._at(folder)[0], name)), None)
-        if rule and rule.kind is Kind.GUARD and enclosing(path, self.baseline.unprotected):
-            return None
         return str(rule.origin) if rule else None
 
     def worth_entering(self, folder: str) -> bool:

@@ -35,6 +35,14 @@ def locate(chosen: str | None) -> Places:
     return Places(start, start, home, config, "")
 
 
+def refuse_home(places: Places) -> None:
+    if within(places.home, places.workspace):
+        raise StockadeError(
+            f"{places.workspace} cannot be the workspace: it holds the home directory",
+            hint="change to a project's folder, name one with -C, or use 'workspace: none'",
+        )
+
+
 def _current(path: str) -> str:
     try:
         return "/" if os.path.isabs(path) else os.getcwd()

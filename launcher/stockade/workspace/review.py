@@ -14,6 +14,7 @@ from stockade.workspace.changes import Change, View
 from stockade.workspace.commits import Work
 from stockade.workspace.guards import Baseline, Guards
 from stockade.workspace.repos import Refs
+from stockade.workspace.store import Commit
 
 
 def _record(run_folder: str) -> str:
@@ -78,8 +79,8 @@ class Review:
         tree.remove(scratch)
         work = [
             Work(repo, self.refs[repo.gitdir], self._reviewed, f"{scratch}/{number}", self._tools)
-            for number, repo in enumerate(self._repos)
-            if repo.top and enclosing(repo.common, self._reviewed)
+            for number, repo in enumerate(sorted(self._repos, key=lambda each: not each.top))
+            if enclosing(repo.common, self._reviewed)
         ]
         # Worktrees of one repository share its branches, and each has a HEAD of its own.
         seen: set[str] = set()
@@ -88,16 +89,20 @@ class Review:
                 each.moves = [move for move in each.moves if move.ref == "HEAD"]
                 each.stashes = []
             seen.add(each.repo.common)
-        return [each for each in work if each.moves or each.stashes]
+        return [each for each in work if each.pending]
 
-    def protects(self, path: str, *, link: bool = False) -> bool:
+    def protected_in(self, work: Work, commit: Commit) -> list[str]:
+        top = work.repo.top or work.repo.gitdir
+        return [path for path in commit.paths if self._protects(f"{top}/{path}")]
+
+    def _protects(self, path: str, *, link: bool = False) -> bool:
         guards = self.guards
         return not guards or bool(guards.rule_for(path, link=link))
 
     def protected(self, change: Change) -> bool:
         if change.layer.kind == held.QUARANTINE:
             return True
-        if self.protects(change.path, link=stat.S_ISLNK(change.new)):
+        if self._protects(change.path, link=stat.S_ISLNK(change.new)):
             return True
         # A repository made inside may stay, without what would run commands.
         gitdir = self._gitdir_of(change.path)

@@ -22,7 +22,7 @@ def command(workspace: str | None, protected: bool, as_json: bool, words: tuple[
     with reviewing.opened(record, state) as pending:
         if protected:
             _refuse_if_watched(record, state)
-        commits = [(work.repo.top, commit) for work in pending.work for commit in work.commits()]
+        commits = [(work, commit) for work in pending.work for commit in work.commits()]
         result = apply.apply(pending, paths, protected=protected)
 
     def names(found: list[str]) -> list[str]:
@@ -47,8 +47,8 @@ def command(workspace: str | None, protected: bool, as_json: bool, words: tuple[
         )
         if held_back:
             say("still held, until you add --protected", *held_back)
-    for top, commit in commits:
-        if touched := [path for path in commit.paths if pending.protects(f"{top}/{path}")]:
+    for work, commit in commits:
+        if touched := pending.protected_in(work, commit):
             say(f"commit {commit.id[:12]} touches protected paths: {', '.join(touched)}")
     return 1 if result.conflicts else 0
 

@@ -4,7 +4,7 @@ from contextlib import ExitStack, suppress
 
 import click
 
-from stockade.cli import closing, options, output
+from stockade.cli import closing, options, output, reviewing
 from stockade.errors import StockadeError
 from stockade.policy import values
 from stockade.policy.document import Node
@@ -44,7 +44,7 @@ def command(
             continue
         with ExitStack() as stack:
             record.hold(stack)
-            if held.exists(record.folder) and not with_held:
+            if reviewing.holds_anything(record) and not with_held:
                 kept.append(record.id)
             else:
                 held.discard(record.folder)

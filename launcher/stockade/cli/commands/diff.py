@@ -58,7 +58,7 @@ def _git(pending: Review) -> dict[str, list[Any]]:
             {
                 "id": commit.id,
                 "subject": commit.subject,
-                "protected": [p for p in commit.paths if pending.protects(f"{work.repo.top}/{p}")],
+                "protected": pending.protected_in(work, commit),
             }
             for work in pending.work
             for commit in work.commits()

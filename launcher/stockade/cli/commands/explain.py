@@ -44,6 +44,9 @@ def command(bwrap: bool, as_json: bool, subjects: tuple[str, ...], **given: Any)
     output.table(output.setting_rows(overview["policy"]), "  ")
     print("\nFiles (whatever is not listed is absent)")
     output.table(((m["access"], m["path"], m["rule"]) for m in overview["mounts"]), "  ")
+    if overview["overridden"]:
+        print("\nOverridden by the managed policy")
+        output.table(([line] for line in overview["overridden"]), "  ")
     if overview["detected"]:
         print("\nDetected, not prevented: quarantined if they appear (--review prevents them)")
         output.table(((entry["value"], entry["rule"]) for entry in overview["detected"]), "  ")

@@ -24,7 +24,7 @@ def command(as_json: bool, words: tuple[str, ...], **given: Any) -> None:
     run = session.Run(state)
     plan = build(policy, places, state, command=words[0], run=run.record.id)
     try:
-        outcome, attempts = tracer.run(plan, words, state, run.record)
+        outcome, attempts = tracer.run(plan, words, run)
     finally:
         closing.about_files(run.record, run.events(), say)
         closing.about_review(run.record, state, say)

@@ -1,17 +1,25 @@
+import os
+
 import click
 
 from stockade.cli import options, output
 from stockade.errors import StockadeError, nearest
+from stockade.paths import PACKAGE
 from stockade.policy import layers
 from stockade.policy.sources import is_builtin, names_in
 from stockade.workspace import layout
 
 
 @click.command("profiles")
+@click.option("--schema", is_flag=True, help="Print the JSON Schema of profiles, for editors.")
 @options.json_option
 @click.argument("name", required=False)
-def command(as_json: bool, name: str | None) -> None:
+def command(schema: bool, as_json: bool, name: str | None) -> None:
     """List the named profiles, or print one."""
+    if schema:
+        with open(os.path.join(PACKAGE, "policy", "profile.schema.json")) as file:
+            print(file.read(), end="")
+        return
     known: dict[str, str] = {}
     for folder in reversed(layers.profile_folders(layout.locate("/"))):
         known |= names_in(folder)

@@ -2,9 +2,9 @@ import time
 
 import click
 
-from stockade.cli import options, output
+from stockade.cli import options, output, reviewing
 from stockade.records import runs
-from stockade.workspace import held, layout
+from stockade.workspace import layout
 
 
 @click.command("runs")
@@ -15,7 +15,12 @@ def command(workspace: str | None, everywhere: bool, as_json: bool) -> None:
     """List the workspace's runs, newest first."""
     here = layout.locate(workspace).workspace
     found = [
-        {"id": record.id, **record.facts, "live": record.live, "held": held.exists(record.folder)}
+        {
+            "id": record.id,
+            **record.facts,
+            "live": record.live,
+            "held": reviewing.holds_anything(record),
+        }
         for record in runs.newest_first(options.open_state())
         if everywhere or record.workspace == here
     ]

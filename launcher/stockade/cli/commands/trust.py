@@ -2,6 +2,7 @@ import click
 
 from stockade.cli import options, output
 from stockade.diagnose import explain
+from stockade.messages import say
 from stockade.policy import layers, trust
 from stockade.policy.sources import BASE
 from stockade.workspace import layout
@@ -21,6 +22,8 @@ def command(workspace: str | None, as_json: bool) -> None:
     trust.record(state, places.workspace, digests)
     rows = output.setting_rows(explain.settings(policy))
     rows = [row for row in rows if not row[2].startswith(f"{BASE}:")]
+    for warning in policy.warnings:
+        say(warning)
     if as_json:
         rules = [dict(zip(("key", "value", "rule"), row, strict=True)) for row in rows]
         output.as_json({"files": list(digests), "rules": rules})

@@ -5,7 +5,7 @@ import click
 
 from stockade.cli import options, output
 from stockade.diagnose.verify import gather, junit
-from stockade.plan.hostile import Hostile
+from stockade.policy.hostile import Hostile
 from stockade.records.audit import open_log
 
 

@@ -15,11 +15,11 @@ from stockade.messages import printable
 from stockade.paths import enclosing, lineage, within
 from stockade.plan import devices
 from stockade.plan.access import Access, Rule
-from stockade.plan.links import Resolved, resolve
 from stockade.plan.model import Plan
 from stockade.plan.network import PROXY_PORT
 from stockade.plan.rules import FRESH
 from stockade.policy.hosts import LOCALHOST, join_port, parse_host
+from stockade.policy.links import Resolved, resolve
 from stockade.policy.model import Kind, PathRule
 from stockade.policy.patterns import Patterns
 

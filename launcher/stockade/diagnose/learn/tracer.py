@@ -11,16 +11,13 @@ from stockade.diagnose import trial
 from stockade.diagnose.learn import trace
 from stockade.errors import StockadeError
 from stockade.plan.model import Plan
-from stockade.records.runs import Record
 from stockade.runtime import checks
 from stockade.runtime.children import START_SECONDS, Child, die_with
 from stockade.runtime.launch import Outcome
-from stockade.state import State
+from stockade.runtime.session import Run
 
 
-def run(
-    plan: Plan, argv: Sequence[str], state: State, record: Record
-) -> tuple[Outcome, list[trace.Attempt]]:
+def run(plan: Plan, argv: Sequence[str], this: Run) -> tuple[Outcome, list[trace.Attempt]]:
     strace = plan.hostile.require("strace", "strace")
     refused = plan.policy.seccomp.value.refuse
     optional = [f"?{name}" for name in refused]  # strace may be older than the policy
@@ -51,7 +48,7 @@ def run(
                 )
 
     with open(os.memfd_create("attempts"), "w+") as report, ExitStack() as stack:
-        outcome = trial.run(plan, argv, state, record, {1: 2}, attach)
+        outcome = trial.run(plan, argv, this, {1: 2}, attach)
         [tracer] = tracers
         if not tracer.ended(START_SECONDS) or tracer.status():
             raise StockadeError(f"the trace is incomplete: {tracer.last_words()}")

@@ -44,7 +44,7 @@ def gather(policy: Policy, places: Places, state: State) -> list[Evidence]:
         lists = [[*shared, *each.probes(plan.policy)] for each in listeners]
         stack.callback(_forget, run)
         evidence: list[Evidence] = []
-        results = _carry_out(plan, lists, state, run, evidence)
+        results = _carry_out(plan, lists, run, evidence)
         seen = [
             [probe.observe(result) for probe, result in zip(probes, found, strict=True)]
             for probes, found in zip(lists, results, strict=True)
@@ -56,7 +56,7 @@ def gather(policy: Policy, places: Places, state: State) -> list[Evidence]:
 
 
 def _carry_out(
-    plan: Plan, lists: list[list[Probe]], state: State, run: session.Run, evidence: list[Evidence]
+    plan: Plan, lists: list[list[Probe]], run: session.Run, evidence: list[Evidence]
 ) -> Any:
     with ExitStack() as stack:
         request, reply = (
@@ -67,8 +67,7 @@ def _carry_out(
         outcome = trial.run(
             plan,
             [plan.interpreter, "-IS", "-c", inspect.getsource(inside), "0"],
-            state,
-            run.record,
+            run,
             {0: request.fileno(), 1: reply.fileno()},
             lambda gate: evidence.extend(network.namespace(gate)),
         )

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from stockade.errors import StockadeError
 from stockade.paths import enclosing
-from stockade.plan.links import Link, Resolved, resolve
+from stockade.policy.links import Link, Resolved, resolve
 from stockade.policy.model import Kind, Places, Policy
 from stockade.state import State
 
@@ -42,14 +42,27 @@ class Hostile:
             )
         return resolved
 
-    def program(self, name: str) -> str | None:
+    def _trusted(self, path: str) -> Resolved | None:
+        found = resolve(path)
+        return None if self.planted(found) or self.holds(found.path) else found
+
+    def search_path(self) -> str:
+        """PATH without the folders that a sandbox could fill."""
+        return ":".join(f for f in os.get_exec_path() if os.path.isabs(f) and self._trusted(f))
+
+    def as_named(self, name: str) -> str | None:
         """The first program of that name on PATH which no sandbox could have supplied."""
         for folder in os.get_exec_path():
             if os.path.isabs(folder) and os.access(path := os.path.join(folder, name), os.X_OK):
-                found = resolve(path)
-                if stat.S_ISREG(found.mode) and not (self.planted(found) or self.holds(found.path)):
-                    return found.path
+                found = self._trusted(path)
+                if found and stat.S_ISREG(found.mode):
+                    return path
         return None
+
+    def program(self, name: str) -> str | None:
+        """Its real path."""
+        path = self.as_named(name)
+        return path and os.path.realpath(path)
 
     def require(self, name: str, package: str) -> str:
         if program := self.program(name):

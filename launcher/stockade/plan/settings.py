@@ -1,0 +1,90 @@
+"""Copies of an agent's settings files, without their secrets."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from stockade.files import read_regular
+from stockade.plan.access import Access
+from stockade.plan.rules import Resolver
+from stockade.policy.links import resolve
+from stockade.policy.model import Carried
+
+_MAX_BYTES = 1024 * 1024
+_SECRET_KEY = re.compile(r"(?i)(token|secret|password|api.?key|authorization|headers|^env)$")
+_USER_INFO = re.compile(r"(?<=://)[^/\s]*@")
+
+
+def seeds(resolver: Resolver) -> Iterator[tuple[str, bytes]]:
+    """Each file that the private home starts with. Agents save by rename, so none is a mount."""
+    nested = resolver.policy.seccomp.value.user_namespaces
+    for carried in (each for agent in resolver.policy.agents for each in agent.settings):
+        access = resolver.rules.verdict(carried.file).access
+        if access is not Access.PRIVATE:
+            continue
+        found, content = resolve(carried.file), b""
+        if found.exists and not resolver.hostile.planted(found) and not resolver.denied(found.path):
+            content = read_regular(found.path, _MAX_BYTES)
+        if content or carried.set or carried.unless_nested:
+            text, fault = resolver.state.cached(
+                (carried, content, nested),
+                lambda: _convert(carried, content, nested),  # noqa: B023
+            )
+            if fault:
+                resolver.warnings.append(f"{carried.file} is not carried in: {fault}")
+            yield carried.file, text
+
+
+def _convert(carried: Carried, content: bytes, nested: bool) -> tuple[bytes, str]:
+    import tomllib
+
+    import yaml
+
+    kind, data, fault = carried.file.rpartition(".")[2], None, ""
+    try:
+        text = content.decode("utf-8-sig")
+        # YAML reads JSON too, and forgives the trailing commas that people leave in it.
+        data = (
+            tomllib.loads(text) if kind == "toml" else yaml.safe_load(_without_comments(text, kind))
+        )
+    except (ValueError, yaml.YAMLError, RecursionError):
+        fault = f"it is not valid {kind.upper()}"
+    clean = _scrubbed(data if isinstance(data, dict) else {}, carried.drop)
+    for key, value in (carried.set | ({} if nested else carried.unless_nested)).items():
+        *parents, name = key.split(".")
+        table = clean
+        for parent in parents:
+            if not isinstance(table.get(parent), dict):
+                table[parent] = {}
+            table = table[parent]
+        table[name] = {"true": True, "false": False}.get(value, value)
+    if kind in ("toml", "npmrc"):  # npm reads such flat TOML as its own format
+        return "".join(f"{json.dumps(k)} = {_toml(v)}\n" for k, v in clean.items()).encode(), fault
+    return json.dumps(clean, indent=2, default=str).encode() + b"\n", fault
+
+
+def _without_comments(text: str, kind: str) -> str:
+    if not kind.startswith("json"):
+        return text
+    return re.sub(r'(?s)("(?:\\.|[^"\\])*")|//[^\n]*|/\*.*?\*/|\t', r"\1 ", text)
+
+
+def _scrubbed(value: Any, dropped: tuple[str, ...] = ()) -> Any:
+    if isinstance(value, dict):
+        return {
+            key: _scrubbed(each)
+            for key, each in value.items()
+            if key not in dropped and not _SECRET_KEY.search(str(key))
+        }
+    if isinstance(value, list):
+        return list(map(_scrubbed, value))
+    return _USER_INFO.sub("", value) if isinstance(value, str) else value
+
+
+def _toml(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_toml(k)} = {_toml(v)}" for k, v in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_toml, value)) + "]"
+    return json.dumps(value, ensure_ascii=False, default=str)

@@ -1,0 +1,226 @@
+"""Reads Claude Code's settings.json and srt's settings file as profiles.
+
+Each entry keeps its line. Whatever has no equivalent is named in a warning.
+"""
+
+import os
+import re
+from typing import Any
+
+from stockade.paths import within
+from stockade.policy.document import Node, Tree, as_tree
+from stockade.policy.model import Origin, Places
+
+_PATH_KEYS = {
+    "allowRead": "read",
+    "allowWrite": "write",
+    "denyRead": "deny",
+    "denyWrite": "protect",
+}
+_TOOLS = {"Read": ("read", "deny"), "Edit": ("write", "protect"), "Write": ("write", "protect")}
+_NEAREST = {
+    "excludedCommands": "nothing runs outside; grant what those commands need",
+    "allowUnsandboxedCommands": "nothing runs outside",
+    "allowAllUnixSockets": "list each socket under filesystem.sockets",
+    "allowUnixSockets": "Linux ignores it there; to grant one, list it under filesystem.sockets",
+    "allowLocalBinding": "loopback works inside; network.publish and network.forward open ports",
+    "httpProxyPort": "set HTTPS_PROXY for the launcher",
+    "socksProxyPort": "set HTTPS_PROXY for the launcher",
+    "parentProxy": "set HTTPS_PROXY for the launcher",
+    "allowGitConfig": "list .git/config under filesystem.unprotect",
+    "allowNestedUserNamespaces": "use 'seccomp: nested'",
+    "enableWeakerNestedSandbox": "there is no weaker mode; see 'stockade doctor'",
+    "ignoreViolations": "-q leaves out the summary",
+    "tlsTerminate": "TLS is ended where a rule needs it; see network.inspect and network.ca",
+    "env": "use env.set",
+}
+_BASH = {
+    r"git push": "a 'git' entry limits pushes",
+    r"curl|wget|ssh|nc\b": "network.allow limits every program",
+    r"rm|mv": "filesystem.protect or --review limits every program",
+}
+
+
+def recognise(document: Node) -> str | None:
+    if not document.origin.source.lower().endswith(".json") or not isinstance(document.value, dict):
+        return None
+    fields = document.fields()
+    inner = {key for n in fields.values() if isinstance(n.value, dict) for key in n.value}
+    if fields.keys() & {"sandbox", "permissions"}:
+        return "claude"
+    if inner & {"allowedDomains", "deniedDomains", *_PATH_KEYS}:
+        return "srt"
+    return "claude" if re.search(r"/settings(\.local)?\.json$", document.origin.source) else None
+
+
+class Converter:
+    def __init__(self, document: Node, kind: str, places: Places) -> None:
+        self.warnings: list[str] = []
+        self._places = places
+        self._source = document.origin.source
+        self._lists: dict[tuple[str, ...], list[tuple[Any, int]]] = {}
+        self._scalars: dict[str, str] = {}
+        # Relative paths in a project's settings start at the project, and in a user's beside them.
+        folder = os.path.dirname(self._source)
+        project = os.path.basename(folder) == ".claude" and os.path.dirname(folder) != places.home
+        self._anchor = os.path.dirname(folder) if project else folder
+        fields = document.fields()
+        if kind == "srt":
+            self._anchor = places.workspace
+            self._sandbox(fields)
+            self._srt_defaults(document)
+        else:
+            self._sandbox(fields.pop("sandbox").fields() if "sandbox" in fields else {})
+            self._permissions(fields.pop("permissions").fields() if "permissions" in fields else {})
+            for node in fields.values():
+                self._unmatched(node, "it is the agent's own setting")
+        self._keep_denials_on_top()
+
+    def _warn(self, node: Node, text: str) -> None:
+        self.warnings.append(f"{node.origin}: {text}")
+
+    def _unmatched(self, node: Node, otherwise: str = "") -> None:
+        nearest = _NEAREST.get(node.name.rpartition(".")[2], otherwise)
+        if node.name != "$schema":
+            self._warn(node, f"'{node.name}' has no equivalent" + f": {nearest}" * bool(nearest))
+
+    def _add(self, key: str, value: object, node: Node) -> None:
+        self._lists.setdefault(tuple(key.split(".")), []).append((value, node.origin.line))
+
+    def _sandbox(self, fields: dict[str, Node]) -> None:
+        for block in ("network", "filesystem", "credentials"):
+            for key, node in (fields.pop(block).fields() if block in fields else {}).items():
+                if block == "filesystem" and key in _PATH_KEYS:
+                    for item in node.items(tilde=True):
+                        self._path(_PATH_KEYS[key], self._sandbox_path(item), item)
+                elif key in ("allowedDomains", "deniedDomains", "deniedResolvedAddresses"):
+                    for item in node.items():
+                        self._host("allow" if key[0] == "a" else "deny", item.text(), item, ":*")
+                elif block == "credentials" and key in ("envVars", "files"):
+                    for item in node.items():
+                        self._credential(item, variable=key == "envVars")
+                else:
+                    self._unmatched(node)
+        for key, node in fields.items():
+            if key != "enabled" or node.value != "true":
+                self._unmatched(node, "the boundary is always on" * (key == "enabled"))
+
+    def _sandbox_path(self, item: Node) -> str:
+        parts = item.fields() if isinstance(item.value, dict) else {}
+        text = parts.pop("path", item).text()
+        for other in parts.values():
+            self._unmatched(other)
+        return text if text.startswith("~") else os.path.join(self._anchor, text)
+
+    def _path(self, key: str, path: str, node: Node) -> None:
+        path = re.sub("^/+", "/", os.path.normpath(path))
+        granting = key in ("read", "write")
+        if (wider := re.sub(r"\?|\[[^\]/]+\]", "*", path)) != path and not os.path.lexists(path):
+            result = "left out" if granting else f"widened to {wider}"
+            self._warn(node, f"only * and ** are wildcards here, so {path} is {result}")
+            if granting:
+                return
+            path = re.sub(r"(?<=[^/*])\*+|\*+(?=[^/*])", "*", wider)
+        if granting and path.removesuffix("/**") in ("", "/", "/tmp"):
+            self._warn(node, f"{path} is not granted: name folders; the sandbox has its own /tmp")
+        else:
+            inside = within(path, self._places.workspace)
+            text = os.path.relpath(path, self._places.workspace) if inside else path
+            self._add(f"filesystem.{key}", text, node)
+
+    def _host(self, key: str, host: str, node: Node, any_port: str) -> None:
+        has_port = re.search(r"^[^:]*:\d+$|\]:\d+$", host)
+        if key == "allow" and not has_port and host in ("localhost", "127.0.0.1", "[::1]"):
+            self._warn(node, f"{host} needs a port: list it under network.forward")
+        else:
+            self._add(
+                f"network.{key}", host if has_port or key == "deny" else host + any_port, node
+            )
+
+    def _credential(self, item: Node, *, variable: bool) -> None:
+        fields = item.fields()
+        named, mode = fields.pop("name" if variable else "path", item), fields.pop("mode", item)
+        subject = named.text() if variable else self._sandbox_path(named)
+        hosts = (
+            [h.text() for h in fields.pop("injectHosts").items()] if "injectHosts" in fields else []
+        )
+        if mode.choice("deny", "mask") == "mask" and not fields:
+            # Without injectHosts it goes to every allowed host, which are known by now.
+            allowed = [host for host, _ in self._lists.get(("network", "allow"), ())]
+            hosts = [f"{host}:*" for host in hosts] or allowed
+            if hosts and not any(host.startswith("*:") for host in hosts):
+                name = subject if variable else f"CREDENTIAL_FILE_{item.origin.line}"
+                place = {} if variable else {"from": {"file": subject}, "file": subject}
+                self._add(
+                    "credentials", {"name": name, **place, "hosts": hosts, "optional": True}, item
+                )
+                return
+        if mode.value == "mask":
+            why = f"'{min(fields)}' has no equivalent" if fields else "it names no hosts"
+            self._warn(item, f"{subject} is hidden, not masked, as {why}: see credentials")
+        if variable:
+            self._add("env.deny", subject, item)
+        else:
+            self._path("deny", subject, item)
+
+    def _permissions(self, fields: dict[str, Node]) -> None:
+        for key, node in fields.items():
+            if key == "additionalDirectories":
+                for item in node.items(tilde=True):
+                    self._path("write", self._sandbox_path(item), item)
+            elif key in ("allow", "deny", "ask"):
+                for item in node.items():
+                    self._rule(key, item)
+            else:
+                self._unmatched(node, "it is about the agent's own prompts")
+
+    def _rule(self, key: str, item: Node) -> None:
+        tool, _, argument = item.text().removesuffix(")").partition("(")
+        if key != "ask" and tool in _TOOLS and argument:
+            self._path(_TOOLS[tool][key == "deny"], self._rule_path(argument, key == "deny"), item)
+        elif key != "ask" and tool == "WebFetch" and argument.startswith("domain:"):
+            self._host(key, argument.removeprefix("domain:"), item, "")
+        else:
+            hints = (hint for words, hint in _BASH.items() if re.match(words, argument))
+            nearest = next(hints, "rules are about files and hosts, whichever program uses them")
+            if key == "ask":
+                nearest = "--review and 'unlisted: ask' wait for a person"
+            self._warn(item, f"'{item.value}' has no equivalent: {nearest}")
+
+    def _rule_path(self, text: str, deny: bool) -> str:
+        """These follow .gitignore: one slash is the settings' own folder, and two are the root."""
+        if text.startswith(("//", "~/")):
+            return text
+        if text.startswith("/"):
+            return self._anchor + text
+        anywhere = deny and "/" not in text.removeprefix("./").removesuffix("/**").rstrip("/")
+        return os.path.join(self._places.workspace, "**" * anywhere, text)
+
+    def _absolute(self, text: str) -> str:
+        path = os.path.join(self._places.workspace, os.path.expanduser(text))
+        return os.path.normpath(path).removesuffix("/**")
+
+    def _srt_defaults(self, document: Node) -> None:
+        self._warn(document, "srt lets everything be read; here, add folders to filesystem.read")
+        writes = self._lists.get(("filesystem", "write"), ())
+        if not any(within(self._places.workspace, self._absolute(path)) for path, _ in writes):
+            self._scalars["workspace"] = "read-only"
+
+    def _keep_denials_on_top(self) -> None:
+        """There a write denial beats any grant. Here a deeper grant would win."""
+        protected = [self._absolute(p) for p, _ in self._lists.get(("filesystem", "protect"), ())]
+        for path, line in list(writes := self._lists.get(("filesystem", "write"), [])):
+            if any(within(self._absolute(path), folder) for folder in protected):
+                writes.remove((path, line))
+                self._lists.setdefault(("filesystem", "read"), []).append((path, line))
+        if any(within(self._places.workspace, folder) for folder in protected):
+            self._scalars["workspace"] = "read-only"
+
+    def node(self) -> Node:
+        top: dict[str, tuple[Tree, int]] = {k: ((v, 1), 1) for k, v in self._scalars.items()}
+        for (*blocks, key), entries in self._lists.items():
+            parent = top.setdefault(blocks[0], (({}, 1), 1))[0][0] if blocks else top
+            if entries:
+                items = [as_tree(value, line, literal=True) for value, line in entries]
+                parent[key] = ((items, entries[0][1]), entries[0][1])
+        return Node(top, Origin(self._source, 1), "")

@@ -1,0 +1,4 @@
+# Downloads with maven. Its cache is in the private home.
+version: 1
+network:
+  registries: [maven]

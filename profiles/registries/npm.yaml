@@ -1,0 +1,20 @@
+profile: node
+markers: [package.json]
+programs: [npm]
+ask: [[config, list, --json]]
+files: [~/.npmrc, "${NPM_CONFIG_USERCONFIG?}", /etc/npmrc, /usr/etc/npmrc, /usr/local/etc/npmrc]
+variables: [NPM_CONFIG_]
+settings:
+  - write: "registry={url}"
+    find: '(?m)^  "registry": "(?P<url>.*)"'
+  - write: "{name}:registry={url}"
+    find: '(?m)^  "(?P<name>@[\w.-]+):registry": "(?P<url>.*)"'
+tokens: '(?m)^ *(?P<key>//(?P<host>[^/\s]+)/\S*:_authToken *= *)(?P<token>\S+)'
+# `npm install` posts the list of packages here. Nothing else may be posted.
+queries: ["/-/npm/v1/security/**"]
+probes:
+  - [npm/latest, '"tarball" *: *"([^"]+)']
+  - [npm, '"tarball" *: *"([^"]+)']
+config: /run/stockade/npmrc
+variable: NPM_CONFIG_USERCONFIG
+heading: update-notifier=false

@@ -1,0 +1,29 @@
+profile: python
+markers: [pyproject.toml, requirements.txt, setup.py, Pipfile]
+programs: [pip, pip3]
+ask: [[config, list], [install, --help]]
+# The answer is asked for again when one of these changes.
+files: [/etc/pip.conf, /etc/xdg/pip/pip.conf, ~/.pip/pip.conf, ~/.config/pip/pip.conf,
+        "${XDG_CONFIG_HOME?}/pip/pip.conf", "${PIP_CONFIG_FILE?}"]
+variables: [PIP_]
+settings:
+  - write: "index-url = {url}"
+    find:
+      - "(?m)^:env:\\.index-url='(?P<url>.*)'"
+      - "(?m)^install\\.index-url='(?P<url>.*)'"
+      - "(?m)^global\\.index-url='(?P<url>.*)'"
+      - '(?m)^ *-i, --index-url .*\(default (?P<url>\S+)\)'
+  - write: "extra-index-url = {url}"
+    find:
+      - "(?m)^:env:\\.extra-index-url='(?P<url>.*)'"
+      - "(?m)^install\\.extra-index-url='(?P<url>.*)'"
+      - "(?m)^global\\.extra-index-url='(?P<url>.*)'"
+  - copy: "trusted-host = {url}"
+    find: "(?m)^\\S+\\.trusted-host='(?P<url>.*)'"
+# A first page, then the links to follow to a file.
+probes:
+  - [pip/, 'href="([^"#]+)']
+  - [".", 'href="([^"#]+)', 'href="([^"#]+)']
+config: /run/stockade/pip.conf
+variable: PIP_CONFIG_FILE
+heading: "[global]"

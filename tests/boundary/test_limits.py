@@ -1,0 +1,61 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from stockade.runtime import cgroup
+from support.box import ok, refused
+
+FORKS = """
+    import os, time
+    for made in range(40):
+        try:
+            os.fork() or (time.sleep(20), os._exit(0))
+        except BlockingIOError:
+            break
+    print(made)
+"""
+
+
+def ours(controller):
+    return Path(cgroup.locate("self", controller)[0])
+
+
+def test_memory_and_processes(root_box):
+    flags = root_box.profile("limits: {memory: 64M, processes: 10}")
+    assert ok(root_box.python(FORKS, *flags)) == "9\n"
+    assert ok(root_box.python(FORKS)) == "39\n"
+    ok(root_box.python("b'x' * 20_000_000", *flags))
+    assert root_box.python("b'x' * 200_000_000", *flags).returncode == 137
+    assert not list(ours("pids").glob("stockade-[0-9]*"))
+
+
+def test_a_delegated_cgroup_serves_an_ordinary_user(user_box):
+    folder, version = cgroup.locate("self", "pids")
+    delegated = Path(os.path.dirname(folder) if version == 2 else folder, f"test-{os.getpid()}")
+    (delegated / "shell").mkdir(parents=True)
+    try:
+        if version == 2:
+            (delegated / "cgroup.subtree_control").write_text("+pids")
+        for path in (delegated, delegated / "cgroup.procs", delegated / "shell"):
+            os.chown(path, user_box.uid, user_box.uid)
+        words = (*user_box.profile("limits: {processes: 1}"), "-c", "(echo forked); echo ran")
+        done = user_box.under_mounts(f"echo $$ > {delegated}/shell/cgroup.procs", "run", *words)
+        assert (done.stdout, "fork" in done.stderr) == ("", True)
+    finally:
+        (delegated / "shell").rmdir()
+        delegated.rmdir()
+
+
+def test_without_a_cgroup_the_limit_is_a_refusal(box):
+    setup = "mount -t tmpfs x /sys/fs/cgroup; mount -t tmpfs x /run"
+    flags = box.profile("limits: {memory: 1G}")
+    refused(box.under_mounts(setup, "run", *flags, "touch", "marker"), "needs a cgroup", flags[1])
+    assert not (box.project / "marker").exists()
+
+
+@pytest.mark.parametrize("folder", ["/tmp", "/var/tmp", "/run", "/dev/shm", "~"])
+def test_tmp(box, folder):
+    script = f"for n in 1 3; do head -c ${{n}}M /dev/zero > {folder}/f && echo $n; done"
+    script += "; touch /dev/f && echo dev"
+    assert box.sh(script, *box.profile("{home: temporary, limits: {tmp: 2M}}")).stdout == "1\n"
