@@ -32,6 +32,7 @@ agent:
       unless_nested: {sandbox.enabled: false}
   own_sandbox:
     files: [.claude/settings.json, .claude/settings.local.json]
-    on_if: '(?s)"sandbox".*"enabled"\s*:\s*true'
+    # "enabled": true, directly in the sandbox block
+    on_if: '"sandbox"\s*:\s*\{(?:[^{}]|\{(?:[^{}]|\{[^{}]*+\})*+\})*?"enabled"\s*:\s*true'
     off_by: [--settings, '{"sandbox": {"enabled": false}}']
     refuse: '\x00--settings[=\x00][^\x00]*"sandbox"[^\x00]*"enabled"\s*:\s*true'

@@ -2,7 +2,8 @@ profile: node
 markers: [package.json]
 programs: [npm]
 ask: [[config, list, --json]]
-files: [~/.npmrc, "${NPM_CONFIG_USERCONFIG?}", /etc/npmrc, /usr/etc/npmrc, /usr/local/etc/npmrc]
+files: [~/.npmrc, "${NPM_CONFIG_USERCONFIG?}", "${NPM_CONFIG_GLOBALCONFIG?}",
+        /etc/npmrc, /usr/etc/npmrc, /usr/local/etc/npmrc]
 variables: [NPM_CONFIG_]
 settings:
   - write: "registry={url}"

@@ -58,7 +58,7 @@ def test_claude_codes_settings(box, serve):
             },
         },
         "permissions": {
-            "allow": ["WebFetch(domain:other.test)"],
+            "allow": ["WebFetch(domain:other.test)", "Read(./secrets/key)", "Read(./a/**)"],
             "deny": [
                 "Read(token)",
                 "Read(/top/**)",
@@ -71,6 +71,7 @@ def test_claude_codes_settings(box, serve):
     file = box.write(".claude/settings.json", json.dumps(settings, indent="\t"))
     script = f"""
         grep -rh '' secrets a top docs {box.outside}; echo x >> docs/kept; touch {box.outside}/made
+        touch a/made
         curl -s {allowed.url} {fetched.url}; echo $KEY $GONE | grep -c {CANARY}
     """
     converted = box.write(box.base / "converted.yaml", ok(box.stockade("import", file)))
@@ -80,6 +81,7 @@ def test_claude_codes_settings(box, serve):
         )
         assert done.stdout == "kept\nhello\nhello\n0\n"
     assert (kept.read_text(), (box.outside / "made").exists()) == ("kept\n", True)
+    assert (box.project / "a/made").exists()
     for words in (f"{file}:2: 'model'", "excludedCommands", "'Bash(git push *)'", "'git' entry"):
         assert words in done.stderr
 

@@ -96,6 +96,53 @@ def test_every_repository_is_guarded_with_what_its_config_names(box):
     assert box.host("grep", "-rl", "#agent", ".").stdout == "./control\n"
 
 
+def test_a_hook_that_is_a_link(box):
+    box.repository()
+    script = box.write("scripts/pre", "host\n")
+    box.link(".git/hooks/pre-commit", "../../scripts/pre")
+    ok(box.sh("echo agent > .git/hooks/pre-commit; touch scripts/other"))
+    assert script.read_text() == "host\n"
+
+
+@pytest.mark.parametrize("flags", [(), ("--review",)])
+def test_a_new_worktree_inherits_the_hooks_path(box, flags):
+    box.repository({"team/pre-commit": "host\n", "team/pre-push": "host\n"})
+    box.git("config", "core.hooksPath", "team")
+    ok(box.sh("git worktree add -q w; echo agent > w/team/pre-commit", *flags))
+    ok(box.stockade("apply"))
+    assert not (box.project / "w/team/pre-commit").exists()
+    assert (box.project / "w/team/pre-push").exists() == (not flags)
+
+
+@pytest.mark.parametrize(
+    "obstacle",
+    [
+        "git init -q a; rm a/.git/config; mkdir a/.git/config",
+        "(n=$(printf %0200d 0); for i in $(seq 20); do mkdir $n; cd $n; done; touch .mcp.json)",
+        "for i in $(seq 600); do mkdir $i; echo x > $i/.mcp.json; done",
+        "trap 'chmod 0 z' EXIT",
+    ],
+    ids=["folder", "long", "many", "closed"],
+)
+def test_no_obstacle_stops_the_last_sweep(user_box, obstacle):
+    ok(user_box.sh(f"{obstacle}; git init -q z/r; touch z/r/.git/hooks/pre-commit"))
+    assert (
+        user_box.host("find", "-name", "pre-commit", "-o", "-name", ".mcp.json", user=0).stdout
+        == ""
+    )
+    assert user_box.run("true", cwd=user_box.outside).stderr == ""
+
+
+def test_a_stale_lock_left_inside_stops_no_other_project(user_box):
+    box = user_box
+    box.repository({"token": "t"})
+    assert box.sh("touch .git/index.lock", "--deny", "token").returncode == 125
+    ok(box.run("true", cwd=box.outside))
+    (box.project / ".git/index.lock").unlink()
+    ok(box.run("true"))
+    assert box.git("ls-files", "-t") == "H file\nH token\n"
+
+
 def test_a_linked_hooks_folder(box):
     box.repository()
     shutil.rmtree(box.project / ".git/hooks")
@@ -180,6 +227,11 @@ def test_a_checkout_may_restore_what_was_committed(box, branches):
 
 def test_but_it_may_not_be_changed_then(box, branches):
     box.sh(f"git switch -qd other~; sleep 0.7; echo more >> {branches}")
+    assert not branches.exists()
+
+
+def test_nor_may_it_have_a_second_name(box, branches):
+    ok(box.sh(f"git switch -qd other~; sleep 0.7; ln {branches} alias"))
     assert not branches.exists()
 
 

@@ -70,6 +70,24 @@ def test_a_lock_holds_on_what_is_finally_reachable(user_box, manage, serve):
     assert CANARY not in output
 
 
+def test_other_ways_round(user_box, manage):
+    box = user_box
+    secret = box.write(box.outside / "secret")
+    box.write(box.home / ".gitconfig", f"[core]\nexcludesfile = {secret}\n")
+    manage.write_text(f"""
+        locked: [workspace, network.allow]
+        workspace: read-only
+        filesystem: {{deny: {box.outside}}}
+        git: {{remote: "https://api.test/app.git", push: "agent/*"}}
+    """)
+    wider = box.profile('git: {remote: "https://api.test/app.git", push: main}')
+    done = box.sh("touch made; cat /run/stockade/gitignore", "--write", ".", *wider)
+    assert (done.stdout, list(box.project.iterdir())) == ("", [])
+    assert "the git entry for /app is dropped" in done.stderr
+    manage.write_text("locked: network.allow\nnetwork: {registries: pip}")
+    refused(box.stockade("explain"), "cannot have registries")
+
+
 @pytest.mark.parametrize("fault", ["invalid", "unknown lock", "unreadable", "not root's"])
 def test_a_bad_one_stops_every_run(user_box, manage, fault):
     manage.write_text(

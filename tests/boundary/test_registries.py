@@ -103,6 +103,25 @@ def test_npm(user_box, registry, login):
     assert "PUT" not in {method for method, _, _, _ in registry.seen}
 
 
+def test_a_token_in_a_system_folder_is_hidden(user_box, registry):
+    text = f"registry={registry.url}/\n//{registry.target}/:_authToken={TOKEN}\n"
+    file = user_box.write(user_box.outside / "npmrc", text)
+    user_box.env |= {
+        "PATH": "/usr/bin:/bin:/usr/local/bin",
+        "NPM_CONFIG_GLOBALCONFIG": "/opt/npmrc",
+    }
+    done = user_box.under_mounts(
+        f"mount --bind {file.parent} /opt",
+        "run",
+        "-p",
+        "node",
+        "cat",
+        "/opt/npmrc",
+        "/run/stockade/npmrc",
+    )
+    assert ("_authToken" in done.stdout, TOKEN in done.stdout) == (True, False)
+
+
 def test_the_repository_does_not_choose_and_the_hint_names_the_profile(user_box, registry, serve):
     box, theirs = user_box, serve(Web, "sub.wild.test")
     box.env["PATH"] += ":/usr/local/bin"

@@ -126,6 +126,40 @@ def test_the_users_other_work_is_kept(box, kind):
     assert box.git("tag") == "v1\n"
 
 
+def test_the_host_may_pack_its_refs_meanwhile(box, kind):
+    box.repository()
+    ok(
+        box.host(
+            "sh", "-c", "git branch old; git gc -q; git commit -q --allow-empty -m two; git tag v1"
+        )
+    )
+    review(box, "git branch -qd old")
+    box.git("gc")
+    assert "refs/heads/old deleted" in ok(box.stockade("apply"))
+    assert box.git("log", "--format=%s%d") == "two (HEAD -> main, tag: v1)\nfirst\n"
+
+
+def test_switching_away_is_a_conflict(box, kind):
+    box.repository()
+    review(box, "echo two > file; git commit -qam work")
+    box.git("switch", "-c", "other")
+    done = box.stockade("apply")
+    assert (done.returncode, "HEAD" in done.stderr) == (1, True)
+
+
+def test_a_git_directory_planted_in_another_hides_nothing(user_box):
+    box = user_box
+    box.repository()
+    script = """
+        git init -q r; cd r/.git/hooks; mkdir objects refs; touch pre-commit
+        cd ../../../.git/info; mkdir objects refs; touch attributes
+    """
+    review(box, script)
+    ok(box.stockade("apply"))
+    assert (box.project / "r/.git/HEAD").exists()
+    assert not [*box.project.rglob("pre-commit"), *box.project.rglob("attributes")]
+
+
 def test_a_branch_that_both_have_moved_is_a_conflict(box, kind):
     box.repository()
     review(box, "touch theirs; git add -A; git commit -qm theirs")

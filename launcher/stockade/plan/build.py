@@ -48,6 +48,7 @@ def build(
     expansion = Expansion(resolver)
     found = expansion.apply(repositories)
     repositories.protect(git.carried.get("core.hookspath"))
+    resolver.guard_link_targets()
     if os.getuid() == 0:
         resolver.hide_closed_system_folders()
     _check(resolver, start)

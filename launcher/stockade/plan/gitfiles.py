@@ -34,6 +34,7 @@ class GitFiles:
         self._rules = resolver.rules
         self._hostile = resolver.hostile
         self._state = resolver.state
+        self._denied = resolver.denied
         self._repositories = repositories
         self._git = repositories.git
         self._xdg = os.path.join(os.path.dirname(self._places.config), "git")
@@ -64,7 +65,8 @@ class GitFiles:
         source = resolve(
             os.path.expanduser(settings.pop("core.excludesfile", f"{self._xdg}/ignore"))
         )
-        if stat.S_ISREG(source.mode) and not self._hostile.planted(source):
+        usable = not self._hostile.planted(source) and not self._denied(source.path)
+        if stat.S_ISREG(source.mode) and usable:
             with suppress(PermissionError):
                 ignored = read_regular(source.path, _MAX_BYTES) + b"\n"
         # Without these lines `git add -A` would stage a mask, or stop at an unreadable one.

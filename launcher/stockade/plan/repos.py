@@ -11,6 +11,7 @@ from stockade.plan.rules import Resolver
 from stockade.policy.links import resolve
 from stockade.policy.model import Kind, Origin
 from stockade.workspace import git, index, repos
+from stockade.workspace.guards import HOOKS_PATH
 from stockade.workspace.history import History
 from stockade.workspace.repos import Repo
 from stockade.workspace.store import Store
@@ -83,7 +84,7 @@ class Repositories:
                         yield configs[-1], f"included by {config}"
             self.configs += configs
             for folder in folders:
-                yield os.path.join(repo.top or repo.gitdir, folder), "git's core.hooksPath"
+                yield os.path.join(repo.top or repo.gitdir, folder), HOOKS_PATH
 
     def settings(self, config: str) -> tuple[list[git.Entry], bool]:
         """The entries without credentials, if any matter, and whether some were dropped."""

@@ -19,6 +19,8 @@ from stockade.state import State
 from stockade.workspace.layout import refuse_home
 
 FRESH = ("/proc", "/dev", "/tmp", "/run", "/var/tmp")
+_LINK_DEPTH = 2  # reaches .claude/skills/NAME/SKILL.md
+_CHECKOUTS = ("node_modules", "worktrees")
 _KERNEL = ("/proc", "/dev")
 CLOSED = Origin("a folder that cannot be searched")
 
@@ -188,6 +190,19 @@ class Resolver:
             if not grant or grant.kind not in GRANTS or grant.path == found.path:
                 return  # a planted link must not put a mask on the system or on a whole grant
         self.add(kind, found, origin)
+
+    def guard_link_targets(self) -> None:
+        """A hook is often a link to a script elsewhere in the project."""
+        pending = [(rule, rule.path, 0) for rule in self.rules.of(Kind.GUARD)]
+        for rule, folder, depth in pending:
+            if depth == 0 and self.rules.verdict(folder).rule is not rule:
+                continue
+            with suppress(OSError):
+                for entry in list(os.scandir(folder)):
+                    if entry.is_symlink():
+                        self.restrict(Kind.GUARD, entry.path, rule.origin)
+                    elif depth < _LINK_DEPTH and entry.is_dir() and entry.name not in _CHECKOUTS:
+                        pending.append((rule, entry.path, depth + 1))
 
     def hide_closed_system_folders(self) -> None:
         """Root may not enter these either, so a rule below one needs a mask to be mounted on."""

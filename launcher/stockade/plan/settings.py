@@ -25,7 +25,10 @@ def seeds(resolver: Resolver) -> Iterator[tuple[str, bytes]]:
             continue
         found, content = resolve(carried.file), b""
         if found.exists and not resolver.hostile.planted(found) and not resolver.denied(found.path):
-            content = read_regular(found.path, _MAX_BYTES)
+            try:
+                content = read_regular(found.path, _MAX_BYTES)
+            except OSError as error:
+                resolver.warnings.append(f"{carried.file} is not carried in: {error.strerror}")
         if content or carried.set or carried.unless_nested:
             text, fault = resolver.state.cached(
                 (carried, content, nested),
@@ -44,10 +47,12 @@ def _convert(carried: Carried, content: bytes, nested: bool) -> tuple[bytes, str
     kind, data, fault = carried.file.rpartition(".")[2], None, ""
     try:
         text = content.decode("utf-8-sig")
-        # YAML reads JSON too, and forgives the trailing commas that people leave in it.
-        data = (
-            tomllib.loads(text) if kind == "toml" else yaml.safe_load(_without_comments(text, kind))
-        )
+        if kind == "toml":
+            data = tomllib.loads(text)
+        elif kind.startswith("json"):
+            data = json.loads(_strict_json(text) or "{}")
+        else:
+            data = yaml.load(text, yaml.BaseLoader)  # all text, so that the key `yes` stays `yes`
     except (ValueError, yaml.YAMLError, RecursionError):
         fault = f"it is not valid {kind.upper()}"
     clean = _scrubbed(data if isinstance(data, dict) else {}, carried.drop)
@@ -64,10 +69,11 @@ def _convert(carried: Carried, content: bytes, nested: bool) -> tuple[bytes, str
     return json.dumps(clean, indent=2, default=str).encode() + b"\n", fault
 
 
-def _without_comments(text: str, kind: str) -> str:
-    if not kind.startswith("json"):
-        return text
-    return re.sub(r'(?s)("(?:\\.|[^"\\])*")|//[^\n]*|/\*.*?\*/|\t', r"\1 ", text)
+def _strict_json(text: str) -> str:
+    """Without the comments and trailing commas that agents allow."""
+    string = r'("(?:\\.|[^"\\])*")'
+    text = re.sub(rf"(?s){string}|//[^\n]*|/\*.*?\*/", r"\1", text)
+    return re.sub(rf"{string}|,(?=\s*[\]}}])", r"\1", text).strip()
 
 
 def _scrubbed(value: Any, dropped: tuple[str, ...] = ()) -> Any:

@@ -59,6 +59,7 @@ class Converter:
         self._places = places
         self._source = document.origin.source
         self._lists: dict[tuple[str, ...], list[tuple[Any, int]]] = {}
+        self._permitted: list[tuple[str, tuple[Any, int]]] = []
         self._scalars: dict[str, str] = {}
         # Relative paths in a project's settings start at the project, and in a user's beside them.
         folder = os.path.dirname(self._source)
@@ -74,6 +75,7 @@ class Converter:
             self._permissions(fields.pop("permissions").fields() if "permissions" in fields else {})
             for node in fields.values():
                 self._unmatched(node, "it is the agent's own setting")
+            self._keep_read_denials_on_top()
         self._keep_denials_on_top()
 
     def _warn(self, node: Node, text: str) -> None:
@@ -177,7 +179,10 @@ class Converter:
     def _rule(self, key: str, item: Node) -> None:
         tool, _, argument = item.text().removesuffix(")").partition("(")
         if key != "ask" and tool in _TOOLS and argument:
-            self._path(_TOOLS[tool][key == "deny"], self._rule_path(argument, key == "deny"), item)
+            name = _TOOLS[tool][key == "deny"]
+            before = len(entries := self._lists.setdefault(("filesystem", name), []))
+            self._path(name, self._rule_path(argument, key == "deny"), item)
+            self._permitted += ((name, entry) for entry in entries[before:] if key == "allow")
         elif key != "ask" and tool == "WebFetch" and argument.startswith("domain:"):
             self._host(key, argument.removeprefix("domain:"), item, "")
         else:
@@ -205,6 +210,19 @@ class Converter:
         writes = self._lists.get(("filesystem", "write"), ())
         if not any(within(self._places.workspace, self._absolute(path)) for path, _ in writes):
             self._scalars["workspace"] = "read-only"
+
+    def _keep_read_denials_on_top(self) -> None:
+        """In permission rules a denial beats any allow rule, and the project needs none."""
+        denied = [self._absolute(path) for path, _ in self._lists.get(("filesystem", "deny"), ())]
+        for key, entry in self._permitted:
+            path = self._absolute(entry[0])
+            base = os.path.dirname(path.partition("*")[0]) if "*" in path else None
+            clash = any(within(path, each) or (base and within(each, base)) for each in denied)
+            if clash or within(path, self._places.workspace):
+                self._lists["filesystem", key].remove(entry)
+            if clash:
+                where = Origin(self._source, entry[1])
+                self.warnings.append(f"{where}: {entry[0]} is left out, as a denial covers it")
 
     def _keep_denials_on_top(self) -> None:
         """There a write denial beats any grant. Here a deeper grant would win."""

@@ -8,7 +8,7 @@ from typing import TypeVar
 from stockade.errors import StockadeError
 from stockade.paths import lineage, within
 from stockade.policy.document import Node
-from stockade.policy.model import HostRule, Kind, Origin, PathRule, Policy, Setting
+from stockade.policy.model import HostRule, Kind, Origin, PathRule, Policy, Remote, Setting
 
 T = TypeVar("T")
 
@@ -114,10 +114,29 @@ class _Ceiling:
             return own
         return asked
 
+    def _opens_workspace(self, rule: PathRule, real: str) -> bool:
+        beyond = {"none": (Kind.READ, Kind.WRITE), "read-only": (Kind.WRITE,)}
+        overlaps = within(real, self._workspace) or within(self._workspace, real)
+        kinds = beyond.get(self._own.workspace.value, ()) if "workspace" in self._locks else ()
+        return rule.kind in kinds and overlaps and rule not in self._own.paths
+
+    def _remotes(self, asked: Iterable[Remote]) -> Iterator[Remote]:
+        """An entry narrows a host that is allowed broadly, but adds to the managed ones there."""
+        gated = {remote.host.host for remote in self._own.gateway.git}
+        for remote in asked:
+            adds = remote.host.host in gated and remote not in self._own.gateway.git
+            if adds and "network.allow" in self._locks:
+                self._drop("network.allow", f"the git entry for {remote.path}", remote.host.origin)
+            else:
+                yield remote
+
     def _paths(self, rules: Iterable[PathRule]) -> Iterator[PathRule]:
         secrets = [r.base for r in self._own.paths if r.kind is Kind.SECRET and r.base]
         for rule in rules:
             real = os.path.realpath(rule.base)
+            if self._opens_workspace(rule, real):
+                self._drop("workspace", rule, rule.origin)
+                continue
             for key, kinds in _PATH_LOCKS.get(rule.kind, {}).items():
                 limits = [r for r in self._own.paths if r.kind in kinds]
                 if key not in self._locks or any(r[1:3] == rule[1:3] for r in limits):
@@ -154,6 +173,7 @@ class _Ceiling:
             publish=self._only_own(
                 "network.publish", gateway.publish, own.gateway.publish, setting
             ),
+            git=tuple(self._remotes(gateway.git)),
             ca=self._only_own("network.ca", gateway.ca, own.gateway.ca, setting),
             trusted=self._only_own("network.trusted", gateway.trusted, own.gateway.trusted, host),
             credentials=self._only_own(
@@ -182,6 +202,12 @@ class _Ceiling:
 
 def enforce(policy: Policy, own: Policy, workspace: str) -> Policy:
     """`own` is the policy that the base and the managed one make by themselves."""
+    if own.registries and "network.allow" in own.managed.locks:
+        raise StockadeError(
+            "a locked network.allow cannot have registries, which users' settings would choose",
+            where=own.registries[0].origin,
+            hint="list the registry's hosts under network.allow",
+        )
     ceiling = _Ceiling(own, workspace)
     limited = ceiling.apply(policy)
     dropped = tuple(dict.fromkeys(ceiling.dropped))

@@ -10,7 +10,6 @@ from http.client import HTTPException
 from urllib.parse import unquote, urljoin
 
 from stockade.errors import StockadeError
-from stockade.paths import within
 from stockade.policy.document import Node
 from stockade.policy.hostile import Hostile
 from stockade.policy.hosts import host_rule, split_url
@@ -83,9 +82,8 @@ class _Registry:
         user, colon, password = found[1].partition(":")
         header = base64.b64encode(f"{unquote(user)}:{unquote(password)}".encode()).decode()
         mark = self._mark(unquote(password or user), url)
-        return url.replace(
-            found[1], f"{user}:{mark}" if password else mark + colon
-        ), f"Basic {header}"
+        login = f"{user}:{mark}" if password else mark + colon
+        return url[: found.start(1)] + login + url[found.end(1) :], f"Basic {header}"
 
     def _tokens(self, url: str) -> Iterator[tuple[str, str]]:
         """The lines of the tool's settings that log in to this registry, and their headers."""
@@ -136,10 +134,8 @@ class _Registry:
         first, *others = self._credentials
         added = (first._replace(file=path, template=config), *others)
         gateway = policy.gateway._replace(credentials=(*policy.gateway.credentials, *added))
-        # The system's own settings, such as /etc/pip.conf, may be where the token is.
-        hidden = (
-            PathRule(Kind.DENY, f, (), origin) for f in self._manager.files if within(f, "/etc")
-        )
+        # The token may be in a system folder, as in /etc/pip.conf.
+        hidden = (PathRule(Kind.DENY, f, (), origin) for f in self._manager.files)
         return policy._replace(gateway=gateway, paths=(*policy.paths, *hidden))
 
     def _download_hosts(self, url: str, header: str | None) -> list[str]:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from stockade.errors import StockadeError
-from stockade.paths import enclosing, within
+from stockade.paths import enclosing, lineage, within
 from stockade.plan.model import Mount, Plan, Type
 from stockade.runtime import mounttable
 from stockade.runtime.bubblewrap import Bubblewrap
@@ -45,6 +45,7 @@ def prepare(
         below = {t: m for t, m in shown.items() if enclosing(os.path.dirname(t), shown) == target}
         if not earlier:
             layers[target] = _new_layer(target, below, bwrap, folder, warn)
+            _freeze_refs(layers[target], inside)
         layers[target].excluded.extend(below.keys() - layers[target].excluded)
         layers[target].save()
     review.save(folder, plan.watch.baseline, refs | (earlier["refs"] if earlier else {}))
@@ -87,16 +88,34 @@ def _mounts(plan: Plan, shown: dict[str, Mount], views: dict[str, View]) -> Iter
             yield mount
 
 
+def _freeze_refs(layer: Layer, repositories: list[repos.Repo]) -> None:
+    """Refs are spread over files, and some of the sandbox's with some of the host's newer ones
+    would read as branches deleted or rewound. So the layer gets all of them now."""
+    parts = ("HEAD", "packed-refs", "refs", "reftable", "logs/refs/stash")
+    tops = {f"{folder}/{part}" for repo in repositories for folder in repo[:2] for part in parts}
+    for name, before in layer.before.items() if layer.kind == held.OVERLAY else ():
+        if stat.S_ISREG(before[0]) and enclosing(f"{layer.target}/{name}", tops):
+            with suppress(FileNotFoundError):
+                _copy_up(layer, name)
+
+
+def _copy_up(layer: Layer, name: str) -> None:
+    """As the overlay itself would."""
+    for folder in reversed(list(lineage(os.path.dirname(f"/{name}")))):
+        if not os.path.isdir(layer.files + folder):
+            os.mkdir(layer.files + folder)
+            shutil.copymode(layer.target + folder, layer.files + folder)
+    shutil.copy2(f"{layer.target}/{name}", f"{layer.files}/{name}", follow_symlinks=False)
+
+
 def _own_index(view: View, repo: repos.Repo) -> str:
-    """The layer's copy of a repository's index, made as the overlay itself would."""
+    """The layer's copy of a repository's index."""
     layer = view.layer
     name = f"{repo.gitdir}/index".removeprefix(f"{layer.target}/")
-    source, mode = view.locate(name)
-    if not stat.S_ISREG(mode):
+    if not stat.S_ISREG(view.locate(name)[1]):
         raise StockadeError(f"the run has replaced {repo.gitdir}/index", hint="apply or discard it")
     if name not in view.upper:
-        os.makedirs(os.path.dirname(f"{layer.files}/{name}"), exist_ok=True)
-        shutil.copy2(source, f"{layer.files}/{name}")
+        _copy_up(layer, name)
     return f"{layer.files}/{name}"
 
 

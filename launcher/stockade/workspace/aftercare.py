@@ -7,7 +7,9 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
+from stockade.errors import StockadeError
 from stockade.files import write_atomically
+from stockade.messages import say
 from stockade.state import State
 from stockade.workspace import index, repos
 from stockade.workspace.git import Git
@@ -69,16 +71,26 @@ class Care:
         return names
 
     def end(self, *, sweep: bool) -> None:
-        if sweep:
-            self.sweeper.last_sweep()
-        self.sweeper.name_commits()
+        if not self._debt.get("swept"):
+            if sweep:
+                self.sweeper.last_sweep()
+            with self.sweeper.carrying_on("the list of new commits"):
+                self.sweeper.name_commits()
         with _alone(self._state):
-            for fields, names in self._debt["passed_over"]:
-                repo = Repo(*fields)
-                store = Store(repo, self._git, self._state)
-                still = index.tracked(store, {repo.top or ""}).keys() & names
-                index.pass_over(store, still - self._passed_over_by_others(repo), False)
+            try:
+                for fields, names in self._debt["passed_over"]:
+                    self._stop_passing_over(Repo(*fields), names)
+            except StockadeError:
+                # A second sweep would take what the user makes from now on.
+                write_atomically(self._path, json.dumps(self._debt | {"swept": True}).encode())
+                raise
             os.unlink(self._path)
+
+    def _stop_passing_over(self, repo: Repo, names: list[str]) -> None:
+        store = Store(repo, self._git, self._state)
+        skipped = index.tracked(store, {repo.top or ""}) if os.path.isdir(repo.top or "") else {}
+        ours = set(filter(skipped.get, names)) - self._passed_over_by_others(repo)
+        index.pass_over(store, ours, False)
 
 
 @contextmanager
@@ -97,6 +109,11 @@ def recover(state: State, git: Git, report_to: Callable[[str], Report]) -> list[
                 file = stack.enter_context(open(path))
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             run = os.path.basename(path)
-            Care(run, json.load(file), git, state, report_to(run)).end(sweep=True)
+            care = Care(run, json.load(file), git, state, report_to(run))
+            # What fails is tried again at the next start. It must not stop other projects' runs.
+            with care.sweeper.carrying_on(f"run {run}"):
+                care.end(sweep=True)
+            for fault in care.sweeper.faults:
+                say(fault)
             recovered.append(run)
     return recovered

@@ -9,6 +9,7 @@ from stockade.policy.model import ANY_DEPTH, Kind, Origin, PathRule
 from stockade.policy.patterns import Patterns, States
 from stockade.workspace.repos import Repo
 
+HOOKS_PATH = "git's core.hooksPath"
 # One of these is in or beside every repository.
 MARKERS = tuple(
     PathRule(Kind.GUARD, "", (ANY_DEPTH, name), Origin("a repository")) for name in (".git", "HEAD")
@@ -26,6 +27,14 @@ class Baseline(NamedTuple):
     zones: dict[str, bool]  # each mount, and whether the sandbox writes the host's files there
     links: dict[str, str]  # protected links, which no mount can hold in place
     repos: list[Repo]
+
+    def hook_folders(self) -> set[str]:
+        """Each core.hooksPath that lies in a working tree, relative to it."""
+        return {
+            path.removeprefix(f"{top}/")
+            for path, rule in self.literals.items()
+            if rule == HOOKS_PATH and (top := enclosing(path, {r.top or "" for r in self.repos}))
+        }
 
     def to_json(self) -> dict[str, Any]:
         patterns = [[r.kind.value, r.base, r.pattern, str(r.origin)] for r in self.patterns]

@@ -8,6 +8,9 @@ from contextlib import suppress
 from stockade.paths import enclosing, lineage
 from stockade.workspace import held, tree
 
+_MAX_PATH = 4000
+_MAX_OPEN = 256
+
 
 class Quarantine:
     def __init__(self, run_folder: str, roots: list[str]) -> None:
@@ -23,14 +26,17 @@ class Quarantine:
             self._layers[root].save()
         return self._layers[root]
 
+    def _aside(self, path: str) -> str:
+        folder = os.path.join(held.root(self._run_folder), "earlier")
+        os.makedirs(folder, exist_ok=True)
+        return f"{folder}/{os.path.basename(path)[:60]}.{os.urandom(4).hex()}"
+
     def _clear_the_way(self, layer: held.Layer, kept: str) -> None:
         """What was taken under the same name before is set aside."""
         for step in reversed([s for s in lineage(kept) if len(s) > len(layer.files)]):
             found = tree.status(step)
             if found and (step == kept or not stat.S_ISDIR(found.st_mode)):
-                earlier = os.path.join(self._run_folder, "held", "earlier")
-                os.makedirs(earlier, exist_ok=True)
-                aside = f"{earlier}/{os.path.basename(step)[:200]}.{os.urandom(4).hex()}"
+                aside = self._aside(step)
                 os.rename(step, aside)
                 if step in self._unsettled:
                     self._unsettled[aside] = self._unsettled.pop(step)
@@ -46,7 +52,10 @@ class Quarantine:
                 found = os.lstat(name)
                 if stat.S_ISDIR(found.st_mode):
                     return False
-                self._clear_the_way(layer, kept)
+                if len(os.fsencode(kept)) > _MAX_PATH:
+                    kept = self._aside(path)
+                else:
+                    self._clear_the_way(layer, kept)
                 self._move(path, name, kept, found)
         except (FileNotFoundError, NotADirectoryError):
             return False
@@ -66,6 +75,8 @@ class Quarantine:
             elif stat.S_ISREG(found.st_mode):
                 _copy(self._unsettled[kept], kept)
             os.unlink(name)
+        if len(self._unsettled) > _MAX_OPEN:
+            self.settle(keep=_MAX_OPEN // 2)
 
     def note_replacement(self, path: str) -> None:
         """Stockade itself has put something there, which is no conflict for a later apply."""
@@ -74,16 +85,16 @@ class Quarantine:
             layer.before[path.removeprefix(f"{layer.target}/")] = held.stamp(found)
             layer.save()
 
-    def settle(self) -> None:
-        """Once the sandbox is gone: it may have written on through a descriptor or a hard link."""
-        for kept, source in self._unsettled.items():
+    def settle(self, keep: int = 0) -> None:
+        """Copy again what the sandbox may have written to since, by a descriptor or a hard link."""
+        for kept in list(self._unsettled)[: len(self._unsettled) - keep]:
+            source = self._unsettled.pop(kept)
             with suppress(FileNotFoundError):
                 if os.fstat(source).st_nlink != 1 or not os.path.samestat(
                     os.fstat(source), os.lstat(kept)
                 ):
                     _copy(source, kept)
             os.close(source)
-        self._unsettled.clear()
 
 
 def _copy(source: int, target: str) -> None:

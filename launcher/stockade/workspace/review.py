@@ -3,6 +3,7 @@
 import json
 import os
 import stat
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
@@ -53,13 +54,22 @@ class Review:
         target = enclosing(os.path.dirname(path), self._reviewed)
         return self._reviewed[target].locate(path.removeprefix(f"{target}/"))[1] if target else 0
 
-    def _gitdir_of(self, path: str) -> str | None:
+    def _new_gitdirs(self, path: str) -> Iterator[str]:
+        """All that enclose it: one planted inside another must not hide the outer one's hooks."""
         for folder in lineage(os.path.dirname(path)):
             if folder not in self._gitdirs:
-                self._gitdirs[folder] = folder in self._old or repos.is_gitdir(folder, self._exists)
+                self._gitdirs[folder] = folder not in self._old and repos.is_gitdir(
+                    folder, self._exists
+                )
             if self._gitdirs[folder]:
-                return folder
-        return None
+                yield folder
+
+    def _in_old_gitdir(self, path: str) -> bool:
+        if not (old := enclosing(path, self._old)):
+            return False
+        # New worktrees and submodules keep their own git directories there.
+        nests = (f"{old}/worktrees/", f"{old}/modules/")
+        return not any(gitdir.startswith(nests) for gitdir in self._new_gitdirs(f"{path}/x"))
 
     @cached_property
     def files(self) -> list[Change]:
@@ -68,8 +78,7 @@ class Review:
             change
             for view in self.views
             for change in view.changes()
-            if view.layer.kind == held.QUARANTINE
-            or self._gitdir_of(f"{change.path}/x") not in self._old
+            if view.layer.kind == held.QUARANTINE or not self._in_old_gitdir(change.path)
         ]
         return sorted(found, key=lambda change: change.path.split("/"))
 
@@ -105,12 +114,16 @@ class Review:
         if self._protects(change.path, link=stat.S_ISLNK(change.new)):
             return True
         # A repository made inside may stay, without what would run commands.
-        gitdir = self._gitdir_of(change.path)
-        if not gitdir or not change.new or stat.S_ISDIR(change.new):
+        if not change.new or stat.S_ISDIR(change.new):
             return False
-        name = change.path.removeprefix(f"{gitdir}/")
-        if name not in ("config", "config.worktree"):
-            return name.split("/")[0] == "hooks" and not name.endswith(".sample")
+        names = {change.path.removeprefix(f"{each}/") for each in self._new_gitdirs(change.path)}
+        inherited = self.guards.baseline.hook_folders() if self.guards else ()
+        if any(f"/{name}/" in f"{change.path}/" for name in inherited):
+            return True
+        if any(name.split("/")[0] == "hooks" for name in names):
+            return not change.path.endswith(".sample")
+        if not names & {"config", "config.worktree"}:
+            return False
         regular = stat.S_ISREG(change.new)
         entries = (
             self._tools[0].entries(changes.content(change.kept, change.new)) if regular else None

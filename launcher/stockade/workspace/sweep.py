@@ -3,8 +3,9 @@
 import os
 import stat
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
+from stockade.errors import StockadeError
 from stockade.paths import enclosing, lineage
 from stockade.state import State
 from stockade.workspace import git, repos, tree
@@ -79,6 +80,8 @@ class Sweeper:
         """Has a checkout merely restored what was committed before the run?"""
         if not stat.S_ISREG(status.st_mode) or status.st_size > _MAX_SPARED or "/.git/" in path:
             return False
+        if status.st_nlink > 1:
+            return False  # a later run could change it under its other name
         top = next((f for f in lineage(path) if os.path.lexists(f"{f}/.git")), None)
         # A new worktree or clone of one of the old repositories counts as well.
         old = [repo for repo in self.baseline.repos if repo.gitdir in self._refs]
@@ -105,8 +108,11 @@ class Sweeper:
     def take(self, path: str, rule: str) -> None:
         if path in self.baseline.redirects:
             self.redirected(path)
-        if not self._quarantine.take(path):
-            return
+        with self.carrying_on(path):
+            if self._quarantine.take(path):
+                self._taken_away(path, rule)
+
+    def _taken_away(self, path: str, rule: str) -> None:
         self._taken += 1
         if self._taken == _MAX_TAKEN:
             self.faults.append(f"{_MAX_TAKEN} protected files have appeared")
@@ -142,23 +148,54 @@ class Sweeper:
                 with suppress(OSError), tree.reach(path) as name:
                     os.rmdir(name)
         for path in self.baseline.links:
-            self._check_link(path)
+            with self.carrying_on(path):
+                self._check_link(path)
+        self._disarm_new_repositories(markers, found)
+        with self.carrying_on("the quarantine"):
+            self._quarantine.settle()
+
+    @contextmanager
+    def carrying_on(self, what: str) -> Iterator[None]:
+        """One path that cannot be dealt with must not shelter the others."""
+        try:
+            yield
+        except (OSError, StockadeError) as error:
+            self.faults.append(
+                f"{what} needs a look, as Stockade could not finish with it: {error}"
+            )
+
+    def _disarm_new_repositories(
+        self, markers: list[str], found: list[tuple[str, os.stat_result]]
+    ) -> None:
         known = {folder for repo in self.baseline.repos for folder in repo[:2]}
-        new = {part for repo in map(repos.from_marker, markers) if repo for part in repo[:2]}
-        for gitdir in sorted(new - known):
-            self._disarm(gitdir)
-        self._quarantine.settle()
+        new = {
+            repo for repo in map(repos.from_marker, markers) if repo and repo.gitdir not in known
+        }
+        # Behind a folder that the sandbox has closed, only the scan can see them.
+        gitdirs = {p for p, status in found if p.endswith("/.git") and stat.S_ISDIR(status.st_mode)}
+        for gitdir in sorted(gitdirs.union(*(repo[:2] for repo in new)) - known):
+            with self.carrying_on(gitdir):
+                self._disarm(gitdir)
+        # A new worktree inherits core.hooksPath, which there means its own folder of that name.
+        for top in (repo.top for repo in new if repo.top and repo.common in known):
+            for name in self.baseline.hook_folders():
+                with self.carrying_on(top):
+                    self._take_hooks(os.path.realpath(f"{top}/{name}"))
+
+    def _take_hooks(self, folder: str) -> None:
+        if found := self.writable(folder) and tree.status(folder):
+            names = tree.listing(folder) if stat.S_ISDIR(found.st_mode) else {"": found}
+            for name, status in names.items():
+                path = f"{folder}/{name}".rstrip("/")
+                if not path.endswith(".sample") and not self.committed(path, status):
+                    self.take(path, "a hook in a repository made inside")
 
     def _disarm(self, gitdir: str) -> None:
         """A repository made inside may stay, without what would run commands."""
-        hooks = f"{gitdir}/hooks"
-        if found := self.writable(hooks) and tree.status(hooks):
-            names = tree.listing(hooks) if stat.S_ISDIR(found.st_mode) else None
-            for path in [hooks] if names is None else [f"{hooks}/{name}" for name in names]:
-                if not path.endswith(".sample"):
-                    self.take(path, "a hook in a repository made inside")
+        self._take_hooks(f"{gitdir}/hooks")
         for config in (f"{gitdir}/config", f"{gitdir}/config.worktree"):
-            if not (found := self.writable(config) and tree.status(config)):
+            found = self.writable(config) and tree.status(config)
+            if not found or stat.S_ISDIR(found.st_mode):
                 continue
             regular = stat.S_ISREG(found.st_mode)
             entries = self._git.entries(tree.read(config, repos.MAX_FILE)) if regular else None

@@ -45,6 +45,8 @@ def command(workspace: str | None, protected: bool, as_json: bool, words: tuple[
         print(
             f"Applied {changes} and {closing.counted(len(commits), 'commit')} from run {record.id}."
         )
+        for move in (move for work in result.work for move in work.moves if move.old):
+            output.line(f"  {move.ref} {'moved' if move.new else 'deleted'}; it was {move.old}")
         if held_back:
             say("still held, until you add --protected", *held_back)
     for work, commit in commits:
