@@ -18,6 +18,7 @@ from support.network import Network  # noqa: E402
 def network():
     if os.getuid() != 0:
         pytest.exit("the tests make namespaces and change users: run scripts/test", 1)
+    os.umask(0o022)  # what the tests make as root, the ordinary user must be able to read
     scratch = Path(tempfile.mkdtemp(prefix="stockade-tests-", dir="/var/tmp"))
     scratch.chmod(0o755)
     system.isolate()
