@@ -1,12 +1,16 @@
-# Stable cargo cannot print its settings, so they are read from its file.
+# Stable cargo cannot print its settings. So a mirror is read from its file, and its own default
+# from the name of its cache folder, in its log.
 profile: rust
 markers: [Cargo.toml]
 programs: [cargo]
 files: [~/.cargo/config.toml, "${CARGO_HOME?}/config.toml"]
-settings:
+in_files:
   - write: "[source.crates-io]\nreplace-with = \"mirror\"\n[source.mirror]\nregistry = \"sparse+{url}\""
     find: '(?ms)^replace-with *= *"(?P<name>[\w-]+)".*^\[(?:source|registries)\.(?P=name)\][^[]*?"sparse\+(?P<url>[^"]+)"'
-    default: https://index.crates.io/
+ask: [[--offline, info, absent]]
+ask_with: CARGO_LOG=trace
+settings:
+  - find: '(?s)\A.*?/registry/index/(?P<host>[a-z0-9.-]+)-[0-9a-f]{16}/'
 probes:
   - [config.json, '"dl" *: *"([^"{]+)']
 config: ~/.cargo/config.toml

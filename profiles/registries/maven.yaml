@@ -1,11 +1,14 @@
-# Maven can print its settings only by downloading a plug-in, so they are read from its file.
+# Maven prints its settings only through a plug-in. So a mirror is read from its file, and its own
+# default from its complaint that it is offline.
 profile: java
 markers: [pom.xml, build.gradle, build.gradle.kts]
 programs: [mvn]
 files: [~/.m2/settings.xml]
-settings:
+in_files:
   - write: "<settings><mirrors><mirror><id>mirror</id><mirrorOf>*</mirrorOf><url>{url}</url></mirror></mirrors></settings>"
     find: '(?s)\A.*?<mirror>.*?<url>(?P<url>[^<]+)</url>'
-    default: https://repo.maven.apache.org/maven2
+ask: [[--offline, --quiet, --batch-mode, "absent:absent:1:absent"]]
+settings:
+  - find: 'Cannot access \S+ \((?P<url>[^)]+)\) in offline mode'
 config: ~/.m2/settings.xml
 heading: '<?xml version="1.0"?>'

@@ -135,6 +135,19 @@ def test_the_repository_does_not_choose_and_the_hint_names_the_profile(user_box,
     assert theirs.connections == 0
 
 
+@pytest.mark.parametrize(
+    ("profile", "program", "words"),
+    [
+        ("java", "mvn", "[ERROR] Cannot access central (https://api.test/m2) in offline mode and"),
+        ("rust", "cargo", 'TRACE "/h/.cargo/registry/index/api.test-1949cf8c6b5b557f/.cache/x"'),
+    ],
+)
+def test_defaults_come_from_the_tool(user_box, profile, program, words):
+    assert user_box.explain("api.test", "-p", profile)["verdict"] == "denied"
+    user_box.stub(program, f"echo '{words}' >&2")
+    assert user_box.explain("api.test", "-p", profile)["verdict"] == "allowed"
+
+
 def test_the_answer_is_kept_until_the_settings_change(user_box, registry):
     box = user_box
     box.stub("go", f"echo >> {box.outside}/asked; echo \"GOPROXY='$GOPROXY'\"")

@@ -58,8 +58,10 @@ class Manager:
         settings = self.settings()
 
         def ask() -> list[tuple[str, str, str]]:
-            output = "".join(self._ask(program, search_path)) if program else ""
-            return [(*entry,) for entry in self._read(output if self._items("ask") else settings)]
+            found = list(self._read("in_files", settings))
+            if not found and program:
+                found = list(self._read("settings", "".join(self._ask(program, search_path))))
+            return [(*entry,) for entry in found]
 
         if USER_INFO.search(f"{variables} {settings}"):
             return [Entry(*each) for each in ask()]
@@ -70,17 +72,18 @@ class Manager:
         import subprocess
 
         env = os.environ | {"COLUMNS": "10000", "PATH": search_path}
+        env |= {k: v for k, _, v in (word.partition("=") for word in self.words("ask_with"))}
         for words in self._items("ask"):
             argv = [program, *(word.text() for word in words.items())]
             with suppress(OSError, subprocess.TimeoutExpired):
                 done = subprocess.run(
                     argv, cwd="/", env=env, input=b"", capture_output=True, timeout=_SECONDS
                 )
-                yield done.stdout.decode(errors="replace")
+                yield (done.stdout + done.stderr).decode(errors="replace")
 
-    def _read(self, text: str) -> Iterator[Entry]:
+    def _read(self, key: str, text: str) -> Iterator[Entry]:
         """Of a setting's expressions, the first that matches decides."""
-        for setting in self._items("settings"):
+        for setting in self._items(key):
             parts = setting.fields()
             attempts = (list(re.finditer(item.text(), text)) for item in parts["find"].items())
             matches = [match.groupdict() for match in next(filter(None, attempts), [])]
@@ -90,11 +93,10 @@ class Manager:
                     words
                 )
                 continue
-            line = parts["write"].text()
-            if not matches and "default" in parts:
-                line, matches = "", [{"url": parts["default"].text()}]
+            line = parts["write"].text() if "write" in parts else ""
             for match in matches:
-                for url in re.findall(r"https?://[^\s,|'\"\\<]+", match["url"]):
+                urls = match.get("url") or f"https://{match.get('host', '')}"
+                for url in re.findall(r"https?://[^\s,|'\"\\<]+", urls):
                     yield Entry(line, url, match.get("name", ""))
 
     def probes(self) -> list[list[str]]:
