@@ -5,8 +5,6 @@ from collections.abc import Iterable
 EXIT_BLOCKED = 123
 EXIT_TIME_LIMIT = 124
 EXIT_REFUSED = 125
-EXIT_CANNOT_RUN = 126
-EXIT_NOT_FOUND = 127
 
 
 class StockadeError(Exception):

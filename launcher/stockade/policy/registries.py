@@ -8,6 +8,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cached_property
 from typing import NamedTuple
 
 from stockade.files import read_regular
@@ -42,6 +43,7 @@ class Manager:
     def words(self, key: str) -> list[str]:
         return [item.text() for item in self._items(key)]
 
+    @cached_property
     def settings(self) -> str:
         texts = []
         for path in self.files:
@@ -55,7 +57,7 @@ class Manager:
         variables = sorted(
             pair for pair in os.environ.items() if pair[0].upper().startswith(prefixes)
         )
-        settings = self.settings()
+        settings = self.settings
 
         def ask() -> list[tuple[str, str, str]]:
             found = list(self._read("in_files", settings))
@@ -89,9 +91,8 @@ class Manager:
             matches = [match.groupdict() for match in next(filter(None, attempts), [])]
             if "copy" in parts:  # a setting that names no registry
                 words = " ".join(match["url"].replace("\\n", " ") for match in matches)
-                yield from [Entry(parts["copy"].text().replace("{url}", words), "", "")] * bool(
-                    words
-                )
+                if words:
+                    yield Entry(parts["copy"].text().replace("{url}", words), "", "")
                 continue
             line = parts["write"].text() if "write" in parts else ""
             for match in matches:

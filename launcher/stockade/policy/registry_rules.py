@@ -89,7 +89,7 @@ class _Registry:
         """The lines of the tool's settings that log in to this registry, and their headers."""
         _, authority, _ = split_url(url) or ("", "", "")
         for expression in self._manager.words("tokens"):
-            for found in re.finditer(expression, self._manager.settings()):
+            for found in re.finditer(expression, self._manager.settings):
                 token = os.path.expandvars(found["token"].strip("\"'"))
                 if found["host"] == authority and "${" not in token:
                     yield found["key"] + self._mark(token, url), f"Bearer {token}"
