@@ -104,6 +104,18 @@ def test_a_hook_that_is_a_link(box):
     assert script.read_text() == "host\n"
 
 
+def test_a_link_that_cannot_be_followed_does_not_shelter_the_others(box):
+    box.repository()
+    script = box.write("scripts/pre", "host\n")
+    box.link(".git/hooks/pre-commit", "../../scripts/pre")
+    broken = box.link(".git/hooks/broken", "x" * 300)
+    done = box.sh("echo agent > scripts/pre; echo ran")
+    assert (done.returncode, done.stdout, script.read_text()) == (125, "", "host\n")
+    assert "too long" in done.stderr and "Traceback" not in done.stderr
+    broken.unlink()
+    assert ok(box.sh("echo ran")) == "ran\n"
+
+
 @pytest.mark.parametrize("flags", [(), ("--review",)])
 def test_a_new_worktree_inherits_the_hooks_path(box, flags):
     box.repository({"team/pre-commit": "host\n", "team/pre-push": "host\n"})

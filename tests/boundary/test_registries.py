@@ -175,3 +175,13 @@ def test_mirrors_named_in_a_file(user_box, registry, profile, name, text):
     user_box.write(user_box.home / name, text.format(registry.url))
     output = ok(user_box.sh(f"curl -sf {registry.url}/demo && cat ~/{name}", "-p", profile))
     assert output.count(registry.url) == 2
+
+
+def test_oversized_settings_are_refused_and_not_skipped(user_box, registry):
+    mirror = f"<mirror><url>{registry.url}</url></mirror>"
+    user_box.write(user_box.home / ".m2/settings.xml", mirror + " " * 300_000)
+    done = user_box.sh("echo ran", "-p", "java")
+    assert (done.returncode, done.stdout) == (125, "")
+    assert "settings.xml" in done.stderr and "larger than" in done.stderr
+    user_box.write(user_box.home / ".m2/settings.xml", mirror)
+    assert ok(user_box.sh("echo ran", "-p", "java")) == "ran\n"

@@ -197,12 +197,15 @@ class Resolver:
         for rule, folder, depth in pending:
             if depth == 0 and self.rules.verdict(folder).rule is not rule:
                 continue
-            with suppress(OSError):
-                for entry in list(os.scandir(folder)):
-                    if entry.is_symlink():
-                        self.restrict(Kind.GUARD, entry.path, rule.origin)
-                    elif depth < _LINK_DEPTH and entry.is_dir() and entry.name not in _CHECKOUTS:
-                        pending.append((rule, entry.path, depth + 1))
+            try:
+                entries = list(os.scandir(folder))
+            except (FileNotFoundError, NotADirectoryError, PermissionError):
+                continue
+            for entry in entries:
+                if entry.is_symlink():
+                    self.restrict(Kind.GUARD, entry.path, rule.origin)
+                elif depth < _LINK_DEPTH and entry.is_dir() and entry.name not in _CHECKOUTS:
+                    pending.append((rule, entry.path, depth + 1))
 
     def hide_closed_system_folders(self) -> None:
         """Root may not enter these either, so a rule below one needs a mask to be mounted on."""

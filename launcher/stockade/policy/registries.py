@@ -47,7 +47,7 @@ class Manager:
     def settings(self) -> str:
         texts = []
         for path in self.files:
-            with suppress(OSError):
+            with suppress(PermissionError):  # the tool cannot read it either
                 texts.append(read_regular(path, document.MAX_BYTES).decode("utf-8-sig", "replace"))
         return re.sub(r"(?s)<!--.*?-->|\r", "", "\n".join(texts))
 

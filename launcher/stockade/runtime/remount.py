@@ -68,7 +68,7 @@ class Remounter:
 
     def _processes(self) -> list[str]:
         proc = f"/proc/{self._init}/root/proc"
-        with suppress(OSError):
+        with suppress(FileNotFoundError, ProcessLookupError):  # the sandbox has ended
             return [f"{proc}/{name}" for name in os.listdir(proc) if name.isdigit()]
         return []
 
