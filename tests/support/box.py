@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 import textwrap
 from pathlib import Path
 
@@ -16,7 +17,8 @@ CANARY = "canary-5f3c9d"
 
 
 class Box:
-    def __init__(self, base, uid):
+    def __init__(self, uid):
+        base = Path(tempfile.mkdtemp(dir="/srv"))
         self.base, self.uid = base, uid
         base.chmod(0o755)
         os.chown(base, uid, uid)
@@ -118,6 +120,19 @@ class Box:
         process = self.start(STOCKADE, "run", *flags, "-c", textwrap.dedent(script), **options)
         assert process.stdout.readline() == "ready\n", process.communicate()
         return process
+
+    def tree(self, name, folders):
+        """A repository with ten files in each folder, four fifths of them in node_modules."""
+        top = self.base / name
+        for number in range(folders):
+            part = "src" if number % 5 == 0 else "node_modules"
+            folder = top / part / f"part{number // 100}" / f"folder{number}"
+            folder.mkdir(parents=True)
+            for file in range(10):
+                os.mknod(folder / f"file{file}.js", 0o644)
+        system.run("chown", "-R", f"{self.uid}:{self.uid}", top)
+        self.git("init", cwd=top)
+        return top
 
     def under_mounts(self, setup, *arguments, **options):
         """Run Stockade after root's shell line has changed a private copy of the mounts."""

@@ -1,6 +1,11 @@
+import mmap
+import re
+from array import array
 from contextlib import suppress
 
 from support import system
+
+_PRESENT, _FRAME = 1 << 63, (1 << 55) - 1
 
 
 def peak_memory(launcher):
@@ -10,3 +15,19 @@ def peak_memory(launcher):
         with suppress(OSError), open(f"/proc/{pid}/status") as status:
             peaks += (int(line.split()[1]) * 1024 for line in status if line.startswith("VmHWM"))
     return max(peaks)
+
+
+def resident_together(pids):
+    """The bytes that the processes have resident, with each page that they share counted once."""
+    frames = set()
+    for pid in pids:
+        with open(f"/proc/{pid}/smaps") as file:
+            ranges = re.findall(r"(?ms)^([0-9a-f]+)-([0-9a-f]+) .*?^Rss: +(\d+)", file.read())
+        with open(f"/proc/{pid}/pagemap", "rb") as pages:
+            for start, end, resident in ranges:
+                first, last = (int(address, 16) // mmap.PAGESIZE for address in (start, end))
+                if int(resident):
+                    pages.seek(first * 8)
+                    entries = array("Q", pages.read((last - first) * 8))
+                    frames.update(entry & _FRAME for entry in entries if entry & _PRESENT)
+    return len(frames) * mmap.PAGESIZE

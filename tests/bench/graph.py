@@ -1,13 +1,8 @@
-"""How long `graph check` takes for 200 agents. Run by scripts/bench, or alone."""
+"""How long `graph check` takes for 200 agents."""
 
 import json
-import os
 import statistics
-import tempfile
 import time
-from pathlib import Path
-
-from support.box import USER, Box
 
 AGENTS = 200
 
@@ -37,10 +32,4 @@ def report(box):
     for outcome, passing in (("passes", True), ("fails", False)):
         median = statistics.median(check_seconds(box, passing=passing) for _ in range(3))
         title = f"graph check, {AGENTS} agents, {outcome}"
-        print(f"{title:34}{'ms':6}{median * 1000:10.0f}", flush=True)
-
-
-if __name__ == "__main__":
-    with tempfile.TemporaryDirectory(dir="/var/tmp") as scratch:
-        os.chmod(scratch, 0o755)
-        report(Box(Path(scratch), USER))
+        print(f"{title:36}{'ms':6}{median * 1000:11.0f}", flush=True)

@@ -1,33 +1,40 @@
-"""The gateway's measures for scripts/bench."""
+"""Downloads, new connections and inspected replies, on each route."""
 
 import json
+import os
 import statistics
 import time
 
-import benchmark
+from bench import local
+from bench.contest import Measure
+from support import world
 from support.box import STOCKADE, ok
 from support.memory import peak_memory
 from support.network import Web
 from support.rules import profile
 
-NGINX = """
-daemon off; pid {0}/tls.pid; error_log {0}/error.log; events {{}}
-http {{ access_log off; server {{
-    listen 443 ssl; root {0}; ssl_certificate {1}; ssl_certificate_key {2};
-}} }}
-"""
+CONNECTIONS = 300
 HUGE = 2 * 1024**3
 STREAM_PORT = 8443
 
 
-def direct(measure):
-    """srt has no such route, so it is measured on the one that it has."""
+ROUTES = {
+    "CONNECT": ("--proxytunnel",),
+    "plain HTTP": (),
+    "SOCKS": ("--socks5-hostname", "127.0.0.1:61080"),
+    "direct route": ("--noproxy", "*"),
+}
 
-    def on_each(box, prefix, name):
-        options = ("--proxytunnel",) if name == "srt" else ("--noproxy", "*")
-        return measure(*options)(box, prefix, name)
 
-    return on_each
+def fetch(route, path, figure, scale, *options):
+    def measure(box, prefix, name):
+        # srt has no direct route, and SOCKS on a port of its own: there it gets its tunnel.
+        way = ROUTES[route if name == "stockade" or route == "plain HTTP" else "CONNECT"]
+        curl = ("curl", "-fsS", *way, *options, "-o", "/dev/null", "-w", f"%{{{figure}}} ")
+        output = ok(box.host(*prefix, *curl, f"http://api.test/{path}"))
+        return statistics.median(map(float, output.split())) * scale
+
+    return measure
 
 
 def inspected(network, measure):
@@ -100,27 +107,36 @@ class Streams(Web):
 
 
 def start_up(box, curl, env):
-    return benchmark.start_up(box, curl[: curl.index("curl")], None, env=env)
+    return local.start_up(box, curl[: curl.index("curl")], None, env=env)
 
 
-def measures(user, root, network):
-    yield "start-up, inspecting", "ms", user, inspected(network, start_up), 11
-    yield "download, direct route", "MB/s", user, direct(benchmark.download), 3
-    yield "connection, direct route", "us", user, direct(benchmark.connection), 3
-    config = network.folder / "tls.conf"
-    config.write_text(NGINX.format(network.folder, network.certificate, network.key))
-    with network.daemon(["/usr/sbin/nginx", "-c", config], 443):
-        yield "download, inspected", "MB/s", user, inspected(network, download), 3
-    server = network.serve(Streams, "api.test", STREAM_PORT, tls=True)
-    with user.write("huge", b"").open("wb") as file:
+def measures(box, network):
+    """Servers start as the measures that need them come up."""
+    (network.folder / "large").touch()
+    os.truncate(network.folder / "large", 2**30)
+    with world.nginx(network, 80):
+        for route in ROUTES:
+            rate = fetch(route, "large", "speed_download", 1e-6)
+            yield Measure(f"download, {route}", "MB/s", box, rate, 5)
+        for route in ROUTES:
+            each = (f"empty?[1-{CONNECTIONS}]", "time_total", 1e6, "-H", "Connection: close")
+            yield Measure(f"connection, {route}", "us", box, fetch(route, *each), 5)
+    with box.write("huge", b"").open("wb") as file:
         file.truncate(HUGE)
-    for title, unit, measure, rounds in (
-        ("first byte, inspected", "us", first_byte(), 3),
-        # With -k, or curl would spend 50 ms a connection on reading the system's authorities.
-        ("first byte, inspected, new TLS", "us", first_byte("-k", "-H", "Connection: close"), 3),
-        ("memory, inspected, small reply", "MB", memory("slow"), 1),
-        ("memory, inspected, 2 GiB down", "MB", memory("huge"), 1),
-        ("memory, inspected, 2 GiB up", "MB", memory("huge", "-T", "huge"), 1),
-    ):
-        yield title, unit, user, inspected(network, measure), rounds
+    server = network.serve(Streams, "api.test", STREAM_PORT, tls=True)
+    with world.nginx(network, 443):
+        for title, unit, measure, rounds in (
+            ("start-up", "ms", start_up, 11),
+            ("download", "MB/s", download, 3),
+            ("first byte", "us", first_byte(), 3),
+            # With -k, or curl would spend 50 ms a connection on reading the system's authorities.
+            ("first byte, new TLS", "us", first_byte("-k", "-H", "Connection: close"), 3),
+            ("peak, small reply", "MB", memory("slow"), 1),
+            ("peak, 2 GiB down", "MB", memory("huge"), 1),
+            ("peak, 2 GiB up", "MB", memory("huge", "-T", "huge"), 1),
+        ):
+            job = inspected(network, measure)
+            yield Measure(
+                f"inspected: {title}", unit, box, job, rounds, ("stockade", "srt", "none")
+            )
     server.stop()

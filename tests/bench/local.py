@@ -1,0 +1,102 @@
+"""What a sandbox costs apart from its network: starting, waiting, and work inside."""
+
+import subprocess
+import time
+from functools import cache
+
+from bench.contest import Measure
+from support import memory, system
+from support.box import ok
+
+SOURCES = 40
+_MAKEFILE = """\
+objects := $(patsubst %.c,out/%.o,$(wildcard *.c))
+out/library.so: $(objects) ; gcc -shared -o $@ $^
+out/%.o: %.c ; gcc -O2 -fPIC -c -o $@ $<
+"""
+_SOURCE = """\
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+int count{0}(char **lines, int size) {{
+    int total = 0;
+    for (int n = 0; n < size; n++) total += strlen(lines[n]) * {0} + printf("%s", lines[n]);
+    return total;
+}}
+"""
+_TESTS = """\
+import json, pathlib, subprocess, tempfile, unittest
+
+class Tests(unittest.TestCase):
+    pass
+
+def check(self):
+    with tempfile.TemporaryDirectory(dir="out") as folder:
+        for n in range(10):
+            pathlib.Path(folder, f"{n}.json").write_text(json.dumps(list(range(2000))))
+        listed = subprocess.check_output(["ls", folder], text=True).split()
+        totals = {sum(json.loads(pathlib.Path(folder, name).read_text())) for name in listed}
+    self.assertEqual(totals, {1999000})
+
+for n in range(100):
+    setattr(Tests, f"test_{n}", check)
+unittest.main()
+"""
+_TIMED = """\
+rm -rf out; mkdir out; began=$(date +%s%N); "$@" >/dev/null 2>&1 || exit
+echo $((($(date +%s%N) - began) / 1000))
+"""
+
+
+def start_up(box, prefix, _, **options):
+    began = time.perf_counter()
+    ok(box.host(*prefix, "true", **options))
+    return (time.perf_counter() - began) * 1000
+
+
+@cache
+def _large_tree(box):
+    return box.tree("large", 20_000)
+
+
+def in_large_tree(box, prefix, name):
+    return start_up(box, prefix, name, cwd=_large_tree(box))
+
+
+def idle_memory(box, prefix, _):
+    """After one request, so that each gateway has loaded what it needs."""
+    script = box.write("idle.sh", "curl -s -o /dev/null api.test; echo ready; exec cat")
+    run = box.start(*prefix, "sh", script, stdin=subprocess.PIPE)
+    assert run.stdout.readline() == "ready\n", run.communicate()
+    time.sleep(1)
+    helpers = [pid for pid, (_, name) in system.descendants(run.pid).items() if name != "cat"]
+    resident = memory.resident_together([run.pid, *helpers])
+    run.communicate()
+    return resident / 1e6
+
+
+@cache
+def _project(box):
+    top = box.mkdir(box.base / "work")
+    files = {f"part{n}.c": _SOURCE.format(n) for n in range(SOURCES)}
+    box.repository(files | {"Makefile": _MAKEFILE, "tests.py": _TESTS, "timed.sh": _TIMED}, top)
+    return top
+
+
+def work(*command):
+    """Timed inside, so that start-up is left out."""
+
+    def measure(box, prefix, _):
+        return int(ok(box.host(*prefix, "sh", "timed.sh", *command, cwd=_project(box)))) / 1000
+
+    return measure
+
+
+def measures(user, root):
+    yield Measure("start-up", "ms", user, start_up, 31)
+    yield Measure("start-up, as root", "ms", root, start_up, 21)
+    yield Measure("start-up, large tree", "ms", user, in_large_tree, 15)
+    sandboxes = ("stockade", "srt", "firejail", "bubblewrap")
+    yield Measure("idle memory", "MB", user, idle_memory, 3, sandboxes)
+    yield Measure("work, C build", "ms", user, work("make", "-j2"), 40, against="none")
+    yield Measure("work, test suite", "ms", user, work("python3", "tests.py"), 40, against="none")
