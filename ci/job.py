@@ -152,8 +152,8 @@ def job(scratch: Path, report: list[str]) -> int:
     options += ["--audit", str(log), *["--fail-on-block"] * (strict == "true")]
     status = stockade("run", *options, "-c", line)
     report.append(f"verify passed, and the job ended with status {status}")
-    refusals = summary.refusals(audit.events(str(log)))[1]
-    taken = [e["path"] for e in audit.events(str(log)) if e["event"] == "quarantine"]
+    refusals = summary.refusals(audit.incidents(str(log)))[1]
+    taken = [e["path"] for e in audit.incidents(str(log)) if e["event"] == "quarantine"]
     if taken:
         refusals += [
             f"quarantined {len(taken)} protected file{'s' * (len(taken) > 1)}",

@@ -11,6 +11,11 @@ from support import world  # noqa: E402
 from support.box import USER, Box  # noqa: E402
 
 
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="run tests/stress at full size")
+    parser.addoption("--seed", type=int, default=1, help="for the choices of tests/stress")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def network():
     if os.getuid() != 0:

@@ -52,7 +52,7 @@ class Process(subprocess.Popen[Any]):
     def refused(self) -> list[Refusal]:
         """So far."""
         found = []
-        for event in audit.events(self._log):
+        for event in audit.incidents(self._log):
             if event["event"] == "quarantine":
                 found.append(Refusal("file", event["path"], event["rule"]))
             elif event.get("decision") == "deny":

@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from support import system
+from support import helpers, system
 from support.box import STOCKADE, ok, refused
 from support.network import Web
 
@@ -174,31 +174,11 @@ def test_a_launcher_killed_during_start_up_leaves_nothing(box):
     assert not (box.project / "marker").exists()
 
 
-def helpers(launcher):
-    """The launcher's own children and bubblewrap, by their jobs."""
-    tree = system.descendants(launcher.pid)
-    children = {pid: name for pid, (parent, name) in tree.items() if parent == launcher.pid}
-    [(bwrap, keeper)] = [
-        (p, up) for p, (up, name) in tree.items() if name == "bwrap" and up in children
-    ]
-    [socat] = [pid for pid, name in children.items() if name == "socat"]
-    forks = {pid for pid, name in children.items() if name == "stockade"} - {keeper}
-    [watcher] = [pid for pid in forks if "inotify" in system.run("ls", "-l", f"/proc/{pid}/fd")]
-    [gateway] = forks - {watcher}
-    return {
-        "bwrap": bwrap,
-        "keeper": keeper,
-        "socat": socat,
-        "gateway": gateway,
-        "watcher": watcher,
-    }
-
-
 @pytest.mark.parametrize("victim", ["gateway", "socat", "bwrap", "keeper", "watcher"])
 def test_the_run_ends_when_a_helper_dies(box, victim):
     launcher = box.spawn("setsid sleep 600 & echo ready; wait")
     tree = system.descendants(launcher.pid)
-    os.kill(helpers(launcher)[victim], signal.SIGKILL)
+    os.kill(helpers.named(launcher.pid, victim)[0], signal.SIGKILL)
     assert launcher.wait(20) == 125
     assert "the run was stopped" in launcher.stderr.read()
     box.wait_until_gone(tree)

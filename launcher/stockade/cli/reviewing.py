@@ -26,7 +26,7 @@ def choose(workspace: str | None, words: Sequence[str]) -> tuple[runs.Record, St
     """The run, and the paths. The first word is a run if it looks like one and is no file."""
     state = options.open_state()
     for crashed in session.recover(state):
-        closing.about_files(crashed, audit.events(crashed.log_path), say)
+        closing.about_files(crashed, audit.incidents(crashed.log_path), say)
     places = layout.locate(workspace)
     named = bool(
         words and re.fullmatch("[0-9a-f-]{6,}", words[0]) and not os.path.lexists(words[0])

@@ -17,23 +17,35 @@ from stockade.workspace import held, layout
 
 
 def run(given: dict[str, Any]) -> int:
+    try:
+        return _run(given)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EROFS):
+            raise
+        raise StockadeError(
+            f"cannot write {error.filename or 'the records of the run'} ({error.strerror})",
+            hint="make room, as with 'stockade clean', or set XDG_STATE_HOME to another disk",
+        ) from None
+
+
+def _run(given: dict[str, Any]) -> int:
     argv = given["words"] or ("/bin/sh", "-c", "--", given["c"])
     audit, resume = given["audit"], given["resume"]
     tell: Callable[..., None] = (lambda *_: None) if given["quiet"] else say
     state = loading.open_state()
     for crashed in session.recover(state):
-        closing.about_files(crashed, audit_log.events(crashed.log_path), say)
+        closing.about_files(crashed, audit_log.incidents(crashed.log_path), say)
     resumed = None if resume is None else _resumable(state, resume, given)
     policy, places, state = loading.load(given, argv[0])
     run = session.Run(state, resumed)
     try:
         outcome = run.execute(policy, places, argv, audit and os.path.abspath(audit), tell)
     finally:
-        refused = closing.about_network(run.record, run.events(), tell)
+        refused = closing.about_network(run.record, run.incidents(), tell)
         if refused and not given["quiet"]:
-            closing.about_registries(run.events(), policy, places, state, argv)
+            closing.about_registries(run.incidents(), policy, places, state, argv)
         # Files have been moved, so not even -q keeps quiet about that.
-        refused += closing.about_files(run.record, run.events(), say)
+        refused += closing.about_files(run.record, run.incidents(), say)
         closing.about_review(run.record, state, tell)
     if outcome.exec_error == errno.ENOENT:
         say(f"{argv[0]}: not found inside the sandbox", *closing.why_absent(argv[0], state))

@@ -1,4 +1,7 @@
 """Decides and relays a sandbox's connections. Every byte that reaches it is hostile."""
 
-EXIT_NO_LOG = 3  # the status with which its process ends when it cannot write the audit log
+# The statuses with which its process ends when the audit log cannot be written, or may not grow.
+EXIT_NO_LOG, EXIT_LOG_FULL = 3, 4
+MAX_CONNECTIONS = 2048
+MAX_CLIENTS = MAX_CONNECTIONS + 512  # the others have yet to ask, or are being told no
 FLUSH_SECONDS = 0.5  # at the end of a run, for bytes that the command has already sent

@@ -1,19 +1,21 @@
 """From a requested host to a connected socket: parse, decide, resolve, check, record, dial."""
 
 import os
+import select
 import socket
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple, Self
 
-from stockade.gateway import EXIT_NO_LOG, dial
+from stockade.gateway import MAX_CONNECTIONS, dial, relay
 from stockade.gateway.decide import UNLISTED, Decision, Host, Judge
+from stockade.gateway.journal import Journal
 from stockade.gateway.questions import Questions
 from stockade.gateway.relay import Meter, Stream
 from stockade.policy import company
 from stockade.policy.company import Proxy
 from stockade.policy.hosts import Address, join_port, parse_host
-from stockade.records.audit import AuditLog
 
 if TYPE_CHECKING:
     from stockade.gateway.inspection import Inspector
@@ -41,10 +43,16 @@ class Link:
     """An admitted connection. Closing it logs how much it carried."""
 
     def __init__(
-        self, admission: "Admission", target: Target, server: socket.socket, proxy: Proxy | None
+        self,
+        admission: "Admission",
+        target: Target,
+        client: socket.socket | None,
+        server: socket.socket,
+        proxy: Proxy | None,
     ) -> None:
         self._admission = admission
         self.target = target
+        self.client = client
         self.server = server
         self.proxy = proxy  # set when `server` is a company's proxy that takes whole URLs
         self.sent, self.received = Meter(), Meter()
@@ -69,22 +77,19 @@ class Link:
     def __exit__(self, *_: object) -> None:
         self.report()
         self.server.close()
+        if self.target.route != "publish":  # its visitors are not the sandbox's doing
+            self._admission.slots.release()
 
 
 class Admission:
-    def __init__(self, judge: Judge, log: AuditLog, questions: Questions | None = None) -> None:
+    def __init__(self, judge: Judge, journal: Journal, questions: Questions | None = None) -> None:
         self.judge = judge
         self.questions = questions
         self.names: dict[Host, str] = {}  # what the DNS stub's addresses stand for
         self.links: set[Link] = set()
         self.inspector: Inspector | None = None
-        self._log = log
-
-    def write(self, event: str, **fields: object) -> None:
-        try:
-            self._log.write(event, **fields)
-        except OSError:
-            os._exit(EXIT_NO_LOG)  # nothing passes unrecorded, and the run ends with the gateway
+        self.write = journal.write
+        self.slots = threading.Semaphore(MAX_CONNECTIONS)
 
     def record(
         self,
@@ -120,7 +125,9 @@ class Admission:
     def inspector_for(self, target: Target) -> "Inspector | None":
         return self.inspector if self.inspector and self.inspector.wants(target) else None
 
-    def connect(self, route: str, text: str, port: int) -> Link:
+    def connect(
+        self, route: str, text: str, port: int, client: socket.socket | None = None
+    ) -> Link:
         try:
             host = parse_host(text)
         except ValueError:
@@ -128,7 +135,28 @@ class Admission:
             raise self.refuse(route, text[:255], port, decision) from None
         # Some clients look a name up themselves, and then give the proxy the address.
         target = Target(route, self.names.get(host, host), port)
-        return Link(self, target, *self.dial(target))
+        if not self.slots.acquire(blocking=False) and not self._slot_of_abandoned():
+            reason = f"the sandbox has {MAX_CONNECTIONS} connections open, which is the most"
+            raise self.refuse(*target, Decision(False, reason))
+        try:
+            return Link(self, target, client, *self.dial(target))
+        except BaseException:
+            self.slots.release()
+            raise
+
+    def _slot_of_abandoned(self) -> bool:
+        """A client that gave up on a stalled server looks like one that has only finished sending.
+
+        So such connections stay open until their slots are needed.
+        """
+        poller, by_client = select.poll(), {}
+        for link in list(self.links):
+            if link.client and (descriptor := link.client.fileno()) >= 0:
+                poller.register(descriptor, select.POLLRDHUP)
+                by_client[descriptor] = link
+        abandoned = [by_client[descriptor] for descriptor, _ in poller.poll(0)]
+        relay.abort(*(link.server for link in abandoned))
+        return bool(abandoned) and self.slots.acquire(timeout=1)
 
     def _decide(self, target: Target) -> Decision:
         route, host, port = target

@@ -11,6 +11,7 @@ from stockade.gateway import dial, gitwire, swap, tls, wire
 from stockade.gateway.admit import Admission, Link, Refused, Unreachable
 from stockade.gateway.decide import Decision, Judge
 from stockade.gateway.exchange import request_head
+from stockade.gateway.journal import Journal
 from stockade.gateway.pushes import Push
 from stockade.gateway.relay import Stream
 from stockade.gateway.secrets import Secret
@@ -37,7 +38,7 @@ def deliver(push: Push, run: runs.Record, state: State) -> None:
         HostRule(address, (port,), _ORIGIN, ip_network(address)),
     ]
     log = audit.AuditLog(run.id, [audit.open_log(run.log_path)])
-    admission = Admission(Judge(allow, (), dial.is_local), log)
+    admission = Admission(Judge(allow, (), dial.is_local), Journal(log))
     try:
         with admission.connect("approve", host, port) as link:
             status, reply = _send(request, body, link, admission, facts)

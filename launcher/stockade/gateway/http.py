@@ -19,12 +19,12 @@ def serve(
     try:
         request = reader.request(greeting)
         route, authority, host, port = _destination(request)
-    except ValueError:
-        decision = Decision(False, "not a valid proxy request")
-        wire.answer(client, 400, str(admission.refuse("http", "-", 0, decision)))
+    except ValueError as error:
+        reason = str(error) if isinstance(error, wire.TooLarge) else "not a valid proxy request"
+        wire.answer(client, 400, str(admission.refuse("http", "-", 0, Decision(False, reason))))
         return
     try:
-        link = admission.connect(route, host, port)
+        link = admission.connect(route, host, port, client)
     except Refused as refusal:
         wire.answer(client, 403, f"refused {refusal}")
     except Unreachable as failure:

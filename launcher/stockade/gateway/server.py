@@ -7,12 +7,13 @@ import time
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from stockade.gateway import FLUSH_SECONDS, control, dial, relay, socks, tunnel
+from stockade.gateway import FLUSH_SECONDS, MAX_CLIENTS, control, dial, relay, socks, tunnel
 from stockade.gateway.admit import Admission, Link, Refused, Target, Unreachable
 from stockade.gateway.decide import Decision, Judge
 from stockade.gateway.direct import Stub
 from stockade.gateway.doors import Doors
 from stockade.gateway.inside import Door, Inside
+from stockade.gateway.journal import DEFAULT_LIMIT, Journal
 from stockade.gateway.live import Live
 from stockade.gateway.questions import Questions
 from stockade.plan.model import Plan
@@ -20,8 +21,6 @@ from stockade.records.audit import AuditLog
 
 if TYPE_CHECKING:
     from stockade.gateway.material import Material
-
-MAX_CONNECTIONS = 2048
 
 
 class Server:
@@ -36,7 +35,9 @@ class Server:
         policy = plan.policy
         asks = policy.gateway.unlisted.value == "ask"
         questions = Questions(policy.gateway.ask_timeout.value) if asks else None
-        self._admission = Admission(Judge.of(policy, dial.is_local), log, questions)
+        limit = policy.limits.get("log")
+        self._journal = Journal(log, limit.value if limit else DEFAULT_LIMIT)
+        self._admission = Admission(Judge.of(policy, dial.is_local), self._journal, questions)
         if material:
             from stockade.gateway.inspection import Inspector
 
@@ -69,16 +70,27 @@ class Server:
                     self._accept(listener, door)
 
     def _accept(self, listener: socket.socket, door: Door) -> None:
-        if len(self._clients) >= MAX_CONNECTIONS and door.route != "control":
-            time.sleep(0.005)  # it stays in the listener's queue
-            return
         try:
             client = listener.accept()[0]
         except OSError:
             time.sleep(0.005)  # out of descriptors, until a connection ends
             return
         self._clients.add(client)
-        threading.Thread(target=self._handle, args=(client, door), daemon=True).start()
+        if len(self._clients) > MAX_CLIENTS and door.route != "control":
+            self._turn_away(
+                client, door, f"the gateway has {MAX_CLIENTS} clients, which is the most"
+            )
+            return
+        try:
+            threading.Thread(target=self._handle, args=(client, door), daemon=True).start()
+        except RuntimeError:
+            self._turn_away(client, door, "the machine lets the gateway start no more threads")
+
+    def _turn_away(self, client: socket.socket, door: Door, reason: str) -> None:
+        route = "http" if door.route == "proxy" else door.route
+        self._admission.record(route, door.host or "-", door.port, Decision(False, reason))
+        self._clients.discard(client)
+        client.close()
 
     def _handle(self, client: socket.socket, door: Door) -> None:
         try:
@@ -90,7 +102,7 @@ class Server:
                 elif door.route == "publish":
                     self._publish(client, Target(*door))
                 else:
-                    with self._admission.connect(*door) as link:
+                    with self._admission.connect(*door, client) as link:
                         tunnel.serve(client, link, self._admission)
         finally:
             self._clients.discard(client)
@@ -102,7 +114,7 @@ class Server:
             server = self._inside.connect(target.port)
         except OSError:
             raise self._admission.unreachable(*target, "nothing inside listens on it") from None
-        with Link(self._admission, target, server, None) as link:
+        with Link(self._admission, target, None, server, None) as link:
             relay.tunnel(server, visitor, (link.sent, link.received))
 
     def _finish(self) -> None:
@@ -116,6 +128,7 @@ class Server:
             self._admission.record("ask", host, port, Decision(False, "nobody approved it"))
         for link in list(links):
             link.report()
+        self._journal.finish()
 
 
 def _proxy(client: socket.socket, admission: Admission) -> None:

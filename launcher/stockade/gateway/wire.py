@@ -47,6 +47,11 @@ class Response(NamedTuple):
     headers: Headers
 
 
+class TooLarge(ValueError):
+    def __init__(self) -> None:
+        super().__init__(f"its HTTP head is larger than {_MAX_HEAD // 1024} KiB")
+
+
 class Answered(Exception):
     """The gateway answers a request itself, in a form that its client will show."""
 
@@ -92,8 +97,9 @@ class Reader:
                 if not data:
                     raise EOFError
                 self._parser.receive_data(data)
-        except h11.RemoteProtocolError:
-            raise ValueError("not valid HTTP") from None
+        except h11.RemoteProtocolError as error:
+            too_large = error.error_status_hint == 431
+            raise TooLarge() if too_large else ValueError("not valid HTTP") from None
         return event
 
     def _frame(self, headers: Headers, default: int | None) -> None:

@@ -195,7 +195,7 @@ class Policy(NamedTuple):
     conventions: Conventions
     files: tuple[str, ...]  # every file that the policy was read from
     gateway: Gateway = Gateway()
-    limits: dict[str, Setting[float]] = {}  # noqa: RUF012  # memory, processes and tmp
+    limits: dict[str, Setting[float]] = {}  # noqa: RUF012  # all but time
     registries: tuple[Setting[str], ...] = ()  # their rules are among the others once loaded
     generated: dict[str, Setting[str]] = {}  # noqa: RUF012  # the package managers' settings inside
     agents: tuple[Agent, ...] = ()

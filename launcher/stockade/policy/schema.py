@@ -31,7 +31,7 @@ KEYS = (
     "seccomp",
     "limits",
 )
-_LIMITS = ("time", "memory", "processes", "tmp")
+_LIMITS = ("time", "memory", "processes", "tmp", "log")
 _FILESYSTEM = {kind.value: kind for kind in list(Kind)[:7]} | {"private": Kind.TRIPWIRE}
 _BUILTIN_PATHS = {"system": Kind.SYSTEM, "secrets": Kind.SECRET, "protected": Kind.GUARD}
 

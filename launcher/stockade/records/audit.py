@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import stat
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -10,6 +11,9 @@ from typing import Any
 
 FORMAT = 1
 FILE_NAME = "audit.jsonl"
+# Text in a value cannot look like any of these, since its quotes are escaped.
+_LINE_START = b'{"v": '
+_ALLOWED, _CLOSED = b'"decision": "allow"', b'"event": "close"'
 
 
 def new_run_id() -> str:
@@ -29,9 +33,10 @@ class AuditLog:
     def __init__(self, run: str, descriptors: list[int]) -> None:
         self._run = run
         self.descriptors = descriptors
+        self.written = 0  # bytes, by this process
 
     def write(self, event: str, **fields: object) -> None:
-        """Each line is one write, so those of several processes and threads never mix."""
+        """Each line is one write, so those of several processes never mix."""
         now = time.time()
         stamp = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(now)) + f".{int(now % 1 * 1000):03}Z"
         record = {"v": FORMAT, "time": stamp, "run": self._run, "event": event, **fields}
@@ -39,15 +44,28 @@ class AuditLog:
         for descriptor in self.descriptors:
             if os.write(descriptor, line) != len(line):
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        self.written += len(line)
+
+    def free_space(self) -> float:
+        """On the fullest disk that it is written to."""
+        files = (each for each in self.descriptors if stat.S_ISREG(os.fstat(each).st_mode))
+        disks = [disk for disk in map(os.fstatvfs, files) if disk.f_blocks]  # some have no size
+        return min((disk.f_bavail * disk.f_frsize for disk in disks), default=float("inf"))
 
 
-def events(path: str) -> Iterator[dict[str, Any]]:
+def _parse(line: bytes) -> Iterator[dict[str, Any]]:
+    """A line that a full disk cut short is passed over, but not the one that was appended to it."""
+    with suppress(ValueError):
+        yield json.loads(line[max(0, line.rfind(_LINE_START)) :])
+
+
+def incidents(path: str, start: int = 0) -> Iterator[dict[str, Any]]:
+    """The events from an offset on, without the allowed traffic that makes up a long log."""
     with open(path, "rb") as file:
+        file.seek(start)
         for line in file:
-            try:
-                yield json.loads(line)
-            except ValueError:
-                continue  # cut short by a full disk
+            if line.rfind(_LINE_START) or (_ALLOWED not in line and _CLOSED not in line):
+                yield from _parse(line)
 
 
 def follow(path: str, live: Callable[[], bool]) -> Iterator[dict[str, Any]]:
@@ -57,8 +75,7 @@ def follow(path: str, live: Callable[[], bool]) -> Iterator[dict[str, Any]]:
         while True:
             line += file.readline()
             if line.endswith(b"\n"):
-                with suppress(ValueError):
-                    yield json.loads(line)
+                yield from _parse(line)
                 line = b""
             elif not going:
                 return

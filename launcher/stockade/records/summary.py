@@ -20,7 +20,7 @@ def refusals(events: Iterable[dict[str, Any]]) -> tuple[int, list[str]]:
     counts: Counter[tuple[str, str]] = Counter()
     for event in events:
         if event.get("decision") == "deny":
-            total += 1
+            total += event.get("count", 1)
             request = (
                 f" {event['method']} {event['path'] or ''}".rstrip() if "method" in event else ""
             )
@@ -29,7 +29,7 @@ def refusals(events: Iterable[dict[str, Any]]) -> tuple[int, list[str]]:
                 "; ".join(filter(None, (event["reason"], event.get("hint")))),
             )
             if key in counts or len(counts) < _COUNTED:
-                counts[key] += 1
+                counts[key] += event.get("count", 1)
     common = counts.most_common(_SHOWN)
     lines = [f"{target} ({count}x): {why}" for (target, why), count in common]
     if rest := total - sum(count for _, count in common):
@@ -47,7 +47,7 @@ def by_host(events: Iterable[dict[str, Any]]) -> dict[str, Counter[str]]:
         full = target not in totals and len(totals) >= _COUNTED
         total = totals.setdefault("(others)" if full else target, Counter())
         if event.get("decision") == "deny":
-            total["refused"] += 1
+            total["refused"] += event.get("count", 1)
         elif event.get("decision") == "allow":
             total[event["event"]] += 1
         total.update(sent=event.get("sent", 0), received=event.get("received", 0))

@@ -10,6 +10,7 @@ from contextlib import ExitStack
 import prctl
 
 from stockade.errors import StockadeError
+from stockade.gateway import MAX_CLIENTS
 from stockade.gateway.inside import Door
 from stockade.plan.network import PROXY_PORT
 from stockade.runtime import kernel
@@ -17,7 +18,8 @@ from stockade.runtime.children import START_SECONDS, Child, die_with, wait_reada
 
 _BUFFER = 262144  # socat's default of 8 KiB costs two thirds of the download rate
 _AFTER_HALF_CLOSE = 2_000_000  # seconds; the default is 0.5, and the most that fits an int of ms
-_LISTEN = "bind=127.0.0.1,fork,nodelay,backlog=1024,max-children=2048"
+# At its own limit socat leaves connections waiting, so the gateway's is reached first.
+_LISTEN = f"bind=127.0.0.1,fork,nodelay,backlog=1024,max-children={MAX_CLIENTS + 64}"
 _PROBE = Door("probe")
 
 

@@ -14,6 +14,8 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
+import prctl
+
 from stockade.errors import StockadeError
 from stockade.runtime import kernel
 from stockade.runtime.children import Child, exit_status, wait_readable
@@ -64,6 +66,7 @@ def _keep(
     inherited: Sequence[int],
     terminal: int | None,
 ) -> None:
+    prctl.set_name("stockade-keep")
     signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     if terminal is not None:
         fcntl.ioctl(terminal, termios.TIOCSCTTY, 0)

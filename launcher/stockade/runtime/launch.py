@@ -88,7 +88,7 @@ def run(
         checks.mounts(gate, plan, sources, terminal.slave if terminal else None)
         network.check()
         agents.seed(plan, gate)
-        if plan.policy.limits.keys() - {"tmp"}:
+        if plan.policy.limits.keys() & {"memory", "processes"}:
             from stockade.runtime import cgroup
 
             cgroup.Group(plan, [init, gate], last).enforce()

@@ -6,6 +6,8 @@ import socket
 import time
 from contextlib import ExitStack, suppress
 
+import prctl
+
 from stockade.errors import StockadeError
 from stockade.gateway import FLUSH_SECONDS, control, inside
 from stockade.gateway.inside import Door, Inside
@@ -83,6 +85,7 @@ class Network:
         shield = self._shield if self.plan.policy.inspects else None
 
         def serve() -> None:
+            prctl.set_name("stockade-net")
             die_with(launcher)
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
             maker = _socket_maker(self._namespace)  # first, so that it never holds the CA's key

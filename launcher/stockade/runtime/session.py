@@ -4,7 +4,6 @@ import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
-from itertools import islice
 from typing import Any
 
 from stockade.errors import EXIT_REFUSED, StockadeError
@@ -45,12 +44,10 @@ class Run:
         self.record = resumed or runs.Record(name, state.join("runs", name), {})
         self._log_start = os.path.getsize(resumed.log_path) if resumed else 0
 
-    def events(self) -> Iterator[dict[str, Any]]:
+    def incidents(self) -> Iterator[dict[str, Any]]:
         """Of this launch alone."""
         if os.path.exists(self.record.log_path):
-            with open(self.record.log_path, "rb") as file:
-                earlier = file.read(self._log_start).count(b"\n")
-            yield from islice(audit.events(self.record.log_path), earlier, None)
+            yield from audit.incidents(self.record.log_path, self._log_start)
 
     def execute(
         self,

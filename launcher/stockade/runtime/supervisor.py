@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 
 from stockade.errors import EXIT_TIME_LIMIT, StockadeError
-from stockade.gateway import EXIT_NO_LOG
+from stockade.gateway import EXIT_LOG_FULL, EXIT_NO_LOG
 from stockade.runtime import kernel
 from stockade.runtime.children import Child, wait_readable
 from stockade.runtime.keeper import Keeper
@@ -152,6 +152,11 @@ def _died(helper: Child) -> StockadeError:
     if helper.status() == EXIT_NO_LOG:
         return StockadeError(
             "the audit log cannot be written, so the run was stopped", hint="free some disk space"
+        )
+    if helper.status() == EXIT_LOG_FULL:
+        return StockadeError(
+            "the audit log reached its limit, so the run was stopped",
+            hint="it may take limits.log, 1G by default, and at most half of the free disk space",
         )
     words = helper.last_words() if helper.status() > 0 else ""
     return StockadeError(f"{helper.name} died, so the run was stopped", hint=words)

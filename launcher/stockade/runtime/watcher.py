@@ -14,6 +14,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 
+import prctl
+
 from stockade.errors import StockadeError
 from stockade.plan.model import Plan
 from stockade.records.audit import AuditLog
@@ -57,6 +59,7 @@ class Watcher:
             _Loop(care, remounter, pidfd, log.write).run(folders, released)
 
         def job() -> None:
+            prctl.set_name("stockade-watch")  # `killall stockade` then leaves it to sweep
             fault: list[str] = []
             try:
                 watch()

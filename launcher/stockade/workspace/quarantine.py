@@ -10,6 +10,7 @@ from stockade.workspace import held, tree
 
 _MAX_PATH = 4000
 _MAX_OPEN = 256
+_ASIDE = ".quarantined"
 
 
 class Quarantine:
@@ -95,6 +96,16 @@ class Quarantine:
                 ):
                     _copy(source, kept)
             os.close(source)
+
+
+def rename_aside(path: str) -> str:
+    """For when the state folder cannot take a file: under this name, nothing loads or runs it."""
+    if path.endswith(_ASIDE):
+        return path
+    aside = f"{os.path.basename(path)[:60]}.{os.urandom(4).hex()}{_ASIDE}"
+    with tree.reach(path, stat.S_IWUSR | stat.S_IXUSR) as name:
+        os.rename(name, os.path.join(os.path.dirname(name), aside))
+    return aside
 
 
 def _copy(source: int, target: str) -> None:

@@ -11,7 +11,7 @@ from stockade.state import State
 from stockade.workspace import git, repos, tree
 from stockade.workspace.guards import Baseline, Guards
 from stockade.workspace.history import History
-from stockade.workspace.quarantine import Quarantine
+from stockade.workspace.quarantine import Quarantine, rename_aside
 from stockade.workspace.repos import Refs, Repo
 from stockade.workspace.store import Store
 
@@ -109,7 +109,11 @@ class Sweeper:
         if path in self.baseline.redirects:
             self.redirected(path)
         with self.carrying_on(path):
-            if self._quarantine.take(path):
+            try:
+                taken = self._quarantine.take(path)
+            except OSError as error:
+                raise StockadeError(f"{error.strerror}; it is now {rename_aside(path)}") from None
+            if taken:
                 self._taken_away(path, rule)
 
     def _taken_away(self, path: str, rule: str) -> None:

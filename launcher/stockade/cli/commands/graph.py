@@ -87,15 +87,15 @@ def run(jobs: int, resume: bool, as_json: bool, **given: Any) -> int:
     state = options.open_state()
 
     def closing_words(record: runs.Record, tell: Callable[..., None]) -> None:
-        closing.about_network(record, audit.events(record.log_path), tell)
-        closing.about_files(record, audit.events(record.log_path), tell)
+        closing.about_network(record, audit.incidents(record.log_path), tell)
+        closing.about_files(record, audit.incidents(record.log_path), tell)
         if record.facts["mode"] == "review":
             # Its own advice is about the latest run, which may be another agent's.
             advice = f"next: stockade diff {record.id}, then apply or discard that run"
             closing.about_review(record, state, lambda heading, *_: tell(heading, advice))
 
     for crashed in session.recover(state):
-        closing.about_files(crashed, audit.events(crashed.log_path), say)
+        closing.about_files(crashed, audit.incidents(crashed.log_path), say)
     progress = Progress(sys.stderr if as_json else sys.stdout, closing_words)
     runner = Runner(_compile(**given), progress, jobs=jobs, resume=resume)
     status = runner.run()

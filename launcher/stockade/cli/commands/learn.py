@@ -26,7 +26,7 @@ def command(as_json: bool, words: tuple[str, ...], **given: Any) -> None:
     try:
         outcome, attempts = tracer.run(plan, words, run)
     finally:
-        closing.about_files(run.record, run.events(), say)
+        closing.about_files(run.record, run.incidents(), say)
         closing.about_review(run.record, state, say)
     if outcome.exec_error:
         say(f"{words[0]}: {os.strerror(outcome.exec_error)}")
@@ -34,7 +34,7 @@ def command(as_json: bool, words: tuple[str, ...], **given: Any) -> None:
         say(f"the command ended with status {outcome.status}; with more rules it may ask for more")
     if len(attempts) >= trace.MAX_ATTEMPTS:
         say(f"only the first {trace.MAX_ATTEMPTS} failed attempts were considered")
-    findings = propose.propose(plan, attempts, run.events())
+    findings = propose.propose(plan, attempts, run.incidents())
     if as_json:
         rules = [each._asdict() for each in findings if each.key]
         withheld = [{"value": f.value, "reason": f.reason} for f in findings if not f.key]

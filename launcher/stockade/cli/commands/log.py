@@ -56,6 +56,8 @@ def _sentence(event: dict[str, Any]) -> str:
     words = [event["time"][11:19], f"{event['event']:11}", event.get("decision")]
     if "host" in event:
         words.append(summary.target_of(event))
+    if "count" in event:
+        words.append(f"({event['count']}x)")
     if "sent" in event:
         words.append(f"sent {_size(event['sent'])}, received {_size(event['received'])}")
     words += (event.get(key) for key in _DETAILS)

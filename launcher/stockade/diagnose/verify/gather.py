@@ -81,7 +81,7 @@ def _carry_out(
 
 
 def _forget(run: session.Run) -> None:
-    if any(event["event"] == "quarantine" for event in run.events()):
+    if any(event["event"] == "quarantine" for event in run.incidents()):
         # The probes make no file, so it is the user's, and the run's folder has the only copy.
         say("a protected file appeared meanwhile", f"see: stockade diff {run.record.id}")
         return
