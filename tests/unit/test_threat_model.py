@@ -1,0 +1,44 @@
+"""The threat model's links lead to code and tests that exist."""
+
+import ast
+import re
+
+import pytest
+
+from support import system
+
+PAGE = system.REPOSITORY / "docs/threat-model.md"
+LINK = re.compile(r"\[([^\]]+)\]\(([^)#]*)[^)]*\)")
+TABLES = ("Prevented", "When a part fails", "Detected only")
+
+
+def defined(node, prefix=""):
+    """Functions by name, and methods as `Class.method`."""
+    for child in node.body:
+        if isinstance(child, ast.FunctionDef):
+            yield prefix + child.name
+        elif isinstance(child, ast.ClassDef):
+            yield from defined(child, f"{prefix}{child.name}.")
+
+
+def leads_somewhere(text, target):
+    path = PAGE.parent / target
+    if path.suffix != ".py" or not path.exists():
+        return path.exists()
+    return text.strip("`") in defined(ast.parse(path.read_text()))
+
+
+def test_every_linked_file_function_and_test_exists():
+    links = LINK.findall(PAGE.read_text())
+    assert links
+    assert [link for link in links if not leads_somewhere(*link)] == []
+
+
+@pytest.mark.parametrize("heading", TABLES)
+def test_every_promise_links_to_code_and_to_a_test(heading):
+    section = PAGE.read_text().partition(f"\n## {heading}\n")[2].partition("\n## ")[0]
+    rows = [line for line in section.splitlines() if line.startswith("|")][2:]
+    assert rows
+    for row in rows:
+        files = [target for _, target in LINK.findall(row) if target.endswith(".py")]
+        assert {file.startswith("../tests/") for file in files} == {True, False}, row
