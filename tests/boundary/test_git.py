@@ -270,6 +270,19 @@ def test_new_commits_that_touch_protected_paths_are_named(box):
     assert len(box.events("commit")) == 1
 
 
+def test_so_are_those_on_a_new_worktrees_detached_head(box):
+    box.repository()
+    script = """
+        git worktree add -q --detach w; cd w
+        git update-index --add --cacheinfo 100644,$(echo x | git hash-object -w --stdin),.mcp.json
+        git commit -qm hidden; git rev-parse HEAD; git commit -q --allow-empty -m plain
+    """
+    done = box.sh(script)
+    assert f"{ok(done)[:12]}: .mcp.json" in done.stderr
+    assert len(box.events("commit")) == 1
+    assert box.run("true").stderr == ""
+
+
 def test_a_switch_leaves_a_read_only_file_as_it_is(box):
     box.repository({".mcp.json": "main\n"})
     box.git("switch", "-c", "other")

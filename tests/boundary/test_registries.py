@@ -103,6 +103,18 @@ def test_npm(user_box, registry, login):
     assert "PUT" not in {method for method, _, _, _ in registry.seen}
 
 
+def test_the_token_is_for_downloads_even_where_the_host_is_allowed(user_box, registry):
+    box = user_box
+    box.env["PATH"] += ":/usr/local/bin"
+    settings = f"registry={registry.url}/\n//{registry.target}/:_authToken={TOKEN}\n"
+    box.write(box.home / ".npmrc", settings)
+    box.write("package.json", '{"name": "app", "version": "2.0.0"}')
+    box.sh("npm install demo; npm publish", "-p", "node", "--allow-host", "*:*")
+    seen = {(m, TOKEN in (headers["Authorization"] or "")) for m, _, headers, _ in registry.seen}
+    assert {("GET", True), ("POST", True), ("PUT", False)} <= seen
+    assert ("PUT", True) not in seen
+
+
 def test_a_token_in_a_system_folder_is_hidden(user_box, registry):
     text = f"registry={registry.url}/\n//{registry.target}/:_authToken={TOKEN}\n"
     file = user_box.write(user_box.outside / "npmrc", text)

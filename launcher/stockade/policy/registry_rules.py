@@ -69,9 +69,16 @@ class _Registry:
                     hint="list the registry under network.allow instead",
                 )
 
+    def _reading(self, url: str) -> Iterator[HostRule]:
+        host = host_of(url, self._origin)
+        yield host._replace(methods=_READING)
+        if paths := self._manager.words("queries"):
+            prefix = (split_url(url) or ("", "", ""))[2].rstrip("/")
+            yield host._replace(methods=("POST",), paths=tuple(prefix + p for p in paths))
+
     def _mark(self, secret: str, url: str) -> str:
         name = f"STOCKADE_{self._manager.name.upper()}_{len(self._credentials) + 1}"
-        hosts = (host_of(url, self._origin),)
+        hosts = tuple(self._reading(url))  # another rule may allow more, but not with this token
         self._credentials.append(Credential(name, Source("value", (secret,)), hosts, self._origin))
         return f"{{{{{name}}}}}"
 
@@ -110,13 +117,7 @@ class _Registry:
             lines.setdefault(entry.line.replace("{name}", entry.name), []).append(url)
             for line, bearer in self._tokens(entry.url):
                 lines[line], header = [], bearer
-            host = host_of(entry.url, origin)
-            rules.append(host._replace(methods=_READING))
-            if paths := manager.words("queries"):
-                prefix = (split_url(entry.url) or ("", "", ""))[2].rstrip("/")
-                rules.append(
-                    host._replace(methods=("POST",), paths=tuple(prefix + p for p in paths))
-                )
+            rules += self._reading(entry.url)
             downloads = self._download_hosts(USER_INFO.sub("", entry.url), header)
             rules += (host_of(each, origin)._replace(methods=_READING) for each in downloads)
         [joint] = manager.words("joint") or [" "]

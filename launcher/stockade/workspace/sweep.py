@@ -211,11 +211,22 @@ class Sweeper:
                     file.write(git.render(kept))
                 self._quarantine.note_replacement(config)
 
+    def _new_detached_heads(self, repo: Repo) -> Iterator[tuple[str, str]]:
+        """A worktree made inside can hold commits that no branch reaches."""
+        known = {each.gitdir for each in self.baseline.repos}
+        with suppress(FileNotFoundError, NotADirectoryError):
+            for name in os.listdir(f"{repo.common}/worktrees"):
+                if (gitdir := f"{repo.common}/worktrees/{name}") not in known:
+                    refs = repos.read_refs(Repo(gitdir, repo.common, None), self._git)
+                    yield f"worktrees/{name}/HEAD", refs.get("HEAD", repos.SYMBOLIC)
+
     def name_commits(self) -> None:
         """A commit carries a protected file to whoever checks it out."""
         for repo in self.baseline.repos:
-            before = self._refs.get(repo.gitdir)
-            if before is None or (now := repos.read_refs(repo, self._git)) == before:
+            if (before := self._refs.get(repo.gitdir)) is None:
+                continue
+            now = repos.read_refs(repo, self._git) | dict(self._new_detached_heads(repo))
+            if now == before:
                 continue
             # Remote branches hold other people's work, until a local one takes it in.
             local = {n: value for n, value in now.items() if not n.startswith("refs/remotes/")}
