@@ -9,7 +9,8 @@ _HANDSHAKE, _CLIENT_HELLO, _SERVER_NAME = 22, 1, 0
 _RECORDS = range(20, 25)
 _METHODS = rb"GET|HEAD|POST|PUT|PATCH|DELETE|OPTIONS"
 # Looser than any server's reading, so that no request passes for another protocol.
-_SPACE = rb"[ \t\r\v\f\x1c-\x1f\x85\xa0]"
+_BLANKS = b" \t\r\v\f\x1c\x1d\x1e\x1f\x85\xa0"
+_SPACE = b"[%s]" % _BLANKS
 _REQUEST = re.compile(rb"(?i)[!-~]++%s++(?:https?://|[^\n]*?%sHTTP/)" % (_SPACE, _SPACE))
 _UNFINISHED_REQUEST = re.compile(rb"(?:%s) /[^\n]*\Z" % _METHODS)
 
@@ -23,7 +24,7 @@ def is_tls(data: bytes, *, web: bool) -> bool:
 
 
 def is_http(data: bytes) -> bool:
-    data = data.lstrip()
+    data = data.lstrip(_BLANKS + b"\n")
     return bool(_REQUEST.match(data) or _UNFINISHED_REQUEST.match(data))
 
 
@@ -36,10 +37,10 @@ class FirstLine:
     def is_http(self, data: bytes) -> bool:
         if self._line is None:
             return False
-        line, end, _ = (self._line + data).lstrip().partition(b"\n")
-        # Squeezed and not dropped, so that padding cannot push the version out of sight.
-        line = re.sub(_SPACE + b"+", b" ", line)
-        self._line = None if end else line if len(line) < 512 else line[:256] + line[-256:]
+        line, end, _ = (self._line + data).lstrip(_BLANKS + b"\n").partition(b"\n")
+        # Squeezed and not dropped, so that padding cannot push a part of it out of sight.
+        line = re.sub(_SPACE + b"+", b" ", re.sub(rb"\A[!-~]+", b"A", line))
+        self._line = None if end else line if len(line) < 64 else line[:16] + b"\0" + line[-16:]
         return bool(_REQUEST.match(line))
 
 
