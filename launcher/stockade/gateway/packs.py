@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 MAX_BYTES = 256 * 1024 * 1024  # unpacked
-_MAX_STEPS = 2_000_000
+_MAX_STEPS = 2_000_000  # through trees; a long path takes several
 _KINDS = {1: "commit", 2: "tree", 3: "blob", 4: "tag"}
 _OFFSET_DELTA, _NAMED_DELTA = 6, 7
+_SHORTEST_DELTA = 4
 _STEP = 16384
 _OVERHEAD = 256  # charged for each object, so that empty ones are limited too
 
@@ -17,6 +18,10 @@ _OVERHEAD = 256  # charged for each object, so that empty ones are limited too
 class Object(NamedTuple):
     kind: str
     data: bytes
+
+
+def _number(digits: bytes) -> int:
+    return sum((byte & 127) << 7 * n for n, byte in enumerate(digits))
 
 
 class _Pack:
@@ -62,14 +67,16 @@ class _Pack:
         return kind, base, bytes(content)
 
     def patched(self, base: bytes, delta: bytes) -> bytes:
-        sizes = re.match(rb"([\x80-\xff]{0,9}[\0-\x7f]){2}", delta)
-        if not sizes:
+        """As strict as git, so that what is searched and shown is what a server would store."""
+        sizes = re.match(rb"([\x80-\xff]{0,8}[\0-\x7f])" * 2, delta)
+        if not sizes or len(delta) < _SHORTEST_DELTA or _number(sizes[1]) != len(base):
             raise ValueError("a delta is malformed")
-        size = sum((byte & 127) << 7 * n for n, byte in enumerate(sizes[1]))
-        self.spend(size)
+        self.spend(size := _number(sizes[2]))
         result, at = bytearray(), sizes.end()
         while at < len(delta) and len(result) < size:
             code, at = delta[at], at + 1
+            if not code:
+                raise ValueError("a delta is malformed")
             if code < 128:
                 result += delta[at : at + code]
                 at += code
@@ -77,8 +84,10 @@ class _Pack:
             number = 0
             for n in (n for n in range(7) if code >> n & 1):
                 number, at = number | delta[at] << 8 * n, at + 1
-            offset = number & 0xFFFFFFFF
-            result += base[offset : offset + (number >> 32 or 0x10000)]
+            offset, length = number & 0xFFFFFFFF, number >> 32 or 0x10000
+            if offset + length > len(base):
+                raise ValueError("a delta is malformed")
+            result += base[offset : offset + length]
         if len(result) != size or at != len(delta):
             raise ValueError("a delta is malformed")
         return bytes(result)
@@ -114,10 +123,20 @@ def unpack(data: bytes, id_size: int) -> dict[str, Object]:
     return dict(found[at] for at in sorted(found))
 
 
+def _entries(tree: bytes, id_size: int) -> Iterator[tuple[str, str]]:
+    """Each starts where the last one ended: a search for them would skip what it cannot read."""
+    form, at = re.compile(rb"(?s)[0-7]{1,7} ([^\0]{1,4096})\0(.{%d})" % id_size), 0
+    while at < len(tree):
+        if not (found := form.match(tree, at)):
+            raise ValueError("a tree is malformed")
+        yield found[1].decode(errors="replace"), found[2].hex()
+        at = found.end()
+
+
 def describe(objects: dict[str, Object], *, contents: bool) -> dict[str, Any]:
     """Each commit, oldest first, with the files that it brings; then what no commit leads to."""
     seen: set[tuple[str, str]] = set()
-    steps = iter(range(_MAX_STEPS))
+    steps = 0
 
     def file(path: str, name: str) -> dict[str, Any]:
         data = objects[name].data
@@ -125,23 +144,23 @@ def describe(objects: dict[str, Object], *, contents: bool) -> dict[str, Any]:
         return {"path": path, "id": name, "size": len(data), **text}
 
     def walk(top: str) -> Iterator[dict[str, Any]]:
+        nonlocal steps
         pending = [("", top)]
         while pending:
             path, name = place = pending.pop()
-            if next(steps, None) is None or len(path) > 4096:
-                raise ValueError("its trees are too large to show")
             if name not in objects or place in seen:
                 continue
             seen.add(place)
             if objects[name].kind != "tree":
                 yield file(path, name)
                 continue
-            form = rb"(?s)[0-7]{1,7} ([^\0]{1,4096})\0(.{%d})" % (len(name) // 2)
-            entries = re.findall(form, objects[name].data)
-            for entry, child in reversed(entries):
-                pending.append(
-                    (f"{path}/{entry.decode(errors='replace')}".lstrip("/"), child.hex())
-                )
+            below = []
+            for entry, child in _entries(objects[name].data, len(name) // 2):
+                below.append((whole := f"{path}/{entry}".lstrip("/"), child))
+                steps += 1 + len(whole) // 128
+                if steps > _MAX_STEPS or len(whole) > 4096:
+                    raise ValueError("its trees are too large to show")
+            pending += reversed(below)
 
     commits = []
     for name, each in reversed(objects.items()):
