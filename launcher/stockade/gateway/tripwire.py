@@ -14,6 +14,9 @@ WINDOW = 1024 * 1024
 _OVERLAP = 2048  # more than a piece takes, however it is escaped
 _DEPTH = 3  # base64 of gzip of base64
 _MAX_UNPACKED = 1024**3
+_MAX_STREAMS = 64  # unfinished at once; each holds a window of its own
+_STEP = 16384  # zlib copies what it leaves unread, so a false start must not be given much
+_TOO_MUCH = "it unpacks to more than can be searched for private content"
 _ALPHABET = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/-_"
 _NOT_BASE64 = bytes(set(range(256)) - set(_ALPHABET))
 _IS_BASE64 = bytes(byte in _ALPHABET for byte in range(256))
@@ -60,6 +63,7 @@ class Scan:
         self._budget = budget or [_MAX_UNPACKED]  # shared by the scans of what it unpacks
         self._tail = b""
         self._unpacking: list[tuple[zlib._Decompress, Scan]] = []
+        self._ahead: list[int] = []  # how far off the zip members lie whose headers have begun
 
     def _deeper(self) -> "Scan":
         return Scan(self._index, self._depth - 1, self._budget)
@@ -87,27 +91,39 @@ class Scan:
             return
         self._unpacking = [pair for pair in self._unpacking if self._unpack(*pair, data)]
         starts = [(m.start(), 31) for m in _GZIP.finditer(window) if m.end() > seen]
-        for found in _ZIP.finditer(window):
-            start = found.end() + sum(int.from_bytes(size, "little") for size in found.groups())
-            starts += [(start, -15)] * (seen < start <= len(window))
+        members = [seen + distance for distance in self._ahead]
+        members += (
+            found.end() + sum(int.from_bytes(size, "little") for size in found.groups())
+            for found in _ZIP.finditer(window)
+            if found.end() > seen
+        )
+        self._ahead = [start - len(window) for start in members if start > len(window)]
+        starts += ((start, -15) for start in members if start <= len(window))
         for start, bits in starts:
             pair = (zlib.decompressobj(bits), self._deeper())
-            if self._unpack(*pair, window[start:]):
+            if self._unpack(*pair, memoryview(window)[start:]):
                 self._unpacking.append(pair)
+            if len(self._unpacking) > _MAX_STREAMS:
+                raise Tripped(_TOO_MUCH)
 
-    def _unpack(self, inflater: "zlib._Decompress", scan: "Scan", data: bytes) -> bool:
+    def _unpack(self, inflater: "zlib._Decompress", scan: "Scan", data: bytes | memoryview) -> bool:
         """Returns whether the compressed stream goes on."""
+        plain, at, goes_on = bytearray(), 0, False
         with suppress(zlib.error):
-            while not inflater.eof:
-                plain = inflater.decompress(data, WINDOW)
-                self._budget[0] -= max(len(plain), _OVERLAP)
+            while not inflater.eof and not goes_on:
+                step = data[at : at + _STEP]
+                more = inflater.decompress(step, WINDOW - len(plain))
+                self._budget[0] -= max(len(more), _OVERLAP)
                 if self._budget[0] < 0:
-                    raise Tripped("it unpacks to more than can be searched for private content")
-                if not plain:
-                    return not inflater.eof
-                scan.feed(plain)
-                data = inflater.unconsumed_tail
-        return False
+                    raise Tripped(_TOO_MUCH)
+                at += len(step) - len(inflater.unconsumed_tail)
+                goes_on = not more and at == len(data) and not inflater.eof
+                plain += more
+                if len(plain) == WINDOW:
+                    scan.feed(bytes(plain))
+                    plain.clear()
+        scan.feed(bytes(plain))
+        return goes_on
 
 
 class Frames:
