@@ -14,6 +14,8 @@ from stockade.state import State
 
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 16
+MAX_SIZE = 1024 * 1024  # with aliases written out: its text, and a fixed amount for each value
+_VALUE_SIZE = 16
 
 # The value is None, text, a list of trees, or a mapping from text to (tree, the key's line).
 Tree = tuple[Any, int]
@@ -72,23 +74,33 @@ class Node:
         return fields
 
 
-def parse(data: bytes, path: str, state: State) -> Node:
+class Document(Node):
+    size = 0  # as MAX_SIZE counts
+
+
+def parse(data: bytes, path: str, state: State) -> Document:
     # Importing the parser takes a sixth of a start, so trees are kept by content.
-    value, line = state.cached(data, lambda: _parse(data, path))
+    (value, line), size = state.cached(data, lambda: measured_tree(data, path))
     if value is None:
         raise StockadeError(
             "the file is empty",
             where=Origin(path, 1),
             hint="write 'version: 1' for a profile that adds nothing",
         )
-    return Node(value, Origin(path, line), "")
+    document = Document(value, Origin(path, line), "")
+    document.size = size
+    return document
 
 
-def _parse(data: bytes, path: str) -> Tree:
+def measured_tree(data: bytes, path: str) -> tuple[Tree, int]:
     import yaml
 
+    builder = _Builder(yaml.parse(_joined_surrogates(data), yaml.CSafeLoader), path)
     try:
-        return _Builder(yaml.parse(data, yaml.CSafeLoader), path).document()
+        return builder.document(), builder.size
+    except UnicodeDecodeError:  # libyaml does not check all that a tag's %-escapes spell
+        hint = "put text that starts with ! in quotes, and remove any %TAG line"
+        raise StockadeError("not valid YAML: a broken tag", where=path, hint=hint) from None
     except yaml.MarkedYAMLError as error:
         marks = [mark.line for mark in (error.context_mark, error.problem_mark) if mark]
         lines = data.decode(errors="replace").splitlines()
@@ -105,6 +117,20 @@ def _parse(data: bytes, path: str) -> Tree:
         ) from None
 
 
+def _joined_surrogates(data: bytes) -> bytes:
+    """JSON escapes an emoji as two halves, which YAML refuses."""
+    import json
+
+    def joined(found: re.Match[bytes]) -> bytes:
+        return b"\\U%08x" % ord(json.loads(b'"%s"' % found[0])) if found[1] else found[0]
+
+    try:
+        json.loads(data.decode("utf-8-sig"))
+    except (ValueError, RecursionError):
+        return data  # in YAML, a backslash is not always an escape
+    return re.sub(rb"\\\\|(\\u[dD][89abAB]..\\u[dD][c-fC-F]..)", joined, data)
+
+
 def _syntax_hint(line: str) -> str:
     if unquoted := re.search(r"(?:^|[\s\[,])(\*[^\s,\]]*|\$\{[^\s,\]]*)", line):
         return f'add quotes: "{unquoted[1]}"'
@@ -113,11 +139,18 @@ def _syntax_hint(line: str) -> str:
     return "check the indentation, brackets and quotes on this line and the one before"
 
 
+def _too_deep(where: Origin | None) -> StockadeError:
+    message = f"nested too deeply: {MAX_DEPTH} levels is the most"
+    return StockadeError(message, where=where, hint="no key needs more than five levels")
+
+
 class _Builder:
     def __init__(self, events: Iterator[Any], path: str) -> None:
         self._events = events
         self._path = path
-        self._anchors: dict[str, Tree] = {}
+        self._anchors: dict[str, tuple[Tree, int, int]] = {}  # each with its size and height
+        self._deepest = 0
+        self.size = 0
 
     def _error(self, event: Any, message: str, hint: str) -> StockadeError:
         return StockadeError(
@@ -139,15 +172,28 @@ class _Builder:
                 tree = found
         return tree
 
+    def _count(self, event: Any, size: int, depth: int) -> None:
+        """An alias counts as what it stands for, because whoever reads the tree follows it."""
+        self.size += size
+        self._deepest = max(self._deepest, depth)
+        if depth > MAX_DEPTH:
+            raise _too_deep(Origin(self._path, event.start_mark.line + 1))
+        if self.size > MAX_SIZE:
+            message = f"larger than {MAX_SIZE >> 20} MiB with its aliases written out"
+            hint = f"use fewer aliases or entries: each counts {_VALUE_SIZE} bytes beside its text"
+            raise self._error(event, message, hint)
+
     def _tree(self, event: Any, depth: int) -> Tree:
         kind = type(event).__name__
-        if depth > MAX_DEPTH:
-            raise self._error(event, "nested too deeply", "no key needs more than five levels")
         if kind == "AliasEvent":
             if event.anchor not in self._anchors:
                 hint = f'add quotes: "*{event.anchor}"'
                 raise self._error(event, "YAML reads a leading * as an alias", hint)
-            return self._anchors[event.anchor]
+            tree, size, height = self._anchors[event.anchor]
+            self._count(event, size, depth + height)
+            return tree
+        before, deepest, self._deepest = self.size, self._deepest, 0
+        self._count(event, _VALUE_SIZE + len(getattr(event, "value", "")), depth)
         if event.tag:
             raise self._error(event, "YAML reads a leading ! as a tag", "add quotes, or remove it")
         value: Any
@@ -160,7 +206,8 @@ class _Builder:
             value = self._mapping(depth + 1)
         tree = (value, event.start_mark.line + 1)
         if event.anchor:
-            self._anchors[event.anchor] = tree
+            self._anchors[event.anchor] = (tree, self.size - before, self._deepest - depth)
+        self._deepest = max(self._deepest, deepest)
         return tree
 
     def _mapping(self, depth: int) -> dict[str, tuple[Tree, int]]:
@@ -176,12 +223,18 @@ class _Builder:
         return entries
 
 
-def as_tree(data: object, line: int, *, literal: bool = False) -> Tree:
+def as_tree(data: object, line: int, *, literal: bool = False, depth: int = 0) -> Tree:
     """From Python's own values. In `literal` text, `${` starts no variable."""
+
+    def part(value: object) -> Tree:
+        return as_tree(value, line, literal=literal, depth=depth + 1)
+
+    if depth > MAX_DEPTH:
+        raise _too_deep(None)
     if isinstance(data, Mapping):
-        return {str(k): (as_tree(v, line, literal=literal), line) for k, v in data.items()}, line
+        return {str(key): (part(value), line) for key, value in data.items()}, line
     if isinstance(data, list | tuple):
-        return [as_tree(item, line, literal=literal) for item in data], line
+        return list(map(part, data)), line
     text = None if data is None else str(data).lower() if isinstance(data, bool) else str(data)
     return text.replace("${", "$${") if text and literal else text, line
 

@@ -9,7 +9,7 @@ import yaml
 
 from stockade.errors import StockadeError
 from stockade.files import read_regular, write_atomically
-from stockade.policy.document import MAX_BYTES
+from stockade.policy.document import MAX_BYTES, as_data, measured_tree
 
 _KEYS = ("network", "allow")
 
@@ -19,7 +19,7 @@ def save_host(path: str, host: str) -> None:
     try:
         text = read_regular(path, MAX_BYTES).decode("utf-8-sig") if os.path.exists(path) else ""
         edited = with_host(text, host)
-    except (ValueError, yaml.YAMLError):
+    except ValueError:
         hint = f"add {json.dumps(host)} under network.allow yourself"
         raise StockadeError(f"cannot add a rule to {path}", hint=hint) from None
     write_atomically(path, edited.encode())
@@ -27,18 +27,28 @@ def save_host(path: str, host: str) -> None:
 
 def with_host(text: str, host: str) -> str:
     """Raises ValueError unless the result means the same as before, plus that host."""
-    wanted = yaml.safe_load(text) or {}
-    with suppress(AttributeError):
-        network = wanted["network"] = wanted.get("network") or {}
-        listed = network.get("allow") or []
+    # Our own reader goes first, since PyYAML's sets no limit on aliases or nesting.
+    with suppress(AttributeError, StockadeError, yaml.YAMLError):
+        wanted = _or(_meaning(text), {})
+        network = _or(wanted.get("network"), {})
+        listed = _or(network.get("allow"), [])
         listed = listed if isinstance(listed, list) else [listed]
         if host in listed:
             return text
-        network["allow"] = [host, *listed]
+        wanted["network"] = network | {"allow": [host, *listed]}
         edited = _insert(text, json.dumps(host))
-        if yaml.safe_load(edited) == wanted:
+        if len(edited.encode()) <= MAX_BYTES and _meaning(edited) == wanted:
             return edited
     raise ValueError("an unusual layout")
+
+
+def _meaning(text: str) -> Any:
+    (value, _), _ = measured_tree(text.encode(), "")
+    return as_data(value)
+
+
+def _or(value: Any, empty: Any) -> Any:
+    return empty if value in (None, "~") else value
 
 
 def _insert(text: str, entry: str) -> str:
