@@ -49,7 +49,7 @@ class Graph(NamedTuple):
 def load(path: str, state: State) -> Graph:
     path = os.path.abspath(path)
     data = _read(path, None)
-    if not re.search(rb"(?m)^\s*[^\s#]", data):
+    if not re.search(rb"(?m)^[^\S\n]*+[^\s#]", data):
         raise StockadeError("the file is empty", where=Origin(path, 1), hint="add 'agents:'")
     root = document.parse(data, path, state)
     if not isinstance(root.value, dict):

@@ -16,6 +16,10 @@ from stockade.state import digest
 
 Path = tuple[str | int, ...]
 
+MAX_DEPTH = 32
+MAX_VALUES = 5000  # a part that `$ref` names is checked again, and so counts again
+MAX_PATTERNS = 4096  # characters, in all its different patterns
+
 _DRAFTS = {
     "json-schema.org/draft/2020-12/schema": jsonschema.Draft202012Validator,
     "json-schema.org/draft/2019-09/schema": jsonschema.Draft201909Validator,
@@ -31,6 +35,8 @@ class Schema:
         self.path = path
         self.digest = digest(data)
         self._text = data.decode(json.detect_encoding(data), errors="replace")
+        self._values = 0
+        self._patterns: set[str] = set()
         try:
             self._load(json.loads(self._text))
         except json.JSONDecodeError as error:
@@ -54,7 +60,9 @@ class Schema:
         registry: Any = referencing.Registry()
         resolver = registry.resolver_with_root(resource)
         targets: dict[str, Any] = {}
-        for at, text in _strings(root, ()):
+        for at, text in _values(root, ()):
+            if not isinstance(text, str):
+                continue
             if at[-1] in _SHIFTING:
                 raise self._error(at, f"{at[-1]} is not supported here", "use $defs and $ref")
             if at[-1] == "$ref" and text not in targets:
@@ -69,10 +77,16 @@ class Schema:
         self._validator = extended(root, registry=registry)
 
     def _check(self, draft: Any, schema: Any, reference: Path) -> None:
+        for at, _ in _values(schema, ()):
+            self._values += 1
+            if len(at) > MAX_DEPTH:
+                message = f"nested too deeply: {MAX_DEPTH} levels is the most"
+                raise self._error(reference or at, message, "move parts of it to $defs")
+            if self._values > MAX_VALUES:
+                message = f"more than {MAX_VALUES} values, with those that $ref names counted again"
+                raise self._error(reference or at, message, "simplify it")
         formats = jsonschema.FormatChecker(())
-        formats.checks("regex", (re.error, OverflowError))(
-            lambda text: not isinstance(text, str) or bool(patterns.compiled(text))
-        )
+        formats.checks("regex", (re.error, OverflowError))(self._compiles)
         try:
             draft.check_schema(schema, format_checker=formats)
         except jsonschema.SchemaError as error:
@@ -81,12 +95,24 @@ class Schema:
             hint = f"correct {found.json_path}"
             raise self._error(at, f"not a valid schema: {found.message[:200]}", hint) from None
 
+    def _compiles(self, text: object) -> bool:
+        if isinstance(text, str) and text not in self._patterns:
+            if sum(map(len, self._patterns)) + len(text) > MAX_PATTERNS:
+                message = f"its patterns have more than {MAX_PATTERNS} characters in all"
+                raise self._error((), message, "use enum for a list of words")
+            patterns.compiled(text)
+            self._patterns.add(text)
+        return True
+
     def _error(self, at: Path, message: str, hint: str) -> StockadeError:
         return StockadeError(message, where=Origin(self.path, _line(self._text, at)), hint=hint)
 
     def fault(self, value: Any) -> str:
         """Why the value does not satisfy it, or nothing."""
-        error = next(self._validator.iter_errors(value), None)
+        try:
+            error = next(self._validator.iter_errors(value), None)
+        except (ArithmeticError, re.error) as failure:  # from multipleOf, and patternProperties
+            return f"it cannot be checked: {failure}"
         return f"{error.json_path[:100]}: {error.message[:200]}" if error else ""
 
 
@@ -95,13 +121,12 @@ def _pattern(_: object, pattern: str, value: Any, __: object) -> Iterator[Except
         yield jsonschema.ValidationError(f"{value[:80]!r} does not match {pattern}")
 
 
-def _strings(value: Any, at: Path) -> Iterator[tuple[Path, str]]:
-    if isinstance(value, str):
-        yield at, value
-    elif isinstance(value, dict | list):
+def _values(value: Any, at: Path) -> Iterator[tuple[Path, Any]]:
+    yield at, value
+    if isinstance(value, dict | list):
         parts: Iterable[Any] = value.items() if isinstance(value, dict) else enumerate(value)
         for key, part in parts:
-            yield from _strings(part, (*at, key))
+            yield from _values(part, (*at, key))
 
 
 def _line(text: str, at: Path) -> int:

@@ -11,6 +11,8 @@ from stockade.paths import within
 from stockade.policy.document import Node, Tree, as_tree
 from stockade.policy.model import Origin, Places
 
+MAX_RULES = 4000  # each grant is compared with each denial
+_MAX_PATH = 4096
 _PATH_KEYS = {
     "allowRead": "read",
     "allowWrite": "write",
@@ -61,6 +63,7 @@ class Converter:
         self._lists: dict[tuple[str, ...], list[tuple[Any, int]]] = {}
         self._permitted: list[tuple[str, tuple[Any, int]]] = []
         self._scalars: dict[str, str] = {}
+        self._rules = 0
         # Relative paths in a project's settings start at the project, and in a user's beside them.
         folder = os.path.dirname(self._source)
         project = os.path.basename(folder) == ".claude" and os.path.dirname(folder) != places.home
@@ -86,7 +89,11 @@ class Converter:
         if node.name != "$schema":
             self._warn(node, f"'{node.name}' has no equivalent" + f": {nearest}" * bool(nearest))
 
-    def _add(self, key: str, value: object, node: Node) -> None:
+    def _add(self, key: str, value: object, node: Node, rules: int = 1) -> None:
+        self._rules += rules
+        if self._rules > MAX_RULES:
+            hint = "name whole folders and domains in place of their parts"
+            raise node.error(f"these settings give more than {MAX_RULES} rules", hint)
         self._lists.setdefault(tuple(key.split(".")), []).append((value, node.origin.line))
 
     def _sandbox(self, fields: dict[str, Node]) -> None:
@@ -116,13 +123,15 @@ class Converter:
 
     def _path(self, key: str, path: str, node: Node) -> None:
         path = re.sub("^/+", "/", os.path.normpath(path))
+        if len(path) > _MAX_PATH:
+            raise node.error(f"a path of more than {_MAX_PATH} characters", "shorten it")
         granting = key in ("read", "write")
-        if (wider := re.sub(r"\?|\[[^\]/]+\]", "*", path)) != path and not os.path.lexists(path):
+        if (wider := re.sub(r"\?|\[[^\]/]++\]", "*", path)) != path and not os.path.lexists(path):
             result = "left out" if granting else f"widened to {wider}"
             self._warn(node, f"only * and ** are wildcards here, so {path} is {result}")
             if granting:
                 return
-            path = re.sub(r"(?<=[^/*])\*+|\*+(?=[^/*])", "*", wider)
+            path = re.sub(r"(?<=[^/*])\*+|\*++(?=[^/*])", "*", wider)
         if granting and path.removesuffix("/**") in ("", "/", "/tmp"):
             self._warn(node, f"{path} is not granted: name folders; the sandbox has its own /tmp")
         else:
@@ -153,9 +162,8 @@ class Converter:
             if hosts and not any(host.startswith("*:") for host in hosts):
                 name = subject if variable else f"CREDENTIAL_FILE_{item.origin.line}"
                 place = {} if variable else {"from": {"file": subject}, "file": subject}
-                self._add(
-                    "credentials", {"name": name, **place, "hosts": hosts, "optional": True}, item
-                )
+                entry = {"name": name, **place, "hosts": hosts, "optional": True}
+                self._add("credentials", entry, item, len(hosts))
                 return
         if mode.value == "mask":
             why = f"'{min(fields)}' has no equivalent" if fields else "it names no hosts"
@@ -228,7 +236,8 @@ class Converter:
         """There a write denial beats any grant. Here a deeper grant would win."""
         protected = [self._absolute(p) for p, _ in self._lists.get(("filesystem", "protect"), ())]
         for path, line in list(writes := self._lists.get(("filesystem", "write"), [])):
-            if any(within(self._absolute(path), folder) for folder in protected):
+            absolute = self._absolute(path)
+            if any(within(absolute, folder) for folder in protected):
                 writes.remove((path, line))
                 self._lists.setdefault(("filesystem", "read"), []).append((path, line))
         if any(within(self._places.workspace, folder) for folder in protected):
