@@ -2,14 +2,13 @@
 
 import random
 import socket
-import ssl
-from contextlib import suppress
 from ipaddress import ip_address
 
 import h11
 import pytest
 import yaml
 
+from fuzz.protocols import hello
 from stockade.gateway import dns, opening, relay, socks, wire
 from stockade.policy import company
 from stockade.policy.saving import with_host
@@ -26,15 +25,6 @@ def mutations(data, count=5000):
             at = choose.randrange(len(bent) + 1)
             bent[at : at + choose.randint(0, 2)] = choose.randbytes(choose.randint(0, 2))
         yield bytes(bent[: choose.choice((None, None, choose.randrange(len(data))))])
-
-
-def hello(name):
-    sent = ssl.MemoryBIO()
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.check_hostname = False
-    with suppress(ssl.SSLWantReadError):
-        context.wrap_bio(ssl.MemoryBIO(), sent, server_hostname=name).do_handshake()
-    return sent.read()
 
 
 def read_request(data):

@@ -1,0 +1,107 @@
+"""Credentials on their way in and out, and the search for private content."""
+
+import base64
+import gzip
+import io
+import json
+import zipfile
+from urllib.parse import quote_from_bytes
+
+from fuzz import attempt, cut, target
+from stockade.gateway import pieces, swap, tripwire
+from stockade.gateway.wire import Headers
+
+REAL, PLACEHOLDER = b"sk-sk-real/0123456789", b"stockade-placeholder-"
+PRIVATE = b'the "launch" code is 7 + 41% \xc3\xa9/xyz'
+INDEX = pieces.Index(dict.fromkeys(pieces.of(PRIVATE), "notes"))
+
+
+@target(b"a\1b", b"sk-\1\1sk-sk", b"\2\3\4\5\6")
+def reply_mask(data):
+    """The bytes 1 to 6 stand for the forms of the value."""
+    forms = list(swap.forms(REAL))
+    text = b"".join(forms[byte - 1] if 1 <= byte <= 6 else bytes([byte]) for byte in data[:4096])
+    mask = swap.Mask(dict.fromkeys(forms, PLACEHOLDER))
+    passed = b"".join(mask.stream(cut(text)))
+    assert len(passed) == len(text)
+    assert not any(form in passed for form in forms)
+    assert passed == text or any(form in text for form in forms)
+    return passed != text
+
+
+@target(
+    b"/?a=b\nAuthorization:Bearer " + PLACEHOLDER,
+    b"/?key=\nHost:a\nx-api-key:Basic " + base64.b64encode(b"me:" + PLACEHOLDER),
+)
+def request_swap(data):
+    path, *lines = data.split(b"\n")
+    headers = Headers(line.partition(b":")[::2] for line in lines if line.split(b":")[0].isascii())
+    swap.foreign(headers, path.decode("latin-1"), [PLACEHOLDER])
+    swapped = swap.put_in(headers, PLACEHOLDER, REAL)
+    assert swapped.get(b"host") == headers.get(b"host")
+    assert [name for name, _ in swapped] == [name for name, _ in headers]
+    if carried := swap.carries(headers.without(b"host"), PLACEHOLDER):
+        assert swap.carries(swapped, REAL)
+    assert swap.foreign(Headers((*headers, (b"X-Api-Key", REAL))), "/", [PLACEHOLDER])
+    return carried
+
+
+@target(b"a line that is long enough\nshort\nlines\nfollow it\n", b"12345678")
+def private_pieces(data):
+    found = pieces.of(data)
+    index = pieces.Index(dict.fromkeys(found, "notes"))
+    assert all(piece in data and len(piece) >= pieces.SHORTEST for piece in found)
+    for shift, piece in enumerate(found[:16], len(data)):
+        assert index.find(b"\0" * (shift % 8) + piece) == "notes"
+    return found
+
+
+def zipped(data, name="a"):
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+        archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)
+    return file.getvalue()
+
+
+def trips(parts):
+    scan = tripwire.Scan(INDEX)
+    return attempt(lambda: [scan.feed(part) for part in parts], refusal=tripwire.Tripped) is None
+
+
+_ENCODINGS = (
+    lambda data, _: data,
+    lambda data, _: base64.encodebytes(data),
+    lambda data, _: base64.urlsafe_b64encode(gzip.compress(data[-500:], mtime=0)),  # one window
+    lambda data, _: json.dumps(data.decode(errors="replace")).encode(),
+    lambda data, _: quote_from_bytes(data).encode(),
+    lambda data, _: gzip.compress(data, mtime=0),
+    lambda data, around: zipped(data, "a" * min(len(around) + 1, 65535)),
+)
+
+
+@target(*(bytes([way]) + b"before\xffinside" for way in range(len(_ENCODINGS))))
+def private_search(data):
+    """Whatever comes before it, and however it is cut, encoded private content is found."""
+    before, _, inside = data[1:].partition(b"\xff")
+    trips([data])
+    encode = _ENCODINGS[sum(data[:1]) % len(_ENCODINGS)]
+    assert trips(cut(before + b"\n" + encode(inside + PRIVATE + b"\n", before)))
+    return True
+
+
+def _frame(payload, key=b"\1\2\3\4"):
+    size = bytes([128 | len(payload)]) if len(payload) < 126 else b"\xfe" + len(payload).to_bytes(2)
+    return b"\2" + size + key + bytes(byte ^ key[at % 4] for at, byte in enumerate(payload))
+
+
+@target(_frame(b"hello") + _frame(b""), _frame(b"a" * 130), b"\x81\xff" + bytes(12))
+def websocket(data):
+    def passed(parts):
+        frames = tripwire.Frames(INDEX)
+        return attempt(lambda: b"".join(map(frames.feed, parts)), refusal=tripwire.Tripped)
+
+    whole = passed([data])
+    assert passed(cut(data)) == whole
+    if whole is not None:
+        assert data.startswith(whole)
+        assert passed([whole, *map(_frame, cut(data[-20:] + PRIVATE))]) is None
+    return whole

@@ -1,0 +1,130 @@
+"""The fuzz targets on their seeds, and on input of each kind that has broken a parser."""
+
+import base64
+import gzip
+import json
+import random
+
+import pytest
+
+from fuzz import inspection, profiles, repositories, targets
+from stockade.errors import StockadeError
+from stockade.gateway import opening, packs, tripwire
+from stockade.graph import results
+from stockade.graph.schema import Schema
+from stockade.policy import document
+from stockade.policy.saving import with_host
+
+
+@pytest.mark.parametrize("name", targets())
+def test_a_target_accepts_its_seeds(name):
+    check, seeds = targets()[name]
+    assert seeds and all(map(check, seeds))
+
+
+@pytest.mark.parametrize(
+    ("parts", "is_http"),
+    [
+        ([b"A" * 300 + b" /" + b"a" * 300, b" HTTP/1.1\r\n"], True),
+        ([b"\x1e", b"GET / HTTP/1.1\r\n"], True),
+        ([b"\x85\r\n\xa0GET / HTTP/1.1\r\n"], True),
+        *(
+            ([b"A " + b"a" * n + b" HT" + b"a" * 99 + b"TP/" + b"a" * 253, b"a"], False)
+            for n in (11, 251)
+        ),
+    ],
+)
+def test_a_first_line_reads_the_same_in_pieces(parts, is_http):
+    assert any(map(opening.FirstLine().is_http, parts)) == is_http
+    assert opening.is_http(b"".join(parts)) == is_http
+
+
+def test_a_zip_member_is_searched_after_a_long_header():
+    data = inspection.zipped(inspection.PRIVATE, "a" * 9000)
+    assert inspection.trips([data[:3000], data[3000:6000], data[6000:]])
+    assert not inspection.trips([inspection.zipped(b"public", "a" * 9000)])
+
+
+def test_a_long_archive_inside_another_is_searched():
+    filler = random.Random(1).randbytes(100_000).hex().encode()
+    inner = base64.b64encode(gzip.compress(filler + inspection.PRIVATE))
+    assert inspection.trips([gzip.compress(inner)])
+
+
+def test_unfinished_gzip_streams_are_limited():
+    assert not inspection.trips([b"\x1f\x8b\x08\x08" * 64])
+    with pytest.raises(tripwire.Tripped, match="more than can be searched"):
+        tripwire.Scan(inspection.INDEX).feed(b"\x1f\x8b\x08\x08" * 65)
+
+
+@pytest.mark.parametrize(
+    "delta",
+    [
+        b"\xac\x80\2\x80\2\xa0\1",  # for a base of another size
+        b"\xac\2\1\0\1a",  # the reserved instruction
+        b"\xac\2\x2c\xb2\1\xff\0",  # copies past the end of its base
+        b"\xac\2\0",  # shorter than any that git takes
+    ],
+)
+def test_a_delta_that_git_refuses_is_refused(delta):
+    assert repositories.git_delta(delta) is None
+
+
+def test_a_tree_is_read_from_its_start():
+    entry = b"100644 a\0" + b"b" * 20
+    assert repositories.git_trees(entry)["commits"][0]["files"][0]["path"] == "a"
+    assert repositories.git_trees(b"junk" + entry) is None
+    assert repositories.git_trees(b"40000 " * 40_000) is None
+
+
+def test_long_paths_count_towards_the_size_of_trees(monkeypatch):
+    monkeypatch.setattr(packs, "_MAX_STEPS", 1000)
+    inner = b"".join(b"100644 %d\0%s" % (n, b"b" * 20) for n in range(100))
+    assert repositories.git_trees(b"40000 d\0" + b"t" * 20 + inner)
+    assert not repositories.git_trees(b"40000 %s\0" % (b"d" * 4000) + b"t" * 20 + inner)
+
+
+@pytest.mark.parametrize("tag", [b"!%c0%80", b"!%ed%a0%80"])
+def test_a_tag_that_is_not_text_is_refused(load, tag):
+    with pytest.raises(StockadeError, match="not valid YAML"):
+        load(b"home: %s project" % tag)
+
+
+def test_json_may_escape_an_emoji(load):
+    text = "\U0001f600 \\ud83d\\ude00"
+    assert load(json.dumps({"env": {"set": {"A": text}}})).env_set["A"].value == text
+    assert load(r"env: {set: {A: '\ud83d\ude00'}}").env_set["A"].value == r"\ud83d\ude00"
+
+
+def test_a_profile_from_python_has_the_same_depth():
+    assert document.as_tree(json.loads("[" * 17 + "]" * 17), 1)
+    with pytest.raises(StockadeError, match="nested too deeply"):
+        document.as_tree(json.loads("[" * 18 + "]" * 18), 1)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("a: !!bool b", "a: !!timestamp b", "a: &a [*a]", "[" * 5000, "a: [", "a", "network: [a]"),
+        "env: &a {}\nnetwork: *a",  # the host would be added to both
+    ],
+    ids=lambda text: text[:20],
+)
+def test_a_host_is_not_saved_in_an_unusual_file(text):
+    with pytest.raises(ValueError, match="unusual"):
+        with_host(text, "a.test")
+
+
+@pytest.mark.parametrize(
+    ("schema", "result"),
+    [
+        ({"multipleOf": 0.5}, b"1" * 400),
+        ({"patternProperties": {"a": {}, "(?i)b": {}}, "additionalProperties": False}, b'{"a": 1}'),
+    ],
+    ids=["number", "patterns"],
+)
+def test_a_result_that_cannot_be_checked_is_refused(schema, result):
+    schema = Schema("s.json", profiles.as_json(**schema))
+    assert results.validated(b"1", schema) == "1\n"
+    with pytest.raises(StockadeError, match="cannot be checked"):
+        results.validated(result, schema)
