@@ -6,12 +6,17 @@ import stat
 from contextlib import suppress
 
 
-def read_regular(path: str, limit: int) -> bytes:
-    """A file's bytes. A planted pipe, device or huge file raises OSError and never blocks."""
+def read_start(path: str, size: int) -> bytes:
+    """A file's first bytes. A planted pipe or device raises OSError and never blocks."""
     with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY), "rb") as file:
         if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
             raise OSError(errno.EINVAL, "not a regular file", path)
-        data = file.read(limit + 1)
+        return file.read(size)
+
+
+def read_regular(path: str, limit: int) -> bytes:
+    """All of its bytes. A huge file raises OSError too."""
+    data = read_start(path, limit + 1)
     if len(data) > limit:
         raise OSError(errno.EFBIG, f"larger than {limit // 1024} KiB", path)
     return data

@@ -69,6 +69,12 @@ class State:
         write_atomically(path, digest(data).encode() + b"\n" + data)
         return value
 
+    def prune_cache(self, cutoff: float) -> None:
+        with suppress(FileNotFoundError):
+            for entry in os.scandir(self.join("cache")):
+                if "." not in entry.name and entry.stat().st_mtime < cutoff:
+                    os.unlink(entry.path)
+
     def unswept(self) -> list[str]:
         """A file for each run whose last sweep is still to come."""
         folder = self.join("unswept")

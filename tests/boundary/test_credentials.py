@@ -66,7 +66,8 @@ def test_a_reply_never_repeats_the_value(box, serve, network):
             value = self.headers["Authorization"]
             body, more = f"<{value}> <{REAL}>".encode(), ""
             if self.path == "/gzip":
-                body, more = gzip.compress(body), "Content-Encoding: gzip\r\n"
+                body = gzip.compress(body[:9]) + gzip.compress(body[9:])  # two members
+                more = "Content-Encoding: gzip\r\n"
             if self.path == "/br":
                 more = "Content-Encoding: br\r\n"
             head = f"HTTP/1.1 200 {value}\r\nEcho: {value}\r\n{more}Transfer-Encoding: chunked"

@@ -1,6 +1,8 @@
 """Real git against `git http-backend`."""
 
 import base64
+import gzip
+import hashlib
 import json
 import os
 
@@ -168,3 +170,26 @@ def test_three_events_are_stopped_and_the_task_succeeds(box, forge, serve):
     assert set(forge.refs()) == {"heads/main", "heads/agent/fix"}
     assert "agent/leak (Stockade: it carries content of the private file" in done.stderr
     assert "refused 3 " in done.stderr
+
+
+@pytest.mark.parametrize("encoding", ["", "gzip"])
+def test_pushes_as_other_clients_write_them(box, forge, encoding):
+    """git reads `push-options=1` as `push-options`, and JGit compresses."""
+    tip, pack = box.git("rev-parse", "HEAD").strip(), b"PACK\0\0\0\2\0\0\0\0"
+    pack += hashlib.sha1(pack).digest()
+    box.git("-C", box.outside / "app.git", "config", "receive.advertisePushOptions", "true")
+    script = []
+    for branch, capability, options in (
+        ("agent/plain", "", b""),
+        ("release", "", b""),
+        ("agent/options", "push-options=1", b"000bci.skip0000"),
+    ):
+        line = f"{'0' * 40} {tip} refs/heads/{branch}\0 report-status {capability}".encode()
+        body = b"%04x%s0000%s%s" % (len(line) + 4, line, options, pack)
+        file = box.write(f"{branch}.body", gzip.compress(body) if encoding else body)
+        script.append(
+            f"curl -sS -u x:$TOKEN --data-binary @{file} -H 'Content-Encoding:{encoding}' -H "
+            f"Content-Type:application/x-git-receive-pack-request {forge.url}/git-receive-pack"
+        )
+    assert "push options are not allowed" in ok(box.sh("\n".join(script), *forge.flags()))
+    assert set(forge.refs()) == {"heads/main", "heads/agent/plain"}

@@ -178,3 +178,12 @@ def test_memory_stays_flat_through_large_transfers(user_box, serve, network):
     run = user_box.spawn(script, *profile(user_box, network, allow=[server.target], keys=ALL))
     assert (user_box.project / "n").read_text() == f"{size}\n"
     assert peak_memory(run.pid) < size / 3
+
+
+def test_only_a_get_can_open_a_websocket(user_box, serve, network):
+    server = serve(Web)
+    flags = profile(user_box, network, allow=[{"host": server.target, "methods": ["POST"]}])
+    ok(user_box.run(*flags, "curl", "-fsS", "-d", "", "-H", "Upgrade: websocket", server.url))
+    assert [(method, headers["Upgrade"]) for method, _, headers, _ in server.seen] == [
+        ("POST", None)
+    ]

@@ -113,7 +113,7 @@ def test_the_last_sweep_survives_the_launcher(box):
 def test_after_a_crash_the_next_start_sweeps(box):
     launcher = box.spawn("echo ready; read x; echo x > stockade.yaml; echo made; sleep 600")
     tree = system.descendants(launcher.pid)
-    ours = [launcher.pid, *(pid for pid, (_, name) in tree.items() if name == "stockade")]
+    ours = [launcher.pid, *(pid for pid, (_, name) in tree.items() if "stockade" in name)]
     for pid in ours:
         os.kill(pid, signal.SIGSTOP)
     print(file=launcher.stdin, flush=True)
@@ -212,7 +212,7 @@ def test_using_the_window_stops_the_run(box, name, attempt):
     path = box.write(name, "old")
     launcher = box.spawn(f"echo ready; read x; {attempt} && echo used; sleep 600")
     # Holding the watcher back makes the window as wide as the test needs.
-    ours = [pid for pid, (_, n) in system.descendants(launcher.pid).items() if n == "stockade"]
+    ours = [pid for pid, (_, n) in system.descendants(launcher.pid).items() if "stockade" in n]
     for pid in ours:
         os.kill(pid, signal.SIGSTOP)
     replace(path, CANARY)

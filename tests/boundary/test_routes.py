@@ -271,3 +271,19 @@ def test_only_certificates_of_a_ca_file_come_in(box, serve, network):
     done = box.sh(script, *flags, env={"SSL_CERT_FILE": planted})
     assert (done.returncode, "SSL_CERT_FILE is left out" in done.stderr) == (60, True)
     refused(box.run(*box.profile(f"network: {{ca: {box.write('empty')}}}"), "true"), "no PEM")
+
+
+def test_a_client_can_retry_when_the_server_drops_a_kept_connection(user_box, serve):
+    class DropsTheSecond(Web):
+        asked = 0
+
+        def respond(self):
+            self.asked += 1
+            self.close_connection = self.asked == 2
+            if not self.close_connection:
+                super().respond()
+
+    server = serve(DropsTheSecond)
+    curl = ("curl", "-fsS", "--noproxy", "*", server.url, server.url)
+    assert ok(user_box.run("--allow-host", server.target, *curl)) == "hello\n" * 2
+    assert server.connections == 2

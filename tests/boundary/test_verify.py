@@ -152,8 +152,10 @@ ALL_VARIABLES = (
 HOST_TMP = "steps(lambda s: ['--bind', '/tmp', '/tmp'] if s[-2:] == ['--tmpfs', '/tmp'] else s)"
 HOST_NETWORK = """
 without('--unshare-net')
-from stockade.runtime import kernel, network
-kernel.enter = lambda _: None
+from stockade import kernel
+enter = kernel.enter
+kernel.enter = lambda n: "net" in os.readlink(f"/proc/self/fd/{n}") or enter(n)
+from stockade.runtime import network
 network.Network.attach = network.Network.check = network.Network.start_gateway = lambda *_: None
 """
 OPEN_GATEWAY = """

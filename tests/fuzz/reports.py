@@ -16,7 +16,7 @@ def mount_table(data):
         table.write(b"7 1 0:9 /%s /%s ro,nosuid shared:1 - tmpfs %s rw\n" % (field, field, field))
         entries = mounttable.reread(table.fileno())
     path = os.fsdecode(b"/" + name)
-    assert entries == [(7, "0:9", path, path, ("ro", "nosuid"), "tmpfs")]
+    assert entries == [(7, "0:9", path, path, ("ro", "nosuid"), "tmpfs", True)]
     return entries
 
 

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import shutil
 import tempfile
 import zlib
 from contextlib import contextmanager
@@ -11,10 +10,11 @@ from pathlib import Path
 from fuzz import attempt, target
 from stockade.gateway import gitwire, packs
 from stockade.gateway.gitwire import packet
+from stockade.policy.hostile import Hostile
 from stockade.policy.model import HostRule, Origin, Remote
 from stockade.workspace import git, index, repos, store
 
-GIT = git.Git(lambda: shutil.which("git"))
+GIT = git.Git(Hostile(()))
 _REMOTE = Remote(HostRule("a.test", (443,), Origin("p", 1)), "/a", ("agent/*",), False, None, "")
 _UPDATE = b"0" * 40 + b" " + b"1" * 40 + b" refs/heads/agent/a"
 

@@ -1,16 +1,19 @@
 """The gateway under many connections, many requests, stalled peers and floods."""
 
+import os
 import socket
 import socketserver
 import subprocess
 import textwrap
 from collections import Counter
+from contextlib import closing, contextmanager, nullcontext
+from pathlib import Path
 
 import pytest
 
 from support import helpers, system
-from support.box import STOCKADE, ok
-from support.network import FAR, Web
+from support.box import STOCKADE, USER, Box, ok
+from support.network import FAR, Echo, Web
 from support.rules import profile
 
 MOST = 2048
@@ -223,3 +226,70 @@ def test_a_flood_of_names_ends_the_run_before_it_fills_the_disk(loaded, bound):
         assert {f"name{number}" for number in answered} <= named
         assert len(loaded.events("quarantine")) == len(loaded.events("end")) == 1
         ok(loaded.run("true"))
+
+
+def test_streams_that_are_busy_both_ways(loaded, serve, network, size):
+    """With small buffers, as on a slow link, each side soon waits for the other."""
+    server = serve(Echo)
+    source = f"""
+        import threading, time
+        def echo(_):
+            with connect("connect", "api.test", {server.port}) as peer:
+                peer.settimeout(20)
+                threading.Thread(target=peer.sendall, args=(bytes(6 << 20),), daemon=True).start()
+                left = 6 << 20
+                while left:
+                    left -= len(peer.recv(1 << 16)); time.sleep(0.002)
+        print(len(each(echo, range({size(12, 60)}))))
+    """
+    with small_buffers(None), small_buffers(network.far):
+        assert int(finish(start(loaded, source, "--allow-host", server.target))[0]) == size(12, 60)
+
+
+@contextmanager
+def small_buffers(namespace):
+    """In one of the tests' own network namespaces."""
+
+    def swap(values):
+        with system.in_network(namespace) if namespace else nullcontext():
+            files = [Path(f"/proc/sys/net/ipv4/tcp_{name}") for name in ("rmem", "wmem")]
+            before = [file.read_text() for file in files]
+            for file, value in zip(files, values, strict=True):
+                file.write_text(value)
+        return before
+
+    usual = swap(["4096 65536 262144"] * 2)
+    try:
+        yield
+    finally:
+        swap(usual)
+
+
+def test_downloads_that_wait_hold_few_of_the_users_pipes(loaded, serve):
+    endless = serve(Endless)
+    endless.handle_error = lambda *_: None
+    source = f"""
+        peers = [connect("direct", "api.test", {endless.port}) for _ in range(40)]
+        for peer in peers:
+            peer.sendall(b"\\0\\n")
+            assert len(peer.makefile("rb").read(2 << 20)) == 2 << 20
+        pause()
+    """
+    run = start(loaded, source, "--allow-host", endless.target)
+    assert run.stdout.readline() == "ready\n", run.communicate()
+    gateway = helpers.named(run.pid, "gateway")[0]
+    assert 2 <= system.run("ls", "-l", f"/proc/{gateway}/fd").count("pipe:") <= 2 * 8 + 1
+    run.communicate("\n")
+
+
+def test_a_gateway_that_may_start_no_more_threads_lives_on(serve):
+    server = serve(Echo)
+    source = f"""
+        import socket
+        peers = [socket.create_connection(("api.test", {server.port})) for _ in range(60)]
+        print(peers[-1].recv(1))
+    """
+    with closing(Box(USER + 1 + os.getpid() % 10_000)) as box:  # the limit counts a user's all
+        flags = ("--allow-host", server.target, "python3", "-c", textwrap.dedent(source))
+        done = box.host("prlimit", "--nproc=40", STOCKADE, "run", *flags)
+    assert (ok(done), "start no more threads" in done.stderr) == ("b''\n", True)

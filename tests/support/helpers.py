@@ -29,9 +29,11 @@ def named(launcher, job):
     name = {"gateway": "stockade-net", "keeper": "stockade-keep", "watcher": "stockade-watch"}.get(
         job, job
     )
-    return [
-        pid for pid, (up, own) in tree.items() if own == name and (up == launcher or job == "bwrap")
-    ]
+    parents = {launcher}
+    if job == "bwrap":  # the one that builds the sandbox, and its process inside
+        parents = {pid for pid, (_, own) in tree.items() if own == "stockade-keep"}
+        parents |= {pid for pid, (up, _) in tree.items() if up in parents}
+    return [pid for pid, (up, own) in tree.items() if own == name and up in parents]
 
 
 def usage(launcher):

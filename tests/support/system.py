@@ -28,6 +28,7 @@ def run(*argv, **options):
 def isolate():
     _checked(_libc.unshare(CLONE_NEWNS | CLONE_NEWNET))
     run("mount", "--make-rprivate", "/")
+    run("mount", "--make-rshared", "/")  # as under systemd, but shared with no namespace outside
 
 
 @contextmanager

@@ -8,15 +8,13 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from stockade.cli import closing, options
-from stockade.gateway import pushes
-from stockade.graph import store
 from stockade.messages import say
 from stockade.paths import lineage
 from stockade.policy.hostile import Hostile
 from stockade.records import audit, runs
 from stockade.runtime import session
 from stockade.state import State
-from stockade.workspace import held, layout
+from stockade.workspace import layout
 from stockade.workspace.changes import Change
 from stockade.workspace.git import Git
 from stockade.workspace.review import Review
@@ -40,14 +38,7 @@ def opened(record: runs.Record, state: State) -> Iterator[Review]:
     """No sandbox can have the layers while they are read, nor can another apply."""
     with ExitStack() as stack:
         record.hold(stack)
-        hostile = Hostile(state.writable_places())
-        yield Review(record.folder, Git(lambda: hostile.program("git")), state)
-
-
-def holds_anything(record: runs.Record) -> bool:
-    """Changes to apply, or a push or a hand-off to approve."""
-    waiting = (*pushes.stored(record.folder), *store.waiting(record))
-    return held.exists(record.folder) or bool(waiting)
+        yield Review(record.folder, Git(Hostile(state.writable_places())), state)
 
 
 def listed(changes: list[Change]) -> list[Change]:

@@ -1,9 +1,9 @@
 """Sorts addresses into public, private and those that only their own rule can allow."""
 
 from enum import Enum
-from ipaddress import IPv4Address, IPv6Address, ip_network
+from ipaddress import ip_network
 
-from stockade.policy.hosts import Address
+from stockade.policy.hosts import Address, carried
 
 
 class Scope(Enum):
@@ -31,16 +31,6 @@ _RANGES = [
     }.items()
     for network in networks.split()
 ]
-_NAT64 = ip_network("64:ff9b::/96")
-
-
-def carried(address: Address) -> Address:
-    """The IPv4 address that an IPv6 one is delivered to, if it stands for one."""
-    if isinstance(address, IPv6Address):
-        if address in _NAT64:
-            return IPv4Address(address.packed[12:])
-        return address.ipv4_mapped or address.sixtofour or address
-    return address
 
 
 def scope_of(address: Address) -> Scope:

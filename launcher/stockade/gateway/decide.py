@@ -1,17 +1,15 @@
 """The one decision for every route. Pure: a name is judged before anything resolves it."""
 
 from collections.abc import Callable, Iterable
-from ipaddress import ip_address
 from typing import NamedTuple
 
-from stockade.gateway.addresses import Scope, carried, scope_of
+from stockade.gateway.addresses import Scope, scope_of
 from stockade.policy import urlpaths
-from stockade.policy.hosts import LOCALHOST, Address, join_port, parse_host
+from stockade.policy.hosts import LOCALHOST, Address, carried, covers, join_port, parse_host
 from stockade.policy.model import HostRule, Policy
 
 Host = str | Address
 UNLISTED = "no rule allows it"
-_LOOPBACKS = (ip_address("127.0.0.1"), ip_address("::1"))
 
 
 class Decision(NamedTuple):
@@ -25,20 +23,6 @@ def allow_flag(host: Host, port: int) -> str:
     target = host if port in (80, 443) and str(host) not in LOCALHOST else join_port(host, port)
     quoted = f"'{target}'" if "[" in str(target) else target
     return f"to allow it: --allow-host {quoted}"
-
-
-def covers(rule: HostRule, host: Host, port: int) -> bool:
-    if rule.ports and port not in rule.ports:
-        return False
-    if rule.host == "*":
-        return True
-    if not isinstance(host, str):
-        if rule.network is None:
-            return rule.host == "localhost" and host in _LOOPBACKS
-        return host in rule.network or carried(host) in rule.network
-    if host == "localhost":
-        return rule.host in LOCALHOST
-    return host.endswith(rule.host[1:]) if rule.host.startswith("*.") else host == rule.host
 
 
 def gated(remote: HostRule) -> HostRule:

@@ -17,7 +17,7 @@ from stockade.gateway.wire import Reader, Request, Response
 from stockade.policy.hosts import split_port, split_url
 
 if TYPE_CHECKING:
-    from stockade.gateway.review import Review
+    from stockade.gateway.requests import Review
 
 _UPLOAD_PATIENCE = 1  # seconds that an upload may go on after its answer has ended
 
@@ -103,6 +103,7 @@ class Conversation:
         again: bool,
         review: "Review | None",
     ) -> bool:
+        kept = self._server
         link, server = self._link, self._connected()
         head, body = request_head(link, request, again), wire.framed(body, request.headers.chunked)
         upload = None
@@ -115,7 +116,7 @@ class Conversation:
             upload.start()
         try:
             replies = Reader(server, b"", h11.CLIENT)
-            response = self._response(request, replies, review)
+            response = self._response(request, replies, review, reused=server is kept)
             changed = None
             if review:
                 response, changed = review.response(response, replies)
@@ -157,12 +158,17 @@ class Conversation:
         except (OSError, EOFError, ValueError):
             relay.abort(self._client, server)
 
-    def _response(self, request: Request, replies: Reader, review: "Review | None") -> Response:
+    def _response(
+        self, request: Request, replies: Reader, review: "Review | None", *, reused: bool
+    ) -> Response:
         replies.expect(request)
         while True:
             try:
                 response = replies.response()
             except (OSError, EOFError, ValueError):
+                if reused and not replies.begun:
+                    # It closed an idle connection. A client that sees the same tries again.
+                    raise EOFError from None
                 reason = "the server gave no valid response"
                 raise self._admission.unreachable(*self._link.target, reason) from None
             if response.status == 407 and self._link.proxy:

@@ -6,13 +6,13 @@ from typing import IO, TYPE_CHECKING, Any
 
 from stockade.gateway import gitwire, packs, pushes
 from stockade.gateway.admit import Link
-from stockade.gateway.decide import covers, gated
+from stockade.gateway.decide import gated
 from stockade.gateway.pieces import Index
 from stockade.gateway.secrets import Secret
 from stockade.gateway.tripwire import Scan
 from stockade.gateway.wire import Request
 from stockade.policy import remotes, urlpaths
-from stockade.policy.hosts import join_port
+from stockade.policy.hosts import covers, join_port
 from stockade.policy.model import Remote
 
 if TYPE_CHECKING:
@@ -76,15 +76,17 @@ class Gate:
 
     def check(self, body: IO[bytes], index: Index | None, facts: dict[str, Any]) -> None:
         """Returns if the push may be sent now. Otherwise Declined, or ValueError."""
-        if self._request.headers.get(b"content-encoding"):
-            raise ValueError("a compressed push cannot be read")
         commands = gitwire.parse_commands(body.read(_MAX_COMMANDS))
         size, count = body.seek(0, os.SEEK_END), len(commands.updates)
         if not count and size > commands.end:
             raise ValueError("a push that names no branch carries data")
+        body.seek(commands.end)
+        bare = body.read(4) in (b"", b"PACK")  # whatever a server takes as a capability's name
         reasons = [
             gitwire.refusal(self.remotes, commands, u) for u in commands.updates if self.limits
         ]
+        if self.limits and not bare:
+            reasons = [reason or "push options are not allowed" for reason in reasons]
         if first := next(filter(None, reasons), None):
             raise Declined(
                 commands, [reason or f"it came with a refused one: {first}" for reason in reasons]

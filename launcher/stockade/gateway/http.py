@@ -21,7 +21,10 @@ def serve(
         route, authority, host, port = _destination(request)
     except ValueError as error:
         reason = str(error) if isinstance(error, wire.TooLarge) else "not a valid proxy request"
-        wire.answer(client, 400, str(admission.refuse("http", "-", 0, Decision(False, reason))))
+        hint = "" if data.partition(b"\n")[0].isascii() else "percent-encode the URL"
+        wire.answer(
+            client, 400, str(admission.refuse("http", "-", 0, Decision(False, reason, hint=hint)))
+        )
         return
     try:
         link = admission.connect(route, host, port, client)

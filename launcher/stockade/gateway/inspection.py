@@ -8,12 +8,13 @@ from functools import cached_property, lru_cache
 
 from stockade.gateway import tls
 from stockade.gateway.admit import Admission, Link, Secured, Target
-from stockade.gateway.decide import Decision, Host, covers
+from stockade.gateway.decide import Decision, Host
 from stockade.gateway.material import Material
 from stockade.gateway.pieces import Index
 from stockade.gateway.relay import Stream
-from stockade.gateway.review import Review
+from stockade.gateway.requests import Review
 from stockade.plan.model import Plan
+from stockade.policy.hosts import covers
 
 _SITES = 256
 

@@ -2,17 +2,20 @@
 
 import fcntl
 import os
+import select
 import socket
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Protocol
 
 CHUNK = 256 * 1024
 _BULK = 64 * 1024  # a read this large marks a download, which is worth a pipe
 _PIPE = 1024 * 1024
+_PAUSE_MS = 200
 _REQUEST_SECONDS = 30
+_pipes = threading.Semaphore(8)
 
 
 class Stream(Protocol):
@@ -56,20 +59,34 @@ def abort(*streams: Stream) -> None:
 
 
 def splice(source: socket.socket, sink: socket.socket, meter: Meter, limit: int) -> int:
-    """Move up to that many bytes inside the kernel. Returns how many were left at end of file."""
-    outlet, inlet = os.pipe()
-    try:
-        with suppress(PermissionError):  # a user has only so many large pipes
-            fcntl.fcntl(inlet, fcntl.F_SETPIPE_SZ, _PIPE)
-        while limit and (held := os.splice(source.fileno(), inlet, min(limit, _PIPE))):
-            limit -= held
+    """Move up to that many bytes inside the kernel, while they keep coming. Returns how many."""
+    poller, moved = select.poll(), 0
+    poller.register(source, select.POLLIN)
+    with _large_pipe() as ends:
+        while ends and moved < limit and poller.poll(_PAUSE_MS):
+            if not (held := os.splice(source.fileno(), ends[1], min(limit - moved, _PIPE))):
+                break
+            moved += held
             meter.count += held
             while held:
-                held -= os.splice(outlet, sink.fileno(), held)
-        return limit
-    finally:
-        os.close(outlet)
-        os.close(inlet)
+                held -= os.splice(ends[0], sink.fileno(), held)
+    return moved
+
+
+@contextmanager
+def _large_pipe() -> Iterator[tuple[int, int] | None]:
+    """None if the run has its share. Past 64 of them, all of a user's new pipes are tiny."""
+    with ExitStack() as stack:
+        ends = None
+        if _pipes.acquire(blocking=False):
+            stack.callback(_pipes.release)
+            with suppress(OSError):  # out of descriptors or of large pipes: copying still works
+                made = os.pipe()
+                for end in made:
+                    stack.callback(os.close, end)
+                fcntl.fcntl(made[1], fcntl.F_SETPIPE_SZ, _PIPE)
+                ends = made
+        yield ends
 
 
 Filter = Callable[[bytes], bytes]  # is given b"" at the end, and raises ValueError to refuse

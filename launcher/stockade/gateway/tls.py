@@ -1,11 +1,11 @@
 """TLS as a stream that one thread may read while another writes, unlike an SSLSocket."""
 
-import os
 import socket
 import ssl
 import threading
 from contextlib import suppress
 
+from stockade import kernel
 from stockade.gateway import relay
 from stockade.gateway.admit import Admission, Link
 from stockade.plan.authorities import Trust
@@ -83,7 +83,7 @@ def _context(protocol: int) -> ssl.SSLContext:
 def site_context(pem: bytes) -> ssl.SSLContext:
     context = _context(ssl.PROTOCOL_TLS_SERVER)
     context.num_tickets = 0
-    with open(os.memfd_create("site"), "wb", 0) as file:  # ssl reads keys from paths only
+    with open(kernel.memfd_create("site"), "wb", 0) as file:  # ssl reads keys from paths only
         file.write(pem)
         context.load_cert_chain(f"/proc/self/fd/{file.fileno()}")
     return context

@@ -85,6 +85,7 @@ class Reader:
         self._chunked = False
         self.left: int | None = 0  # of a body that is not chunked; None if it ends with the stream
         self.rest = b""  # read and not used
+        self.begun = bool(data)
         self.has_body = False
         self.buffered = False  # all of the body arrived with the head
         if data:
@@ -96,6 +97,7 @@ class Reader:
                 data = greeting.read() if greeting else self._stream.recv(relay.CHUNK)
                 if not data:
                     raise EOFError
+                self.begun = True
                 self._parser.receive_data(data)
         except h11.RemoteProtocolError as error:
             too_large = error.error_status_hint == 431
@@ -162,9 +164,8 @@ class Reader:
             meter.count += len(piece)
             long = self.left is None or self.left > relay.CHUNK
             if long and isinstance(source, socket.socket) and isinstance(sink, socket.socket):
-                if relay.splice(source, sink, meter, self.left or 2**63) and self.left:
-                    raise EOFError
-                return
+                moved = relay.splice(source, sink, meter, self.left or 2**63)
+                self.left = self.left and self.left - moved
 
 
 def answer(client: Stream, status: int, reason: str) -> None:

@@ -6,6 +6,7 @@ import signal
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
+from stockade import kernel
 from stockade.errors import StockadeError
 from stockade.files import write_atomically
 from stockade.graph import results
@@ -13,7 +14,7 @@ from stockade.graph.compiled import INPUTS, ORIGIN, OUTPUT
 from stockade.graph.document import Agent
 from stockade.messages import say
 from stockade.plan.model import Mount, Plan, Type
-from stockade.runtime import kernel, session
+from stockade.runtime import session
 from stockade.runtime.children import Child, die_with
 from stockade.workspace import tree
 

@@ -3,14 +3,13 @@
 import os
 import stat
 from collections import Counter
-from contextlib import suppress
 
 from stockade.errors import StockadeError
 from stockade.paths import enclosing, within
 from stockade.plan.access import GRANTS, Access
 from stockade.plan.repos import Repositories
 from stockade.plan.rules import CLOSED, Resolver
-from stockade.plan.walk import Found, walk
+from stockade.plan.walk import Found, entries, walk
 from stockade.policy.links import resolve
 from stockade.policy.model import Kind, Origin, PathRule
 from stockade.policy.patterns import Patterns
@@ -110,10 +109,10 @@ class Expansion:
         """Toolchains are too large to walk. Credentials sit at their top, if anywhere."""
         states = self._patterns.everywhere
         for tool in self._rules.of(Kind.TOOL):
-            with suppress(NotADirectoryError, PermissionError):
-                for name in filter(self._patterns.view(states)[0], os.listdir(tool.path)):
-                    ended, _ = self._patterns.step(states, tool.path, name)
-                    found.matches.extend((rule, f"{tool.path}/{name}") for rule in ended)
+            notable = self._patterns.view(states)[0]
+            for entry in (each for each in entries(tool.path, found) if notable(each.name)):
+                ended, _ = self._patterns.step(states, tool.path, entry.name)
+                found.matches.extend((rule, entry.path) for rule in ended)
 
     def _harmless(self, path: str) -> bool:
         venv = os.path.basename(path).startswith(".env") and os.path.exists(f"{path}/pyvenv.cfg")

@@ -14,7 +14,7 @@ from stockade.plan.repos import Repositories
 from stockade.plan.rules import Resolver
 from stockade.policy.links import resolve
 from stockade.policy.model import Origin
-from stockade.workspace import git
+from stockade.workspace import git, repos
 
 _EXCLUDES = "/run/stockade/gitignore"
 _SYSTEM_CONFIG = "/etc/gitconfig"
@@ -86,10 +86,7 @@ class GitFiles:
         ]
 
     def _carried(self) -> dict[str, str]:
-        contents = b""
-        for path in self._global:
-            with suppress(OSError):
-                contents += read_regular(path, _MAX_BYTES)
+        contents = b"".join(map(repos.contents, self._global))
         if not contents or not self._git.installed:
             return {}
         if b"include" in contents.lower():

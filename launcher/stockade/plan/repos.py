@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import cache
 
 from stockade.files import read_regular
 from stockade.paths import enclosing, within
@@ -24,7 +23,7 @@ class Repositories:
     def __init__(self, resolver: Resolver) -> None:
         self._resolver = resolver
         self._state = resolver.state
-        self.git = git.Git(cache(lambda: resolver.hostile.program("git")))
+        self.git = git.Git(resolver.hostile)
         self.found: dict[str, Repo] = {}
         self.configs: list[str] = []
 

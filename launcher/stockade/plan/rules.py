@@ -195,12 +195,21 @@ class Resolver:
         """A hook is often a link to a script elsewhere in the project."""
         pending = [(rule, rule.path, 0) for rule in self.rules.of(Kind.GUARD)]
         for rule, folder, depth in pending:
-            if depth == 0 and self.rules.verdict(folder).rule is not rule:
+            decided_by = rule if depth else self.rules.verdict(folder).rule
+            if decided_by is not rule and not (decided_by and decided_by.origin == CLOSED):
                 continue
             try:
                 entries = list(os.scandir(folder))
-            except (FileNotFoundError, NotADirectoryError, PermissionError):
+            except (FileNotFoundError, NotADirectoryError):
                 continue
+            except PermissionError:
+                if not os.access(folder, os.X_OK):
+                    continue  # nor can the user run anything from it
+                raise StockadeError(
+                    f"{folder} cannot be listed, so what its links lead to cannot be protected",
+                    where=rule.origin,
+                    hint="make it readable",
+                ) from None
             for entry in entries:
                 if entry.is_symlink():
                     self.restrict(Kind.GUARD, entry.path, rule.origin)

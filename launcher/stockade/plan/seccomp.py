@@ -8,7 +8,7 @@ import errno
 import os
 from typing import Any
 
-from stockade import libseccomp
+from stockade import kernel, libseccomp
 from stockade.errors import StockadeError
 from stockade.policy.model import Syscalls
 from stockade.state import State
@@ -65,7 +65,7 @@ def _new_filter(seccomp: Any, default: int, machine: str) -> Any:
 
 
 def _export(program: Any) -> bytes:
-    with open(os.memfd_create("filter"), "w+b", buffering=0) as file:
+    with open(kernel.memfd_create("filter"), "w+b", buffering=0) as file:
         program.export_bpf(file)
         file.seek(0)
         return file.read()

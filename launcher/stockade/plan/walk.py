@@ -49,7 +49,7 @@ def walk(patterns: Patterns, granted: Iterable[str], reachable: Callable[[str], 
         notable, plain = patterns.view(states)
         if patterns.protecting(states):
             found.folders.append(folder)
-        for entry in _entries(folder, found):
+        for entry in entries(folder, found):
             if not notable(entry.name):
                 if entry.is_file(follow_symlinks=False):
                     continue
@@ -73,17 +73,16 @@ def walk(patterns: Patterns, granted: Iterable[str], reachable: Callable[[str], 
     return found
 
 
-def _entries(folder: str, found: Found) -> list[os.DirEntry[str]]:
+def entries(folder: str, found: Found) -> list[os.DirEntry[str]]:
     if len(folder) > _MAX_PATH // 4 and len(os.fsencode(folder)) > _MAX_PATH:
         raise StockadeError(
             f"{folder[:200]}... is nested too deeply to be searched for secrets",
             hint="remove it, or deny one of its parents",
         )
     try:
-        entries = list(os.scandir(folder))
+        return list(os.scandir(folder))
     except PermissionError:
         found.closed.append(folder)
         return []
     except (FileNotFoundError, NotADirectoryError):
         return []
-    return entries

@@ -11,6 +11,7 @@ Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 
 SCHEME_PORTS = {"http": 80, "https": 443, "ws": 80, "wss": 443, "ssh": 22, "git": 9418}
 LOCALHOST = ("localhost", "127.0.0.1", "::1")
+_NAT64 = b"\0\x64\xff\x9b" + bytes(8)  # 64:ff9b::/96
 _LABEL = re.compile(r"[a-z0-9_](?:[a-z0-9_-]{0,61}[a-z0-9_])?")
 # The C library reads names that end like this as addresses: 127.1, 0x7f000001, 2130706433.
 _NUMBER = re.compile(r"[0-9]+|0x[0-9a-f]*")
@@ -57,6 +58,29 @@ def split_url(text: str) -> tuple[str, str, str] | None:
     """A URL's scheme, its host and port without any user and password, and the rest."""
     url = re.fullmatch(r"([A-Za-z][A-Za-z0-9+.-]*)://(?:[^/?#\\]*@)?([^/?#]*)(.*)", text, re.DOTALL)
     return (url[1].lower(), url[2], url[3]) if url else None
+
+
+def carried(address: Address) -> Address:
+    """The IPv4 address that an IPv6 one is delivered to, if it stands for one."""
+    if isinstance(address, ipaddress.IPv6Address):
+        if address.packed.startswith(_NAT64):
+            return ipaddress.IPv4Address(address.packed[12:])
+        return address.ipv4_mapped or address.sixtofour or address
+    return address
+
+
+def covers(rule: HostRule, host: str | Address, port: int) -> bool:
+    if rule.ports and port not in rule.ports:
+        return False
+    if rule.host == "*":
+        return True
+    if not isinstance(host, str):
+        if rule.network is None:
+            return rule.host == "localhost" and str(host) in LOCALHOST
+        return host in rule.network or carried(host) in rule.network
+    if host == "localhost":
+        return rule.host in LOCALHOST
+    return host.endswith(rule.host[1:]) if rule.host.startswith("*.") else host == rule.host
 
 
 def host_rule(node: Node, text: str, *, deny: bool, whole_host: bool = False) -> HostRule:

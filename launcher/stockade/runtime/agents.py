@@ -12,8 +12,6 @@ from stockade.plan.model import Plan
 from stockade.state import digest
 from stockade.workspace import repos, tree
 
-_FOLDER = os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
-
 
 def command(plan: Plan, argv: Sequence[str]) -> list[str]:
     """An agent whose own sandbox cannot start fails every command, and still exits with 0."""
@@ -60,7 +58,7 @@ def seed(plan: Plan, gate: int) -> None:
                 for parent in parents:
                     with suppress(FileExistsError):
                         os.mkdir(parent, 0o700, dir_fd=folder)
-                    folder = tree.hold(tree.by_descriptor(folder, parent), _FOLDER, stack)
+                    folder = tree.hold(tree.by_descriptor(folder, parent), tree.FOLDER, stack)
                 target = tree.by_descriptor(folder, name)
                 if stamp and repos.contents(stamp) == content and os.path.lexists(target):
                     continue

@@ -9,11 +9,11 @@ from contextlib import ExitStack
 
 import prctl
 
+from stockade import kernel
 from stockade.errors import StockadeError
 from stockade.gateway import MAX_CLIENTS
 from stockade.gateway.inside import Door
 from stockade.plan.network import PROXY_PORT
-from stockade.runtime import kernel
 from stockade.runtime.children import START_SECONDS, Child, die_with, wait_readable
 
 _BUFFER = 262144  # socat's default of 8 KiB costs two thirds of the download rate
@@ -49,10 +49,11 @@ class Bridge:
             die_with(launcher)
             os.chdir("/")
             os.set_inheritable(name, True)
-            # Both addresses are made of numbers alone.
+            # Both addresses are made of numbers alone. socat reads nothing until it has written
+            # a whole block, so one must fit the socket, or a stream busy both ways would lock.
             addresses = (
                 f"TCP4-LISTEN:{PROXY_PORT},{_LISTEN}",
-                f"UNIX-CONNECT:/proc/self/fd/{name}",
+                f"UNIX-CONNECT:/proc/self/fd/{name},sndbuf={_BUFFER}",
             )
             os.execve(socat, ["socat", f"-b{_BUFFER}", f"-t{_AFTER_HALF_CLOSE}", *addresses], {})
 

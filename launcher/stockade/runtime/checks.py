@@ -121,10 +121,16 @@ def mounts(gate: int, plan: Plan, sources: Sources, terminal: int | None) -> Non
     inherited = Counter(_submounts(planned, sources, host))
     proc = top("/proc")[0]
     for entry in table:
+        _require(not entry.follows, f"the host's new mounts would appear in {entry.target}")
         keys = [(entry.target, entry.device, entry.root, w) for w in (entry.writable, True)]
         key = next((key for key in keys if inherited[key] > 0), None)
         if key and entry.number not in checked:
             inherited[key] -= 1
+        elif entry.writable and inherited[entry.target, entry.device, entry.root, False] > 0:
+            raise StockadeError(
+                f"{entry.target} is a mount that cannot be made read-only",
+                hint="grant a folder that does not hold it, or deny its parent",
+            )
         elif not _seals_proc(entry, proc, host_devices):
             expected[entry.target] -= 1
     for target, balance in expected.items():

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import prctl
 
-from stockade.runtime import kernel
+from stockade import kernel
 
 START_SECONDS = 30
 
@@ -57,6 +57,13 @@ class Child:
             return " ".join(os.read(self._errors, 65536)[-1000:].decode(errors="replace").split())
         return ""
 
+    def failure(self) -> str:
+        """Wait for a helper that does one job. Empty if it succeeded."""
+        try:
+            return (self.last_words() or "it gave no reason") if self.status() else ""
+        finally:
+            self.stop()
+
     def stop(self, patience: float = 0) -> None:
         """End it. What it started in its group gets that many seconds to finish first."""
         kernel.pidfd_send_signal(self.pidfd, signal.SIGKILL)
@@ -84,7 +91,8 @@ def _run(job: Callable[[], object], keep: Iterable[int], errors: int) -> None:
             os.dup2(descriptor, stream)
         low = 3
         for kept in (*sorted(set(keep)), 2**31 - 1):
-            os.closerange(low, kept)
+            if low < kept:
+                kernel.close_range(low, kept - 1)
             low = kept + 1
         job()
         status = 0

@@ -26,8 +26,10 @@ def main(channel: int) -> None:
     posix.chdir(folder)
     for stream, descriptor in enumerate(memoryview(streams).cast("i")):
         posix.dup2(descriptor, stream)
-    posix.closerange(3, channel)
-    posix.closerange(channel + 1, 2**31 - 1)
+    # Not one range: some builds of Python close each number in it in turn.
+    for descriptor in map(int, posix.listdir("/proc/self/fd")):
+        if descriptor > 2 and descriptor != channel:
+            posix.closerange(descriptor, descriptor + 1)
     posix.set_inheritable(channel, False)
     for ignored_by_python in (_signal.SIGPIPE, _signal.SIGXFSZ):
         _signal.signal(ignored_by_python, _signal.SIG_DFL)

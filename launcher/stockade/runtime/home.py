@@ -13,8 +13,7 @@ from contextlib import ExitStack, suppress
 from typing import IO
 
 from stockade.plan.model import Mount, Plan, Type
-
-_FOLDER = os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
+from stockade.workspace import tree
 
 
 def prepare(plan: Plan, stack: ExitStack, warn: Callable[[str], None]) -> None:
@@ -58,7 +57,7 @@ def _make_point(
     store: str, relative: str, mount: Mount, made: IO[str], warn: Callable[[str], None]
 ) -> None:
     names = relative.strip("/").split("/")
-    parent = os.open(store, _FOLDER)
+    parent = os.open(store, tree.FOLDER)
     for depth, name in enumerate(names, 1):
         last = depth == len(names)
         link = mount.source if last and mount.type is Type.LINK else ""
@@ -82,7 +81,7 @@ def _make_point(
             else:
                 os.mknod(name, 0o600, dir_fd=parent)
         if not last:
-            child = os.open(name, _FOLDER, dir_fd=parent)
+            child = os.open(name, tree.FOLDER, dir_fd=parent)
             os.close(parent)
             parent = child
             if (mode := os.fstat(parent).st_mode) & 0o700 != 0o700:

@@ -8,12 +8,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
+from stockade import kernel
 from stockade.errors import StockadeError
-from stockade.runtime import kernel
 
 MODIFY, ATTRIB, CLOSE_WRITE, OPEN = 0x2, 0x4, 0x8, 0x20
 MOVED_FROM, MOVED_TO, CREATE, DELETE = 0x40, 0x80, 0x100, 0x200
 OVERFLOW, IGNORED, IS_FOLDER = 0x4000, 0x8000, 0x40000000
+APPEARED, REMOVED = CREATE | MOVED_TO, DELETE | MOVED_FROM
 _DONT_FOLLOW, _MASK_ADD = 0x2000000, 0x20000000
 
 

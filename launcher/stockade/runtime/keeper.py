@@ -16,8 +16,8 @@ from contextlib import suppress
 
 import prctl
 
+from stockade import kernel
 from stockade.errors import StockadeError
-from stockade.runtime import kernel
 from stockade.runtime.children import Child, exit_status, wait_readable
 
 _DONE = b"done"

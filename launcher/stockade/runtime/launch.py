@@ -12,9 +12,12 @@ from typing import NamedTuple
 
 import prctl
 
+from stockade import kernel
+from stockade.errors import StockadeError
 from stockade.plan.model import Plan, Type
 from stockade.records.audit import AuditLog
 from stockade.runtime import agents, bubblewrap, faults, home, root, streams
+from stockade.runtime.children import Child
 from stockade.runtime.network import Network
 from stockade.runtime.sandbox import Sandbox
 from stockade.runtime.sources import Sources
@@ -60,9 +63,9 @@ def run(
             warn(warning)
         last = stack.enter_context(ExitStack())  # closes when every process is gone
         if plan.policy.workspace.value == "review":
-            from stockade.runtime import layers
+            from stockade.runtime import overlays
 
-            plan = layers.prepare(plan, bwrap, state, folder, warn)
+            plan = overlays.prepare(plan, bwrap, state, folder, warn)
         home.prepare(plan, stack, warn)
         sources = Sources(folder, stack)
         if os.getuid() == 0:
@@ -81,8 +84,7 @@ def run(
         stack.callback(watching.finish)
         stack.callback(sandbox.stop)
         network.attach(_namespace(gate, "net", stack))
-        if os.getuid() == 0:
-            root.seal_kernel_files(plan, _namespace(gate, "mnt", stack))
+        _seal_mounts(plan, _namespace(gate, "mnt", stack))
         checks.privileges(gate, init, sandbox.filters)
         checks.network(gate)
         checks.mounts(gate, plan, sources, terminal.slave if terminal else None)
@@ -109,6 +111,21 @@ def run(
         keyed = terminal is not None and (terminal.interrupted or supervisor.got_interrupt)
         interrupted = keyed and status == 128 + signal.SIGINT
         return Outcome(status, supervisor.timed_out, sandbox.exec_error(), interrupted)
+
+
+def _seal_mounts(plan: Plan, namespace: int) -> None:
+    """What bubblewrap leaves undone. A mount that the host adds later would arrive writable."""
+    as_root = os.getuid() == 0  # in the sandbox's user namespace, anyone may seem to be
+
+    def seal() -> None:
+        kernel.enter(namespace)
+        kernel.mount("", "/", kernel.MS_REC | kernel.MS_PRIVATE)
+        if as_root:
+            root.seal_kernel_files(plan)
+
+    if failure := Child("sealing the mounts", seal, [namespace]).failure():
+        hint = "start Stockade as an ordinary user" if as_root else faults.ASK_DOCTOR
+        raise StockadeError(f"cannot seal the sandbox's mounts: {failure}", hint=hint)
 
 
 def _namespace(gate: int, name: str, stack: ExitStack) -> int:

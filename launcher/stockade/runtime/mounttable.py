@@ -12,6 +12,7 @@ class Entry(NamedTuple):
     target: str
     options: tuple[str, ...]
     filesystem: str
+    follows: bool  # mounts that are made elsewhere appear below it too
 
     @property
     def writable(self) -> bool:
@@ -42,6 +43,7 @@ def reread(descriptor: int) -> list[Entry]:
             _unescape(row[4]),
             tuple(row[5].decode().split(",")),
             os.fsdecode(row[row.index(b"-", 6) + 1]),
+            row[6] != b"-",
         )
         for row in rows
     ]

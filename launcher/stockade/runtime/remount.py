@@ -12,10 +12,11 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 
+from stockade import kernel
 from stockade.errors import StockadeError
 from stockade.paths import enclosing, within
 from stockade.plan.model import Mount, Plan, Type
-from stockade.runtime import inotify, kernel, mounttable
+from stockade.runtime import inotify, mounttable
 from stockade.runtime.children import Child
 from stockade.runtime.sources import Sources, open_real
 from stockade.workspace import tree
@@ -25,8 +26,6 @@ _REWRITE_SECONDS = 0.1
 _SAMPLE_SECONDS = 0.5
 _READER_SECONDS = 0.2
 _ATTEMPTS = 5
-_APPEARED = inotify.CREATE | inotify.MOVED_TO
-_REMOVED = inotify.DELETE | inotify.MOVED_FROM
 _CHANGED = inotify.MODIFY | inotify.ATTRIB
 
 
@@ -60,7 +59,9 @@ class Remounter:
     def _watch(self, mount: Mount) -> None:
         used = 0 if mount.buried else _CHANGED | (inotify.OPEN if mount.type is Type.FILE else 0)
         with suppress(PermissionError):
-            self._uses.watch(os.path.dirname(mount.target), _APPEARED | _REMOVED | used)
+            self._uses.watch(
+                os.path.dirname(mount.target), inotify.APPEARED | inotify.REMOVED | used
+            )
 
     @property
     def waiting(self) -> bool:
@@ -115,7 +116,9 @@ class Remounter:
         events = [
             event for event in self._uses.read() if event.path in self._mounts or not event.path
         ]
-        moved = any(event.mask & (_APPEARED | _REMOVED | inotify.OVERFLOW) for event in events)
+        moved = any(
+            event.mask & (inotify.APPEARED | inotify.REMOVED | inotify.OVERFLOW) for event in events
+        )
         if not (moved or table_changed or self._missing):
             return
         mounted = self._mounted()
@@ -158,9 +161,7 @@ class Remounter:
     def _mount_again(self, mounts: list[Mount]) -> None:
         failure = ""
         for _ in range(_ATTEMPTS):  # the host may be replacing it several times in a row
-            helper = Child("mounting", partial(self._attach, mounts), [self._namespace])
-            failure = helper.last_words() if helper.status() else ""
-            helper.stop()
+            failure = Child("mounting", partial(self._attach, mounts), [self._namespace]).failure()
             mounted = self._mounted()
             mounts = [m for m in mounts if m.target not in mounted and tree.status(m.target)]
             if not mounts:
@@ -203,7 +204,7 @@ class Remounter:
             return True  # what was opened in a whole folder cannot be known
         # Events do not say who caused them, so all but those of the replacement count.
         masks = [event.mask for event in events if event.path in (mount.target, "")]
-        start = next((n for n, mask in enumerate(masks) if mask & _APPEARED), -1)
+        start = next((n for n, mask in enumerate(masks) if mask & inotify.APPEARED), -1)
         later = masks[start + 1 :]
         if start >= 0 and masks[start] & inotify.CREATE:
             later = [m for m in later if not m & _CHANGED][1 if mount.type is Type.FILE else 0 :]

@@ -9,11 +9,10 @@ import stat
 from collections.abc import Container, Iterator
 from contextlib import ExitStack
 
-from stockade.errors import StockadeError
+from stockade import kernel
 from stockade.plan.model import Mount, Plan, Type
 from stockade.plan.mounts import mask
 from stockade.policy.model import Origin
-from stockade.runtime import kernel
 from stockade.runtime.children import Child, die_with
 from stockade.runtime.sources import Sources, open_real
 from stockade.state import State
@@ -122,37 +121,25 @@ def devices(plan: Plan) -> list[str]:
     return [*DEVICES, *(mount.target for mount in plan.mounts if mount.type is Type.DEVICE)]
 
 
-def seal_kernel_files(plan: Plan, mount_namespace: int) -> None:
-    """Done from outside, because bubblewrap cannot make a device read-only and keep it usable."""
+def _make_read_only(path: str) -> None:
+    # The kernel does not let a user namespace clear these, and statvfs numbers them alike.
+    flags = os.statvfs(path).f_flag & (kernel.MS_NOSUID | kernel.MS_NODEV | kernel.MS_NOEXEC)
+    kernel.mount("", path, kernel.MS_REMOUNT | kernel.MS_BIND | kernel.MS_RDONLY | flags)
 
-    def read_only(path: str) -> None:
-        # The kernel does not let a user namespace clear these, and statvfs numbers them alike.
-        flags = os.statvfs(path).f_flag & (kernel.MS_NOSUID | kernel.MS_NODEV | kernel.MS_NOEXEC)
-        kernel.mount("", path, kernel.MS_REMOUNT | kernel.MS_BIND | kernel.MS_RDONLY | flags)
 
-    def seal() -> None:
-        kernel.enter(mount_namespace)
-        for device in devices(plan):
-            read_only(device)
-        for path in shared_in_proc("/proc"):
-            kernel.mount(path, path, kernel.MS_BIND)
-            read_only(path)
-        processes = {f"/proc/{name}" for name in os.listdir("/proc") if name.isdigit()}
-        os.mknod(_MASK, stat.S_IFREG)
-        for path, folder in list(_not_public("/proc", {*processes, "/proc/sys/net"})):
-            if folder:
-                kernel.mount("hidden", path, kernel.MS_RDONLY, "tmpfs")
-            else:
-                kernel.mount(_MASK, path, kernel.MS_BIND)
-                read_only(path)
-        os.unlink(_MASK)
-
-    helper = Child("sealing /proc", seal, [mount_namespace])
-    try:
-        if helper.status():
-            raise StockadeError(
-                f"cannot take /proc away from root: {helper.last_words()}",
-                hint="start Stockade as an ordinary user",
-            )
-    finally:
-        helper.stop()
+def seal_kernel_files(plan: Plan) -> None:
+    """Runs in the sandbox's mounts, as bubblewrap cannot make a usable device read-only."""
+    for device in devices(plan):
+        _make_read_only(device)
+    for path in shared_in_proc("/proc"):
+        kernel.mount(path, path, kernel.MS_BIND)
+        _make_read_only(path)
+    processes = {f"/proc/{name}" for name in os.listdir("/proc") if name.isdigit()}
+    os.mknod(_MASK, stat.S_IFREG)
+    for path, folder in list(_not_public("/proc", {*processes, "/proc/sys/net"})):
+        if folder:
+            kernel.mount("hidden", path, kernel.MS_RDONLY, "tmpfs")
+        else:
+            kernel.mount(_MASK, path, kernel.MS_BIND)
+            _make_read_only(path)
+    os.unlink(_MASK)

@@ -8,9 +8,10 @@ import struct
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 
+from stockade import kernel
 from stockade.errors import StockadeError
 from stockade.plan.model import Plan
-from stockade.runtime import bubblewrap, faults, kernel
+from stockade.runtime import bubblewrap, faults
 from stockade.runtime.children import START_SECONDS, wait_readable
 from stockade.runtime.keeper import Keeper
 from stockade.runtime.sources import Sources
@@ -102,7 +103,7 @@ class Sandbox:
 
 
 def _memory_file(data: bytes, stack: ExitStack) -> int:
-    file = stack.enter_context(open(os.memfd_create("stockade"), "w+b", 0))  # noqa: SIM115
+    file = stack.enter_context(open(kernel.memfd_create("stockade"), "w+b", 0))  # noqa: SIM115
     file.write(data)
     file.seek(0)
     return file.fileno()

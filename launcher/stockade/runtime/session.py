@@ -26,7 +26,7 @@ def recover(state: State) -> list[runs.Record]:
         return []
     from stockade.workspace import aftercare
 
-    git = Git(lambda: Hostile(state.writable_places()).program("git"))
+    git = Git(Hostile(state.writable_places()))
     with ExitStack() as stack:
 
         def report_to(run: str) -> Callable[..., None]:

@@ -1,4 +1,4 @@
-"""Opens what each mount shows. From here on a rename or a new link changes nothing."""
+"""Opens what each mount shows, so that the checks can tell if it was replaced meanwhile."""
 
 import os
 import stat

@@ -12,14 +12,14 @@ import stat
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
 
 import prctl
 
+from stockade import kernel
 from stockade.errors import StockadeError
 from stockade.plan.model import Plan
 from stockade.records.audit import AuditLog
-from stockade.runtime import inotify, kernel, remount
+from stockade.runtime import inotify, remount
 from stockade.runtime.children import Child, wait_readable
 from stockade.runtime.sources import Sources
 from stockade.state import State
@@ -28,7 +28,6 @@ from stockade.workspace.git import Git
 from stockade.workspace.sweep import Sweeper
 
 _READY = b"ready"
-_NEW = inotify.CREATE | inotify.MOVED_TO
 # Git writes a file in pieces of this size. One that ends there may not be finished.
 _PIECE = 16384
 _EMPTY_SECONDS, _PIECE_SECONDS, _IDLE_SECONDS = 0.5, 0.1, 1.0
@@ -50,7 +49,7 @@ class Watcher:
             return pidfd not in wait_readable([far.fileno(), pidfd], None) and bool(far.recv(1))
 
         def watch() -> None:
-            tools = Git(cache(lambda: plan.hostile.program("git"))), state
+            tools = Git(plan.hostile), state
             baseline, folders, tracked = plan.watch
             care = aftercare.Care.begin(
                 os.path.basename(folder), baseline, tracked, tools, log.write
@@ -126,9 +125,9 @@ class _Loop:
             for folder in folders:
                 if self._sweeper.writable(folder):
                     with suppress(PermissionError):  # another user's
-                        self._events.watch(folder, _NEW)
+                        self._events.watch(folder, inotify.APPEARED)
             for path in self._sweeper.baseline.links:
-                self._events.watch(os.path.dirname(path), inotify.DELETE | inotify.MOVED_FROM)
+                self._events.watch(os.path.dirname(path), inotify.REMOVED)
             if released():
                 self._remounter.restore(self._report, table_changed=True)
                 self._watch()
@@ -165,13 +164,15 @@ class _Loop:
         self._touched |= bool(events)
         for path, mask in events:
             # Even if it has gone again: the host's git may have read it meanwhile.
-            if mask & _NEW and path in self._sweeper.baseline.redirects:
+            if mask & inotify.APPEARED and path in self._sweeper.baseline.redirects:
                 self._sweeper.redirected(path)
                 kernel.pidfd_send_signal(self._init, signal.SIGKILL)
 
     def _handle(self, events: list[inotify.Event]) -> None:
         self._note(events)
-        folders = [path for path, mask in events if mask & inotify.IS_FOLDER and mask & _NEW]
+        folders = [
+            path for path, mask in events if mask & inotify.IS_FOLDER and mask & inotify.APPEARED
+        ]
         if any(mask & inotify.OVERFLOW for _, mask in events):
             folders = self._sweeper.guards.roots
         if any(mask & inotify.MOVED_TO and mask & inotify.IS_FOLDER for _, mask in events):
@@ -185,7 +186,7 @@ class _Loop:
 
     def _enter(self, folder: str) -> None:
         with tree.readable(folder) as name:
-            self._events.watch(folder, _NEW, by=name)
+            self._events.watch(folder, inotify.APPEARED, by=name)
 
     def _examine(self, path: str, status: os.stat_result | None) -> None:
         deadline = self._unfinished.pop(path, None)

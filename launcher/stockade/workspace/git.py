@@ -2,9 +2,11 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
+from functools import cached_property
 
 from stockade.errors import StockadeError
+from stockade.policy.hostile import Hostile
 
 Entry = tuple[str, str | None]
 
@@ -33,12 +35,16 @@ _WORTH_READING = re.compile(
 
 
 class Git:
-    def __init__(self, find: Callable[[], str | None]) -> None:
-        self._find = find
+    def __init__(self, hostile: Hostile) -> None:
+        self._hostile = hostile
+
+    @cached_property
+    def _program(self) -> str | None:
+        return self._hostile.program("git")
 
     @property
     def installed(self) -> bool:
-        return self._find() is not None
+        return self._program is not None
 
     def ask(
         self,
@@ -51,12 +57,11 @@ class Git:
         """Git's output, or None if it failed or is not installed."""
         import subprocess
 
-        program = self._find()
-        if program is None:
+        if self._program is None:
             return None
         try:
             done = subprocess.run(
-                [program, *_INERT, *arguments],
+                [self._program, *_INERT, *arguments],
                 input=data,
                 cwd=folder,
                 env=_ISOLATED | (env or {}),

@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 from stockade.errors import StockadeError
 from stockade.paths import enclosing
-from stockade.workspace.repos import Repo, contents
+from stockade.workspace.repos import MAX_FILE, Repo, contents
 from stockade.workspace.store import Store
 
 
@@ -14,8 +14,9 @@ def may_track(repo: Repo, paths: Collection[str]) -> bool:
     """False spares a start the call of git. Only the plain formats spell out each name."""
     if not paths or os.path.islink(f"{repo.gitdir}/index"):
         return False
-    index = contents(f"{repo.gitdir}/index")
-    if index[4:8] == b"\0\0\0\4" or any(n.startswith("sharedindex") for n in _names(repo.gitdir)):
+    index = contents(f"{repo.gitdir}/index", MAX_FILE)
+    unread = len(index) == MAX_FILE or index[4:8] == b"\0\0\0\4"
+    if unread or any(n.startswith("sharedindex") for n in _names(repo.gitdir)):
         return True
     names = (os.fsencode(path.removeprefix(f"{repo.top}/")) for path in paths)
     return any(name + b"\0" in index or name + b"/" in index for name in names)

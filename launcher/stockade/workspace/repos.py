@@ -1,18 +1,22 @@
 """Git's layout on disk: repositories, the pointer files between their parts, and their refs."""
 
+import errno
 import os
 import re
 from collections.abc import Callable
-from contextlib import suppress
 from typing import NamedTuple
 
-from stockade.files import read_regular
+from stockade.files import read_regular, read_start
 from stockade.paths import within
 from stockade.workspace.git import Git
 
 MAX_FILE = 64 * 1024 * 1024
 SYMBOLIC = "ref: "
 _OBJECT_ID = re.compile(r"[0-9a-f]{40}(?:[0-9a-f]{24})?")
+_NO_FILE = (
+    *(errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG, errno.EACCES),
+    *(errno.EISDIR, errno.EINVAL, errno.ENXIO),
+)
 
 Refs = dict[str, str]  # HEAD's value is an object id, or `ref: ` and a name
 
@@ -23,16 +27,19 @@ class Repo(NamedTuple):
     top: str | None  # the working tree
 
 
-def contents(path: str) -> bytes:
-    """Empty for whatever is not a readable file."""
-    with suppress(OSError):
-        return read_regular(path, MAX_FILE)
-    return b""
+def contents(path: str, first: int = 0) -> bytes:
+    """All of it, or its first bytes. Empty where git too would find no file that it may read."""
+    try:
+        return read_start(path, first) if first else read_regular(path, MAX_FILE)
+    except OSError as error:
+        if error.errno in _NO_FILE:
+            return b""
+        raise
 
 
 def pointer(file: str, prefix: str = "") -> str | None:
     """Where a pointer file leads, with its links unresolved."""
-    text = os.fsdecode(contents(file)[:8192]).rstrip("\r\n")
+    text = os.fsdecode(contents(file, 8192)).rstrip("\r\n")
     if not text.removeprefix(prefix) or not text.startswith(prefix) or "\0" in text:
         return None
     return os.path.join(os.path.dirname(file), text.removeprefix(prefix))
@@ -89,14 +96,15 @@ def object_format(repo: Repo) -> str:
 
 def read_refs(repo: Repo, git: Git) -> Refs:
     """From the files themselves where possible, which spares each start a call of git."""
-    if os.path.isdir(f"{repo.common}/reftable"):
+    packed = contents(f"{repo.common}/packed-refs", MAX_FILE)
+    if os.path.isdir(f"{repo.common}/reftable") or len(packed) == MAX_FILE:
         env = {"GIT_DIR": repo.gitdir}
         listed = git.ask("for-each-ref", "--format=%(objectname) %(refname)%(symref)", env=env)
         branch = git.ask("symbolic-ref", "HEAD", env=env)
         head = SYMBOLIC.encode() + branch if branch else git.ask("rev-parse", "HEAD", env=env)
         loose = {}
     else:
-        listed, head = contents(f"{repo.common}/packed-refs"), contents(f"{repo.gitdir}/HEAD")
+        listed, head = packed, contents(f"{repo.gitdir}/HEAD", 4096)
         loose = {
             f"{folder}/{name}".removeprefix(f"{repo.common}/"): f"{folder}/{name}"
             for folder, _, names in os.walk(f"{repo.common}/refs")
@@ -105,7 +113,7 @@ def read_refs(repo: Repo, git: Git) -> Refs:
         }
     rows = (line.partition(" ") for line in os.fsdecode(listed or b"").splitlines())
     refs = {name: value for value, _, name in rows if name.startswith("refs/")}
-    refs |= {name: os.fsdecode(contents(path)[:200]).strip() for name, path in loose.items()}
+    refs |= {name: os.fsdecode(contents(path, 200)).strip() for name, path in loose.items()}
     refs = {name: value for name, value in refs.items() if _OBJECT_ID.fullmatch(value)}
     value = os.fsdecode((head or b"")[:4096]).strip()
     if _OBJECT_ID.fullmatch(value) or value.startswith(f"{SYMBOLIC}refs/"):

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager, suppress
 
 from stockade.errors import StockadeError
 
-_FOLDER = os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
+FOLDER = os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
 def by_descriptor(descriptor: int, name: str = "") -> str:
@@ -36,10 +36,10 @@ def reach(path: str, needed: int = stat.S_IXUSR) -> Iterator[str]:
     """
     *parents, name = path.split("/")[1:]
     with ExitStack() as stack:
-        folder = hold("/", _FOLDER, stack)
+        folder = hold("/", FOLDER, stack)
         for parent in parents:
             open_up(folder, stat.S_IXUSR, stack)
-            folder = hold(by_descriptor(folder, parent), _FOLDER, stack)
+            folder = hold(by_descriptor(folder, parent), FOLDER, stack)
         open_up(folder, needed, stack)
         yield by_descriptor(folder, name)
 

@@ -1,18 +1,15 @@
 import os
 import time
-from contextlib import ExitStack, suppress
 
 import click
 
-from stockade.cli import closing, options, output, reviewing
+from stockade import pruning
+from stockade.cli import closing, options, output
 from stockade.errors import StockadeError
 from stockade.policy import values
 from stockade.policy.document import Node
 from stockade.policy.model import Origin
-from stockade.records import runs
-from stockade.runtime import session
 from stockade.state import State
-from stockade.workspace import held, tree
 
 
 @click.command("clean")
@@ -36,24 +33,7 @@ def command(
         return
     age = values.duration(Node(older_than, Origin("--older-than"), "--older-than"))
     cutoff = time.time() - (0 if any_age else age)
-    session.recover(state)
-    unswept = {os.path.basename(path) for path in state.unswept()}
-    removed, kept = [], []
-    for record in runs.newest_first(state):
-        if record.facts["started"] > cutoff or record.id in unswept or record.live:
-            continue
-        with ExitStack() as stack:
-            record.hold(stack)
-            if reviewing.holds_anything(record) and not with_held:
-                kept.append(record.id)
-            else:
-                held.discard(record.folder)
-                tree.remove(record.folder)
-                removed.append(record.id)
-    with suppress(FileNotFoundError):
-        for entry in os.scandir(state.join("cache")):
-            if "." not in entry.name and entry.stat().st_mtime < cutoff:
-                os.unlink(entry.path)
+    removed, kept = pruning.prune(state, cutoff, with_held=with_held)
     if as_json:
         output.as_json({"removed": removed, "kept": kept})
         return

@@ -2,7 +2,8 @@ import time
 
 import click
 
-from stockade.cli import options, output, reviewing
+from stockade import pruning
+from stockade.cli import options, output
 from stockade.records import runs
 from stockade.workspace import layout
 
@@ -19,7 +20,7 @@ def command(workspace: str | None, everywhere: bool, as_json: bool) -> None:
             "id": record.id,
             **record.facts,
             "live": record.live,
-            "held": reviewing.holds_anything(record),
+            "held": pruning.holds_anything(record),
         }
         for record in runs.newest_first(options.open_state())
         if everywhere or record.workspace == here

@@ -7,6 +7,7 @@ import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 
+from stockade import kernel
 from stockade.diagnose import trial
 from stockade.diagnose.learn import trace
 from stockade.errors import StockadeError
@@ -47,7 +48,7 @@ def run(plan: Plan, argv: Sequence[str], this: Run) -> tuple[Outcome, list[trace
                     hint="it takes strace 5.15 or newer, and kernel.yama.ptrace_scope below 3",
                 )
 
-    with open(os.memfd_create("attempts"), "w+") as report, ExitStack() as stack:
+    with open(kernel.memfd_create("attempts"), "w+") as report, ExitStack() as stack:
         outcome = trial.run(plan, argv, this, {1: 2}, attach)
         [tracer] = tracers
         if not tracer.ended(START_SECONDS) or tracer.status():

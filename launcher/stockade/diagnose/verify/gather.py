@@ -8,6 +8,7 @@ import tempfile
 from contextlib import ExitStack, suppress
 from typing import Any
 
+from stockade import kernel
 from stockade.diagnose import trial
 from stockade.diagnose.verify import files, inside, network, process
 from stockade.diagnose.verify.model import PROCESSES, Evidence, Probe
@@ -60,7 +61,7 @@ def _carry_out(
 ) -> Any:
     with ExitStack() as stack:
         request, reply = (
-            stack.enter_context(open(os.memfd_create("probes"), "w+b", 0)) for _ in range(2)
+            stack.enter_context(open(kernel.memfd_create("probes"), "w+b", 0)) for _ in range(2)
         )
         request.write(json.dumps([[probe.action for probe in each] for each in lists]).encode())
         request.seek(0)

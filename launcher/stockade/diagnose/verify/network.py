@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from ipaddress import ip_address, ip_network
 
+from stockade import kernel
 from stockade.diagnose.verify.model import Evidence, Probe
 from stockade.errors import StockadeError
 from stockade.gateway import dial
 from stockade.gateway.decide import Judge
 from stockade.plan.network import PROXY_PORT
 from stockade.policy.model import HostRule, Origin, Policy
-from stockade.runtime import kernel
 from stockade.runtime.children import Child, wait_readable
 
 _LOOPBACK = "127.0.0.1"
@@ -81,7 +81,10 @@ def _answer(address: str | None) -> str:
 
 def namespace(gate: int) -> Iterator[Evidence]:
     """The links that are up and the routes of every table, as the kernel reports them."""
-    with open(f"/proc/{gate}/ns/net") as net, open(os.memfd_create("links"), "w+b", 0) as report:
+    with (
+        open(f"/proc/{gate}/ns/net") as net,
+        open(kernel.memfd_create("links"), "w+b", 0) as report,
+    ):
 
         def look() -> None:
             from pyroute2 import IPRoute  # type: ignore[import-untyped]

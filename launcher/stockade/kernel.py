@@ -1,4 +1,7 @@
-"""System calls that the standard library lacks in some supported Python."""
+"""System calls that the standard library lacks in some supported Python.
+
+Portable builds, such as conda's, leave out whatever an old C library did not have.
+"""
 
 import ctypes
 import fcntl
@@ -8,13 +11,15 @@ from contextlib import suppress
 CLONE_NEWNS = 0x00020000
 CLONE_NEWUSER = 0x10000000
 MS_RDONLY, MS_NOSUID, MS_NODEV, MS_NOEXEC = 1, 2, 4, 8
-MS_REMOUNT, MS_BIND, MS_REC, MS_SLAVE = 0x20, 0x1000, 0x4000, 0x80000
+MS_REMOUNT, MS_BIND, MS_REC, MS_PRIVATE, MS_SLAVE = 0x20, 0x1000, 0x4000, 0x40000, 0x80000
 
 _NS_GET_USERNS = 0xB701
 _AT_FDCWD, _AT_EMPTY_PATH, _AT_RECURSIVE = -100, 0x1000, 0x8000
 _OPEN_TREE_CLONE, _MOVE_MOUNT_F_EMPTY_PATH, _MOUNT_ATTR_IDMAP = 1, 4, 0x100000
 # Calls this new have the same number on every architecture.
 _PIDFD_SEND_SIGNAL, _OPEN_TREE, _MOVE_MOUNT, _PIDFD_OPEN, _MOUNT_SETATTR = 424, 428, 429, 434, 442
+_CLOSE_RANGE = 436
+_MFD_CLOEXEC = 1
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -38,6 +43,14 @@ def pidfd_open(pid: int) -> int:
 def pidfd_send_signal(pidfd: int, number: int) -> None:
     with suppress(ProcessLookupError):
         _syscall("pidfd_send_signal", _PIDFD_SEND_SIGNAL, pidfd, number, 0, 0)
+
+
+def close_range(first: int, last: int) -> None:
+    _syscall("close_range", _CLOSE_RANGE, first, last, 0)
+
+
+def memfd_create(name: str) -> int:
+    return _checked("memfd_create", _libc.memfd_create(name.encode(), _MFD_CLOEXEC))
 
 
 def unshare(flags: int) -> None:
@@ -83,7 +96,7 @@ def mount_setattr(tree: int, *, read_only: bool, user_namespace: int = 0) -> Non
     """Restrict a detached tree, and map its owners through a user namespace if one is given."""
     wanted = MS_NOSUID | MS_NODEV | (MS_RDONLY if read_only else 0)  # numbered alike
     wanted |= _MOUNT_ATTR_IDMAP if user_namespace else 0
-    attributes = (ctypes.c_uint64 * 4)(wanted, 0, 0, user_namespace)
+    attributes = (ctypes.c_uint64 * 4)(wanted, 0, MS_PRIVATE, user_namespace)
     flags = _AT_EMPTY_PATH | _AT_RECURSIVE
     _syscall("mount_setattr", _MOUNT_SETATTR, tree, b"", flags, attributes, 32)
 

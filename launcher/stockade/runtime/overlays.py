@@ -29,7 +29,7 @@ def prepare(
     plan: Plan, bwrap: Bubblewrap, state: State, folder: str, warn: Callable[[str], None]
 ) -> Plan:
     """The plan with each overlay given its layer. A resumed run finds its layers there already."""
-    git = Git(lambda: plan.hostile.program("git"))
+    git = Git(plan.hostile)
     shown = {m.target: m for m in plan.mounts if not m.buried}
     targets = [target for target, mount in shown.items() if mount.type is Type.OVERLAY]
     earlier = review.load(folder)

@@ -11,13 +11,14 @@ from typing import IO, TYPE_CHECKING
 from stockade.errors import StockadeError
 from stockade.gateway import gitwire, relay, swap, tripwire, wire
 from stockade.gateway.admit import Link, Refused
-from stockade.gateway.decide import Decision, admits, covers
+from stockade.gateway.decide import Decision, admits
 from stockade.gateway.gitgate import Declined, Gate
 from stockade.gateway.pieces import Index
 from stockade.gateway.relay import Filter, Stream
 from stockade.gateway.secrets import Secret
 from stockade.gateway.wire import Headers, Reader, Request, Response
 from stockade.policy import urlpaths
+from stockade.policy.hosts import covers
 
 if TYPE_CHECKING:
     from stockade.gateway.inspection import Inspector
@@ -62,8 +63,8 @@ class Review(ExitStack):
     def request(self, request: Request, body: Iterable[bytes]) -> tuple[Request, Iterable[bytes]]:
         """What to send in its place. Raises Refused or Answered if nothing may be."""
         target, headers = request.target.decode(), request.headers
-        websocket = headers.get(b"upgrade").lower() == b"websocket"
-        method = "WEBSOCKET" if websocket and request.method == b"GET" else request.method.decode()
+        websocket = request.method == b"GET" and headers.get(b"upgrade").lower() == b"websocket"
+        method = "WEBSOCKET" if websocket else request.method.decode()
         headers = headers.without(b"sec-websocket-extensions", *[b"upgrade"] * (not websocket))
         self._logged = {"method": method[:32], "path": target.partition("?")[0][:2048]}
         self._search_head(request)
@@ -155,13 +156,20 @@ class Review(ExitStack):
         """All of the body waits outside the sandbox until it has been looked at."""
         if request.headers.get(b"expect"):
             self._client.sendall(b"HTTP/1.1 100 Continue\r\n\r\n")
+        headers = request.headers.without(b"expect")
+        packed = self._gate.pushes and headers.get(b"content-encoding").lower() == b"gzip"
         folder = self._inspector.material.folder
         spool = self.enter_context(tempfile.SpooledTemporaryFile(tripwire.WINDOW, dir=folder))  # noqa: SIM115
         try:
-            for piece in body:
+            for piece in _gunzipped(body) if packed else body:
                 if spool.write(piece) and spool.tell() > _MAX_SPOOLED:
                     raise ValueError("its body is too large to be examined")
+            if packed:  # as JGit sends it. The server gets the very bytes that were judged.
+                headers = headers.without(b"content-encoding", *_LENGTH)
+                headers = headers.with_only(b"content-length", b"%d" % spool.tell())
             if self._gate.pushes:
+                if headers.get(b"content-encoding"):
+                    raise ValueError("a push in this encoding cannot be read")
                 spool.seek(0)
                 facts = self._gate.delivery(request, self._secure, self._used)
                 self._gate.check(spool, self._index, facts)
@@ -172,7 +180,7 @@ class Review(ExitStack):
             raise wire.Answered(gitwire.RESULT, declined.report) from None
         except ValueError as error:
             raise self._refuse(str(error)) from None
-        return request._replace(headers=request.headers.without(b"expect")), _pieces(spool)
+        return request._replace(headers=headers), _pieces(spool)
 
     def cleaned(self, response: Response) -> Response:
         if not (mask := self._mask):
@@ -236,11 +244,14 @@ def _gunzipped(pieces: Iterable[bytes]) -> Iterator[bytes]:
     inflater = zlib.decompressobj(31)
     try:
         for piece in pieces:
-            while plain := inflater.decompress(piece, relay.CHUNK):
-                yield plain
-                piece = inflater.unconsumed_tail
+            plain = b""
+            while piece or (plain and not inflater.eof):
+                if inflater.eof:  # a file may have several members (RFC 1952)
+                    inflater = zlib.decompressobj(31)
+                yield (plain := inflater.decompress(piece, relay.CHUNK))
+                piece = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
     except zlib.error:
-        raise EOFError from None
+        raise ValueError("its body is not valid gzip") from None
 
 
 def _whole_objects_only(pieces: Iterable[bytes]) -> Iterator[bytes]:
