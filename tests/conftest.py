@@ -7,20 +7,23 @@ import pytest
 
 pytest.register_assert_rewrite("support")
 
-from support import world  # noqa: E402
+from support import system, world  # noqa: E402
 from support.box import USER, Box  # noqa: E402
 
 
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="run tests/stress at full size")
     parser.addoption("--seed", type=int, default=1, help="for the choices of tests/stress")
+    parser.addoption("--bwrap", metavar="PATH", help="another bubblewrap to test with")
 
 
 @pytest.fixture(scope="session", autouse=True)
-def network():
+def network(request):
     if os.getuid() != 0:
         pytest.exit("the tests make namespaces and change users: run scripts/test", 1)
     with world.isolated() as network:
+        if other := request.config.option.bwrap:
+            system.run("mount", "--bind", other, "/usr/bin/bwrap")
         yield network
 
 

@@ -16,7 +16,7 @@ from stockade.gateway.pushes import Push
 from stockade.gateway.relay import Stream
 from stockade.gateway.secrets import Secret
 from stockade.gateway.wire import Headers, Request
-from stockade.plan.authorities import Trust
+from stockade.plan.model import Trust
 from stockade.policy.hostile import Hostile
 from stockade.policy.model import Credential, HostRule, Origin, Source
 from stockade.records import audit, runs

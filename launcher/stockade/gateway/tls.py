@@ -8,7 +8,7 @@ from contextlib import suppress
 from stockade import kernel
 from stockade.gateway import relay
 from stockade.gateway.admit import Admission, Link
-from stockade.plan.authorities import Trust
+from stockade.plan.model import Trust
 
 _RECORD = 16384
 

@@ -70,9 +70,10 @@ class Rules:
                 continue
             denial = here.get(Kind.DENY) or here.get(Kind.SECRET)
             # `deny` names the host's files, so it leaves what the sandbox has of its own.
-            candidates = (Kind.PRIVATE,) if denial else _BY_STRENGTH
-            if kind := next((kind for kind in candidates if kind in here), None):
-                access, rule, grant = _BY_STRENGTH[kind], here[kind], here[kind]
+            for kind in (Kind.PRIVATE,) if denial else _BY_STRENGTH:
+                if kind in here:
+                    access, rule, grant = _BY_STRENGTH[kind], here[kind], here[kind]
+                    break
             if denial:
                 access, rule = Access.HIDDEN if access.visible else access, denial
             elif Kind.PROTECT in here and access is Access.WRITE:

@@ -7,12 +7,11 @@ import re
 import stat
 import struct
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
 
 from stockade.errors import StockadeError
 from stockade.files import read_regular
 from stockade.plan.access import Access, Rules
-from stockade.plan.model import Mount, Type
+from stockade.plan.model import Mount, Trust, Type
 from stockade.policy.hostile import Hostile
 from stockade.policy.links import resolve
 from stockade.policy.model import Origin, Policy
@@ -35,13 +34,6 @@ _JAVA_STORES = ("/etc/ssl/certs/java/cacerts", "/etc/pki/java/cacerts")
 _MAX_BYTES = 4 * 1024 * 1024
 _BEGIN, _END = b"-----BEGIN CERTIFICATE-----", b"-----END CERTIFICATE-----"
 _JKS = b"\xfe\xed\xfe\xed\0\0\0\2"
-
-
-class Trust(NamedTuple):
-    system: str | None  # the machine's bundle
-    extra: tuple[bytes, ...]  # certificates beyond it, in DER
-    covered: tuple[str, ...]  # the bundles that programs read whatever the environment says
-    java: tuple[str, ...]
 
 
 def certificates(text: bytes) -> list[bytes]:

@@ -11,11 +11,11 @@ from stockade.plan.model import Mount, Type
 from stockade.policy.links import Resolved, resolve
 from stockade.policy.model import GPU, PathRule
 
-_WHOLE_HOST = re.compile(r"docker|podman|containerd|crio|lxd|incus|libvirt|dbus|systemd|/bus$")
+_WHOLE_HOST = r"docker|podman|containerd|crio|lxd|incus|libvirt|dbus|systemd|/bus$"
 _GPU_NODES = ("dri/*", "nvidia*", "nvidia-caps/*", "kfd", "dxg")
 # Drivers find their cards through these.
 GPU_SYSFS = ("/sys/bus/pci", "/sys/class/drm", "/sys/class/kfd", "/sys/dev/char", "/sys/devices")
-_ALWAYS_THERE = re.compile(r"/dev/(null|zero|full|u?random|tty|console|ptmx|pts/.*)")
+_ALWAYS_THERE = r"/dev/(null|zero|full|u?random|tty|console|ptmx|pts/.*)"
 
 
 def is_device(found: Resolved) -> bool:
@@ -23,7 +23,7 @@ def is_device(found: Resolved) -> bool:
 
 
 def socket_warning(path: str) -> str | None:
-    if _WHOLE_HOST.search(path):
+    if re.search(_WHOLE_HOST, path):
         return f"whoever can use {path} can run anything on the host: this amounts to no sandbox"
     return None
 
@@ -46,7 +46,7 @@ def mounts(rule: PathRule) -> list[Mount]:
         if not is_device(node) or not node.path.startswith("/dev/"):
             hint = "name a device under /dev, or gpu"
             raise StockadeError(f"{path} is not a device", where=rule.origin, hint=hint)
-        if _ALWAYS_THERE.fullmatch(node.path):
+        if re.fullmatch(_ALWAYS_THERE, node.path):
             hint = "remove the entry"
             raise StockadeError(f"the sandbox has its own {path}", where=rule.origin, hint=hint)
         found.append(Mount(Type.DEVICE, node.path, rule.origin, node.path, True, folder=False))

@@ -1,16 +1,14 @@
 """The Plan: plain data that `run` executes and `explain` prints."""
 
 from enum import Enum
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from stockade.plan.access import Rules
 from stockade.plan.environment import Environment
 from stockade.policy.hostile import Hostile
 from stockade.policy.model import Origin, Policy
-
-if TYPE_CHECKING:
-    from stockade.plan.network import NetworkPlan
-    from stockade.plan.watch import Watch
+from stockade.workspace.guards import Baseline
+from stockade.workspace.repos import Repo
 
 
 class Type(Enum):
@@ -47,6 +45,27 @@ class Mount(NamedTuple):
         return self.of_host and self.writable
 
 
+class Trust(NamedTuple):
+    system: str | None  # the machine's bundle
+    extra: tuple[bytes, ...]  # certificates beyond it, in DER
+    covered: tuple[str, ...]  # the bundles that programs read whatever the environment says
+    java: tuple[str, ...]
+
+
+class NetworkPlan(NamedTuple):
+    resolver: str  # the DNS stub's address inside
+    trust: Trust
+    files: tuple[Mount, ...]
+    variables: dict[str, str]
+    warnings: tuple[str, ...]
+
+
+class Watch(NamedTuple):
+    baseline: Baseline
+    folders: list[str]  # that exist now, and in which a protected name could appear
+    tracked: dict[Repo, list[str]]  # hidden files that git must pass over
+
+
 class Plan(NamedTuple):
     policy: Policy
     rules: Rules
@@ -57,8 +76,8 @@ class Plan(NamedTuple):
     home_store: str | None  # where the private home is kept, if it is
     environment: Environment
     filters: tuple[bytes, ...]
-    network: "NetworkPlan"
-    watch: "Watch"
+    network: NetworkPlan
+    watch: Watch
     interpreter: str  # runs the gate
     hostile: Hostile
     warnings: tuple[str, ...]

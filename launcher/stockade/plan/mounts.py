@@ -34,8 +34,7 @@ def _for_rules(
 ) -> Iterator[Mount]:
     for path, here in rules.at.items():
         mode = max(rule.mode for rule in here.values())
-        verdict = rules.verdict(path)
-        if not mode or not verdict.rule or path == "/":
+        if not mode or path == "/" or not (verdict := rules.verdict(path)).rule:
             continue
         origin, folder = verdict.rule.origin, stat.S_ISDIR(mode)
         access, public = _look(verdict)

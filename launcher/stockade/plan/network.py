@@ -2,13 +2,11 @@
 
 import os
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from stockade.errors import StockadeError
-from stockade.plan import authorities, etc, inspection
+from stockade.plan import authorities, etc
 from stockade.plan.access import Rules
-from stockade.plan.authorities import Trust
-from stockade.plan.model import Mount
+from stockade.plan.model import NetworkPlan
 from stockade.policy import company
 from stockade.policy.hostile import Hostile
 from stockade.policy.hosts import LOCALHOST
@@ -16,14 +14,6 @@ from stockade.policy.model import Places, Policy
 from stockade.state import State
 
 PROXY_PORT = 61080  # above the kernel's ephemeral range, and no dev server's habit
-
-
-class NetworkPlan(NamedTuple):
-    resolver: str  # the DNS stub's address inside
-    trust: Trust
-    files: tuple[Mount, ...]
-    variables: dict[str, str]
-    warnings: tuple[str, ...]
 
 
 def build(
@@ -36,6 +26,8 @@ def build(
     variables = _proxy_variables()
     trust = authorities.gather(policy, rules, hostile, warnings.append)
     if policy.inspects:
+        from stockade.plan import inspection
+
         warnings += inspection.review(policy, rules)
         files += inspection.credential_files(policy, rules, hostile)
     if trust.extra or policy.inspects:

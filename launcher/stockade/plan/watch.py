@@ -2,11 +2,10 @@
 
 import os
 from collections.abc import Iterable
-from typing import NamedTuple
 
 from stockade.paths import lineage
 from stockade.plan.access import Access
-from stockade.plan.model import Mount, Type
+from stockade.plan.model import Mount, Type, Watch
 from stockade.plan.repos import Repositories
 from stockade.plan.rules import Resolver
 from stockade.policy.model import Kind, PathRule
@@ -14,12 +13,6 @@ from stockade.workspace.guards import Baseline
 from stockade.workspace.repos import Repo
 
 _PROTECTING = (Kind.PROTECT, Kind.GUARD)
-
-
-class Watch(NamedTuple):
-    baseline: Baseline
-    folders: list[str]  # that exist now, and in which a protected name could appear
-    tracked: dict[Repo, list[str]]  # hidden files that git must pass over
 
 
 def build(

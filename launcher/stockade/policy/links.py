@@ -27,14 +27,14 @@ class Resolved(NamedTuple):
         return stat.S_ISDIR(self.mode)
 
 
-def closed_to_root(status: os.stat_result) -> bool:
+def _closed_to_root(status: os.stat_result) -> bool:
     """The launcher as root enters any folder. Its sandbox has no such power over other users'."""
     search = stat.S_IXGRP if status.st_gid == os.getgid() else stat.S_IXOTH
-    return os.getuid() == 0 and status.st_uid != 0 and not status.st_mode & search
+    return status.st_uid != 0 and not status.st_mode & search
 
 
 def resolve(path: str) -> Resolved:
-    real, mode = "/", stat.S_IFDIR
+    real, mode, root = "/", stat.S_IFDIR, os.getuid() == 0
     links: list[Link] = []
     pending = path.split("/")[::-1]
     while pending:
@@ -44,7 +44,7 @@ def resolve(path: str) -> Resolved:
         if name == "..":
             real, mode = os.path.dirname(real), stat.S_IFDIR
             continue
-        step = os.path.join(real, name)
+        step = f"{real.removesuffix('/')}/{name}"
         try:
             status = os.lstat(step)
             text = os.readlink(step) if stat.S_ISLNK(status.st_mode) else None
@@ -56,7 +56,7 @@ def resolve(path: str) -> Resolved:
             return Resolved(os.path.join(step, *(n for n in rest if n.strip("."))), 0, tuple(links))
         if text is None:
             real, mode = step, status.st_mode
-            if any(pending) and stat.S_ISDIR(mode) and closed_to_root(status):
+            if root and any(pending) and stat.S_ISDIR(mode) and _closed_to_root(status):
                 return Resolved(real, mode, tuple(links), closed=True)
             continue
         links.append(Link(step, text))

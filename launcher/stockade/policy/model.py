@@ -1,10 +1,8 @@
 """The merged, validated profile. Every rule remembers where it was written."""
 
 from enum import Enum
-from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
-
-if TYPE_CHECKING:
-    from ipaddress import IPv4Network, IPv6Network
+from ipaddress import IPv4Network, IPv6Network
+from typing import Generic, NamedTuple, TypeVar
 
 T = TypeVar("T")
 
@@ -39,6 +37,8 @@ class Kind(Enum):
     SECRET = "secret"  # hidden unless this very path is granted
     GUARD = "guard"  # read-only unless this very path is unprotected
 
+    __hash__ = object.__hash__  # Enum's own is written in Python, and each verdict needs dozens
+
 
 class PathRule(NamedTuple):
     kind: Kind
@@ -62,7 +62,7 @@ class HostRule(NamedTuple):
     host: str  # a name, `*.suffix`, `*`, an address or a range
     ports: tuple[int, ...]  # empty for any port
     origin: Origin
-    network: "IPv4Network | IPv6Network | None" = None
+    network: IPv4Network | IPv6Network | None = None
     methods: tuple[str, ...] = ()  # empty for any
     paths: tuple[str, ...] = ()  # empty for any
     inspect: bool = True  # False exempts it from `inspect: all`

@@ -70,6 +70,8 @@ class Patterns:
             names = {self._name(state) for state in states} - {ANY_DEPTH}
             deep = [state for state in states if self._name(state) == ANY_DEPTH]
             below = frozenset(reached for state in deep for reached in self._reach(*state))
+            if below == states:
+                below = states  # the same object, which each folder's look-ups then find at once
             self._views[states] = matcher(*sorted(names | self._skipped | _GIT_BULK)), below
         return self._views[states]
 

@@ -3,6 +3,7 @@
 import errno
 import re
 
+from stockade import libseccomp
 from stockade.errors import nearest
 from stockade.policy.document import Node
 from stockade.policy.model import Guard, Syscalls
@@ -37,7 +38,7 @@ class _Reader:
             for parent in items("extends"):
                 self.read(parent)
             for key in ("allow", "refuse"):
-                self.allowed |= {_call(item, path): key == "allow" for item in items(key)}
+                self.allowed |= dict.fromkeys(_calls(items(key), path), key == "allow")
             for item in items("lift"):
                 name = item.choice(*self.guards)
                 # Root owns the cgroup files, so a fresh mount of them would be writable.
@@ -61,16 +62,13 @@ def load(asker: Node, sources: Sources, *, root: bool) -> Syscalls:
     )
 
 
-def _call(node: Node, path: str) -> str:
-    """A call's name. Built-in lists may be newer than libseccomp; a user's typo is an error."""
-    name = node.text()
-    if not is_builtin(path):
-        from stockade.libseccomp import knows
-
-        if not knows(name):
+def _calls(nodes: list[Node], path: str) -> list[str]:
+    """Built-in lists may be newer than libseccomp; a user's typo is an error."""
+    for node in () if is_builtin(path) else nodes:
+        if not libseccomp.knows(node.text()):
             hint = "write the name as in syscalls(2)"
-            raise node.error(f"libseccomp knows no system call '{name}'", hint)
-    return name
+            raise node.error(f"libseccomp knows no system call '{node.text()}'", hint)
+    return [node.text() for node in nodes]
 
 
 def _guards(node: Node, path: str) -> list[Guard]:
@@ -91,6 +89,6 @@ def _guards(node: Node, path: str) -> list[Guard]:
         bits = int(mask, 0) if mask else _ALL_BITS
         conditions.append((int(argument), masked or plain, bits, int(value, 0)))
     return [
-        Guard(_call(call, path), getattr(errno, name), tuple(conditions))
-        for call in fields["calls"].items()
+        Guard(call, getattr(errno, name), tuple(conditions))
+        for call in _calls(fields["calls"].items(), path)
     ]

@@ -6,8 +6,8 @@ A launch forks, changes signal handlers and gives up its streams, so a process r
 import os
 import resource
 import signal
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
 import prctl
@@ -76,17 +76,18 @@ def run(
         from stockade.runtime import checks, watcher
         from stockade.runtime.supervisor import GRACE_SECONDS, Supervisor
 
+        watching = watcher.Watcher(plan, sources, state, folder, log)
+        stack.callback(watching.finish)
+        stack.callback(sandbox.stop)
         gate, pidfd = sandbox.wait_for_gate()
         init = checks.namespaces(gate)
 
         sandbox.guard(init, limit and limit + GRACE_SECONDS)
-        watching = watcher.Watcher(plan, sources, init, state, folder, log)
-        stack.callback(watching.finish)
-        stack.callback(sandbox.stop)
-        network.attach(_namespace(gate, "net", stack))
-        _seal_mounts(plan, _namespace(gate, "mnt", stack))
-        checks.privileges(gate, init, sandbox.filters)
-        checks.network(gate)
+        watching.guard(init)
+        with _sealing_mounts(plan, _namespace(gate, "mnt", stack)):
+            network.attach(_namespace(gate, "net", stack))
+            checks.privileges(gate, init, sandbox.filters)
+            checks.network(gate)
         checks.mounts(gate, plan, sources, terminal.slave if terminal else None)
         network.check()
         agents.seed(plan, gate)
@@ -113,7 +114,8 @@ def run(
         return Outcome(status, supervisor.timed_out, sandbox.exec_error(), interrupted)
 
 
-def _seal_mounts(plan: Plan, namespace: int) -> None:
+@contextmanager
+def _sealing_mounts(plan: Plan, namespace: int) -> Iterator[None]:
     """What bubblewrap leaves undone. A mount that the host adds later would arrive writable."""
     as_root = os.getuid() == 0  # in the sandbox's user namespace, anyone may seem to be
 
@@ -123,7 +125,12 @@ def _seal_mounts(plan: Plan, namespace: int) -> None:
         if as_root:
             root.seal_kernel_files(plan)
 
-    if failure := Child("sealing the mounts", seal, [namespace]).failure():
+    helper = Child("sealing the mounts", seal, [namespace])
+    try:
+        yield
+    finally:
+        failure = helper.failure()
+    if failure:
         hint = "start Stockade as an ordinary user" if as_root else faults.ASK_DOCTOR
         raise StockadeError(f"cannot seal the sandbox's mounts: {failure}", hint=hint)
 

@@ -11,7 +11,7 @@ import socket
 import stat
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 import prctl
 
@@ -37,25 +37,17 @@ class Watcher:
     """The launcher's handle. On any fault the watcher kills the sandbox, and `finish` says why."""
 
     def __init__(
-        self, plan: Plan, sources: Sources, init: int, state: State, folder: str, log: AuditLog
+        self, plan: Plan, sources: Sources, state: State, folder: str, log: AuditLog
     ) -> None:
+        """It gets ready while bubblewrap builds the sandbox."""
         self._channel, far = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._begun = self._finished = False
-        pidfd = kernel.pidfd_open(init)
-
-        def released() -> bool:
-            """Until the checks have passed, a missing mount is theirs to find, not ours to mend."""
-            far.send(_READY)
-            return pidfd not in wait_readable([far.fileno(), pidfd], None) and bool(far.recv(1))
 
         def watch() -> None:
-            tools = Git(plan.hostile), state
             baseline, folders, tracked = plan.watch
-            care = aftercare.Care.begin(
-                os.path.basename(folder), baseline, tracked, tools, log.write
-            )
-            remounter = remount.Remounter(plan, sources, init, care.sweeper.baseline.zones)
-            _Loop(care, remounter, pidfd, log.write).run(folders, released)
+            run, tools = os.path.basename(folder), (Git(plan.hostile), state)
+            care = aftercare.Care.begin(run, baseline, tracked, tools, log.write)
+            _Loop(care, far, log.write).run(plan, sources, folders)
 
         def job() -> None:
             prctl.set_name("stockade-watch")  # `killall stockade` then leaves it to sweep
@@ -66,18 +58,24 @@ class Watcher:
                 fault = [str(error), error.hint]
             except OSError as error:
                 fault = [f"cannot guard the workspace, so the run was stopped: {error}", ""]
-            finally:
-                kernel.pidfd_send_signal(pidfd, signal.SIGKILL)
             far.send(json.dumps(fault).encode())
             while far.recv(1):  # to the supervisor, an exit before the end of this is a death
                 pass
 
         with far:
-            self.child = Child("the watcher", job, [far.fileno(), pidfd, *log.descriptors])
+            self.child = Child("the watcher", job, [far.fileno(), *log.descriptors])
+
+    def guard(self, init: int) -> None:
+        """Hand over the sandbox's first process, whose death ends all the others."""
+        pidfd = kernel.pidfd_open(init)
+        with suppress(ConnectionError):  # `begin` says what became of it
+            socket.send_fds(self._channel, [b"%d" % init], [pidfd])
         os.close(pidfd)
 
     def _receive(self) -> None:
-        message = self._channel.recv(1 << 16)
+        message = b""
+        with suppress(ConnectionResetError):
+            message = self._channel.recv(1 << 16)
         self._finished = message != _READY
         if not message:
             hint = self.child.last_words()
@@ -88,11 +86,15 @@ class Watcher:
     def begin(self) -> None:
         self._begun = True
         self._receive()
-        self._channel.send(b"!")
+        try:
+            self._channel.send(b"!")
+        except ConnectionError:
+            self._receive()
 
     def finish(self) -> None:
         """Once the sandbox is gone: wait for the last sweep."""
         try:
+            self._channel.shutdown(socket.SHUT_WR)  # it may still wait for a sandbox
             while not self._finished:
                 self._receive()
         except StockadeError:
@@ -105,46 +107,53 @@ class Watcher:
 
 class _Loop:
     def __init__(
-        self,
-        care: aftercare.Care,
-        remounter: remount.Remounter,
-        init: int,
-        report: Callable[..., None],
+        self, care: aftercare.Care, launcher: socket.socket, report: Callable[..., None]
     ) -> None:
         self._care = care
         self._sweeper: Sweeper = care.sweeper
-        self._remounter = remounter
-        self._init = init
+        self._launcher = launcher
         self._report = report
         self._events = inotify.Inotify()
         self._unfinished: dict[str, float] = {}
         self._touched = False
 
-    def run(self, folders: list[str], released: Callable[[], bool]) -> None:
-        try:
-            for folder in folders:
-                if self._sweeper.writable(folder):
-                    with suppress(PermissionError):  # another user's
-                        self._events.watch(folder, inotify.APPEARED)
-            for path in self._sweeper.baseline.links:
-                self._events.watch(os.path.dirname(path), inotify.REMOVED)
-            if released():
-                self._remounter.restore(self._report, table_changed=True)
-                self._watch()
-        finally:
-            kernel.pidfd_send_signal(self._init, signal.SIGKILL)
-            wait_readable([self._init], None)
-            while events := list(self._events.read()):
-                self._note(events)
-            self._remounter.follow_renames()
-            self._care.end(sweep=self._touched)
-        self._events.close()
-        self._remounter.close()
-        self._raise_faults()
-
-    def _raise_faults(self) -> None:
+    def run(self, plan: Plan, sources: Sources, folders: list[str]) -> None:
+        with ExitStack() as stack:  # each step of the end comes whatever went wrong before it
+            stack.callback(self._events.close)
+            stack.callback(lambda: self._care.end(sweep=self._touched))
+            self._watch_folders(folders)
+            pid, descriptors, _, _ = socket.recv_fds(self._launcher, 16, 1)
+            if descriptors:
+                [self._init] = descriptors
+                zones = self._sweeper.baseline.zones
+                self._remounter = remount.Remounter(plan, sources, int(pid), zones)
+                stack.callback(self._remounter.close)
+                stack.callback(self._end_sandbox)
+                if self._released():
+                    self._remounter.restore(self._report, table_changed=True)
+                    self._watch()
         if self._sweeper.faults:
             raise StockadeError(f"{self._sweeper.faults[0]}, so the run was stopped")
+
+    def _watch_folders(self, folders: list[str]) -> None:
+        for folder in filter(self._sweeper.writable, folders):
+            with suppress(PermissionError):  # another user's
+                self._events.watch(folder, inotify.APPEARED)
+        for path in self._sweeper.baseline.links:
+            self._events.watch(os.path.dirname(path), inotify.REMOVED)
+
+    def _released(self) -> bool:
+        """Until the checks have passed, a missing mount is theirs to find, not ours to mend."""
+        self._launcher.send(_READY)
+        ready = wait_readable([self._launcher.fileno(), self._init], None)
+        return self._init not in ready and bool(self._launcher.recv(1))
+
+    def _end_sandbox(self) -> None:
+        kernel.pidfd_send_signal(self._init, signal.SIGKILL)
+        wait_readable([self._init], None)
+        while events := list(self._events.read()):
+            self._note(events)
+        self._remounter.follow_renames()
 
     def _watch(self) -> None:
         poller = select.poll()

@@ -23,12 +23,12 @@ _HARMLESS_KEY = (
     r"|branch))|user\.(name|email)|(extensions|advice|color|index)\..*|lfs\.repositoryformatversion"
     r"|init\.defaultbranch|(commit|tag)\.gpgsign|pull\.(rebase|ff)|push\.default|gc\.auto"
 )
-_SECRET_KEY = re.compile(
+_SECRET_KEY = (
     r"^credential\.|\.(extraheader|cookiefile)$|(token|password|passwd|smtppass|secret|apikey)$"
 )
 # Over HTTP a lone user name is often the token. Elsewhere, as in ssh://git@host, it is a name.
-_USER_INFO = re.compile(r"(?i)(https?://)[^/\s]*@|(?<=://)[^/\s:@]*:[^/\s]*@")
-_WORTH_READING = re.compile(
+_USER_INFO = r"(?i)(https?://)[^/\s]*@|(?<=://)[^/\s:@]*:[^/\s]*@"
+_WORTH_READING = (
     rb"(?i)credential|extraheader|cookiefile|token|pass|secret|apikey|include|hookspath"
     rb"|https?://[^/\s]*@|://[^/\s:@]*:[^/\s]*@|\\\r?\n"
 )
@@ -86,14 +86,14 @@ class Git:
 
 def worth_reading(config: bytes) -> bool:
     """False for most repositories, which spares their starts a call of git."""
-    return _WORTH_READING.search(config) is not None
+    return re.search(_WORTH_READING, config) is not None
 
 
 def without_credentials(entries: Iterable[Entry]) -> list[Entry]:
     return [
-        (_USER_INFO.sub(r"\1", key), value and _USER_INFO.sub(r"\1", value))
+        (re.sub(_USER_INFO, r"\1", key), value and re.sub(_USER_INFO, r"\1", value))
         for key, value in entries
-        if not _SECRET_KEY.search(key)
+        if not re.search(_SECRET_KEY, key)
     ]
 
 
