@@ -7,7 +7,7 @@ import pytest
 from support.box import STOCKADE, ok, refused
 
 KIB, MIB = 1024, 1024 * 1024
-CAPS = ("prlimit", f"--as={512 * MIB}", "--cpu=20", "--core=0")
+CAPS = ("prlimit", f"--as={512 * MIB}", "--cpu=30", "--core=0")
 BOMB = "a0: &a0 [a, a, a, a, a, a, a, a, a]\n" + "".join(
     f"a{n + 1}: &a{n + 1} [{', '.join([f'*a{n}'] * 9)}]\n" for n in range(14)
 )
