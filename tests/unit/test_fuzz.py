@@ -90,6 +90,11 @@ def test_a_tag_that_is_not_text_is_refused(load, tag):
         load(b"home: %s project" % tag)
 
 
+def test_a_refusal_quotes_the_ends_of_a_long_value(load):
+    with pytest.raises(StockadeError, match=r"'a{199}\.\.\.a+' is not a host$"):
+        load(f"network: {{allow: {'a' * 200_000}}}")
+
+
 def test_json_may_escape_an_emoji(load):
     text = "\U0001f600 \\ud83d\\ude00"
     assert load(json.dumps({"env": {"set": {"A": text}}})).env_set["A"].value == text

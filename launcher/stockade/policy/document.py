@@ -30,6 +30,8 @@ class Node:
         self.name = name
 
     def error(self, message: str, hint: str) -> StockadeError:
+        if len(message) > 1000:  # it quotes a value, and the verdict may come after that
+            message = f"{message[:200]}...{message[-200:]}"
         return StockadeError(message, where=self.origin, hint=hint)
 
     def text(self) -> str:
