@@ -49,6 +49,14 @@ def graph_file(data):
     ),
     as_json(type=["array", "null"], maxItems=2, prefixItems=[{"const": 1}], items={"$ref": "#"}),
     as_json(
+        unevaluatedProperties={"$ref": "#/enum/0"},
+        unevaluatedItems=False,
+        contains={"$anchor": "a", "minimum": 1, "propertyNames": {"maxLength": 1}},
+        dependentSchemas={"a": {"if": {"required": ["a"]}, "then": {"uniqueItems": True}}},
+        enum=[{}, None],
+        **{"$schema": "https://json-schema.org/draft/2019-09/schema"},
+    ),
+    as_json(
         anyOf=[{"type": "number", "multipleOf": 0.5}, {"allOf": [{"type": "boolean"}]}],
         oneOf=[{"not": {"patternProperties": {"^a": True}, "additionalProperties": False}}],
         dependencies={"a": ["b"]},

@@ -15,6 +15,8 @@ from stockade.graph.schema import Schema
 from stockade.policy import document
 from stockade.policy.saving import with_host
 
+DRAFT_7 = {"$schema": "http://json-schema.org/draft-07/schema#"}
+
 
 @pytest.mark.parametrize("name", targets())
 def test_a_target_accepts_its_seeds(name):
@@ -101,6 +103,12 @@ def test_json_may_escape_an_emoji(load):
     assert load(r"env: {set: {A: '\ud83d\ude00'}}").env_set["A"].value == r"\ud83d\ude00"
 
 
+def test_a_keyword_of_a_later_draft_is_passed_over():
+    array = DRAFT_7 | {"type": "array", "maxItems": 1, "prefixItems": [{"type": 5}]}
+    assert Schema("s.json", profiles.as_json(**array, items=True)).free_text
+    assert not Schema("s.json", profiles.as_json(**array, items={"type": "null"})).free_text
+
+
 def test_a_profile_from_python_has_the_same_depth():
     assert document.as_tree(json.loads("[" * 17 + "]" * 17), 1)
     with pytest.raises(StockadeError, match="nested too deeply"):
@@ -125,8 +133,9 @@ def test_a_host_is_not_saved_in_an_unusual_file(text):
     [
         ({"multipleOf": 0.5}, b"1" * 400),
         ({"patternProperties": {"a": {}, "(?i)b": {}}, "additionalProperties": False}, b'{"a": 1}'),
+        (DRAFT_7 | {"items": True, "additionalItems": False}, b"[1]"),
     ],
-    ids=["number", "patterns"],
+    ids=["number", "patterns", "items"],
 )
 def test_a_result_that_cannot_be_checked_is_refused(schema, result):
     schema = Schema("s.json", profiles.as_json(**schema))

@@ -26,10 +26,10 @@ class _Open(Exception):
     pass
 
 
-def free_text(schema: Any, lookup: Callable[[str], Any]) -> str:
-    """Where the schema admits it, or nothing."""
+def free_text(schema: Any, lookup: Callable[[str], Any], *, prefixes: bool) -> str:
+    """Where the schema admits it, or nothing. `prefixes` says that its draft has `prefixItems`."""
     try:
-        room = _Reader(lookup).room(schema, "$")
+        room = _Reader(lookup, prefixes).room(schema, "$")
     except _Open as reason:
         return str(reason)
     if room.letters > MAX_LETTERS:
@@ -44,8 +44,9 @@ def _largest(rooms: Iterable[_Room]) -> _Room:
 
 
 class _Reader:
-    def __init__(self, lookup: Callable[[str], Any]) -> None:
+    def __init__(self, lookup: Callable[[str], Any], prefixes: bool) -> None:
         self._lookup = lookup
+        self._prefixes = prefixes
         self._references: dict[str, _Room | str] = {}
 
     def room(self, schema: Any, at: str) -> _Room:
@@ -85,8 +86,8 @@ class _Reader:
         return found
 
     def _array(self, schema: dict[str, Any], at: str) -> _Room:
-        first, rest = schema.get("prefixItems", []), schema.get("items")
-        if not isinstance(first, list) or not isinstance(rest, dict | bool):
+        first, rest = schema.get("prefixItems", []) if self._prefixes else [], schema.get("items")
+        if not isinstance(rest, dict | bool):
             raise _Open(f"{at} is an array without one schema under items")
         if rest is not False and "maxItems" not in schema:
             raise _Open(f"{at} is an array without maxItems")

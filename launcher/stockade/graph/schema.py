@@ -72,7 +72,8 @@ class Schema:
                     hint = 'refer to a part of this file, as in "#/$defs/NAME"'
                     raise self._error(at, f"'{text}' leads nowhere", hint) from None
                 self._check(draft, targets[text], at)  # it may lie where no keyword leads
-        self.free_text = closed.free_text(root, targets.__getitem__)
+        prefixes = "prefixItems" in draft.VALIDATORS  # otherwise nothing has checked what it holds
+        self.free_text = closed.free_text(root, targets.__getitem__, prefixes=prefixes)
         extended = jsonschema.validators.extend(draft, {"pattern": _pattern})  # type: ignore[no-untyped-call]
         self._validator = extended(root, registry=registry)
 
@@ -111,7 +112,7 @@ class Schema:
         """Why the value does not satisfy it, or nothing."""
         try:
             error = next(self._validator.iter_errors(value), None)
-        except (ArithmeticError, re.error) as failure:  # from multipleOf, and patternProperties
+        except (ArithmeticError, TypeError, re.error) as failure:  # jsonschema's, on odd schemas
             return f"it cannot be checked: {failure}"
         return f"{error.json_path[:100]}: {error.message[:200]}" if error else ""
 
