@@ -9,6 +9,11 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
+def in_ascii(text: str) -> str:
+    """For a line of a protocol."""
+    return ascii(text)[1:-1].replace("\\'", "'")
+
+
 def say(message: str, *details: str) -> None:
     """Speak on standard error: in `run`, standard output is the command's alone."""
     lines = [f"stockade: {printable(message)}", *(f"  {printable(d)}" for d in details)]

@@ -200,6 +200,15 @@ def test_a_repository_made_inside_is_disarmed(box, make):
     assert "core.fsmonitor" in box.git("config", "-l", cwd=box.project / "new")
 
 
+def test_disarming_a_config_adds_no_setting(box):
+    text = b'[core]\npager = x\n[color "[core]fsmonitor=evil #\0"]\na = b\n[user]\nname = kept\n'
+    box.write("settings", text)
+    ok(box.sh("git init -q new; cat settings >> new/.git/config"))
+    config = box.git("config", "-l", "--local", cwd=box.project / "new")
+    assert "user.name=kept" in config
+    assert "evil" not in config
+
+
 def test_the_launcher_runs_nothing_that_a_config_names(box):
     box.repository({"token": "a", ".env": "b", ".gitattributes": "* filter=x diff=x\n"})
     program = box.script(box.outside / "named", f"touch {box.outside}/ran; true")

@@ -98,6 +98,17 @@ def test_nesting_through_aliases(convert):
     refused(convert(settings + nested(7, "*b")), "s.json:4", "16 levels")
 
 
+def test_a_paths_length_and_names(run):
+    def denying(path):
+        return run(f"filesystem: {{deny: '{path}'}}")
+
+    for path in ("/absent/" + "*a" * 2044, "/absent" + "/**" * 254 + "/a"):
+        ok(denying(path))
+        refused(denying(f"{path}/a"), "p.yaml:1", "4096 characters and 256 names")
+    for path in ("**/" * 2000 + "a", "a/" * 100_000, "*" * 250_000):
+        refused(denying(path), "4096 characters and 256 names")
+
+
 def test_a_chain_of_profiles(run):
     def chain(length):
         links = {f"{n}.yaml": f"extends: {n + 1}.yaml" for n in range(1, length - 1)}
@@ -107,9 +118,36 @@ def test_a_chain_of_profiles(run):
     refused(chain(98), "more than 100 files")
 
 
+QUARTER = f"env: {{pass: {'A' * (255 * KIB)}}}"  # four of these are just under 1 MiB
+
+
+def test_a_policys_files_count_together(run):
+    ok(run(f"extends: [{'q.yaml, ' * 4}]", **{"q.yaml": QUARTER}))
+    refused(run(f"extends: [{'q.yaml, ' * 5}]", **{"q.yaml": QUARTER}), "1 MiB together")
+
+
+def test_a_graphs_profiles_count_together(check):
+    def agents(count):
+        entries = (f"a{n}: {{run: sh, profile: q.yaml}}" for n in range(count))
+        return check(f"agents: {{{', '.join(entries)}}}", **{"q.yaml": QUARTER})
+
+    ok(agents(32))
+    refused(agents(33), "g.yaml:1", "8 MiB together")
+
+
 def test_profiles_that_multiply(run):
     links = {f"{n}.yaml": f"extends: [{n + 1}.yaml, {n + 1}.yaml]" for n in range(40)}
     refused(run("extends: 0.yaml", **links, **{"40.yaml": "version: 1"}), "more than 100 files")
+
+
+def test_a_hosts_length(run):
+    ok(run(f"network: {{allow: {'a.' * 126}a}}"))
+    for host in (
+        "a." * 127 + "a",
+        "[" + ":" * 250_000,
+        "".join(map(chr, range(0x4E00, 0x9000))) * 4,
+    ):
+        refused(run(f"network: {{allow: '{host}'}}"), "p.yaml:1", "is not a host")
 
 
 def test_an_imports_rules(convert):

@@ -25,6 +25,8 @@ def kind(box, request):
     if request.param == "copy":  # as Ubuntu 24.04's bubblewrap
         without = "[ $1 = --help ] && { /usr/bin/bwrap --help | grep -v overlay; exit; }"
         box.stub("bwrap", f'{without}\nexec /usr/bin/bwrap "$@"')
+    elif "--overlay" not in system.run("bwrap", "--help"):
+        pytest.skip("this bubblewrap has no overlays")
     return request.param
 
 

@@ -287,3 +287,18 @@ def test_a_client_can_retry_when_the_server_drops_a_kept_connection(user_box, se
     curl = ("curl", "-fsS", "--noproxy", "*", server.url, server.url)
     assert ok(user_box.run("--allow-host", server.target, *curl)) == "hello\n" * 2
     assert server.connections == 2
+
+
+def test_requests_that_cannot_be_read_say_why(user_box, serve):
+    server = serve(Web)
+    done = user_box.sh(
+        f"curl -s {server.url}/?q=é {server.url}/?q=e", "--allow-host", server.target
+    )
+    assert "percent-encode the URL\nhello" in ok(done)
+    source = r"""
+        import socket
+        with socket.create_connection(("127.0.0.1", 61080)) as proxy:
+            proxy.sendall(bytes([5, 1, 0, 5, 1, 0, 9]) + bytes(6))
+            print(*proxy.makefile("rb").read()[:4])
+    """
+    assert ok(user_box.python(source)) == "5 0 5 8\n"

@@ -50,7 +50,7 @@ def request_swap(data):
 def private_pieces(data):
     found = pieces.of(data)
     index = pieces.Index(dict.fromkeys(found, "notes"))
-    assert all(piece in data and len(piece) >= pieces.SHORTEST for piece in found)
+    assert all(piece in data and len(piece) >= pieces.SHORTEST_PRIVATE for piece in found)
     for shift, piece in enumerate(found[:16], len(data)):
         assert index.find(b"\0" * (shift % 8) + piece) == "notes"
     return found

@@ -4,6 +4,7 @@ import os
 import re
 
 from fuzz import target
+from stockade import kernel
 from stockade.diagnose.learn import trace
 from stockade.runtime import mounttable
 
@@ -12,7 +13,7 @@ from stockade.runtime import mounttable
 def mount_table(data):
     name = data.replace(b"\0", b"")
     field = re.sub(rb"[ \t\n\\]", lambda found: b"\\%03o" % found[0][0], name)
-    with open(os.memfd_create("table"), "wb", buffering=0) as table:
+    with open(kernel.memfd_create("table"), "wb", buffering=0) as table:
         table.write(b"7 1 0:9 /%s /%s ro,nosuid shared:1 - tmpfs %s rw\n" % (field, field, field))
         entries = mounttable.reread(table.fileno())
     path = os.fsdecode(b"/" + name)

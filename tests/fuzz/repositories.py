@@ -136,6 +136,7 @@ def git_index(data):
 
 @target(
     b'[remote "a\\"b"]\n\turl = https://me:pw@a.test/a # c\n[core]\n\tbare\n',
+    b'[color "[core]fsmonitor=a #\0"]\nb = c\n',
     b'[http "https://a.test"]\nextraHeader = "a\\n\\tb"\n[a.b]\nc = ssh://a:b@c\n',
 )
 def git_config(data):
@@ -145,12 +146,16 @@ def git_config(data):
         assert git.without_credentials(clean) == clean
         kept = git.harmless(entries)
         assert GIT.entries(git.render(kept)) == kept
-        if all("." in key.lstrip(".") and key[0] != "." for key, _ in clean):
-            assert GIT.entries(git.render(clean)) == clean
+        assert {*(GIT.entries(git.render(clean)) or ())} <= {*clean}
     return entries
 
 
-@target(b"../a\r\n", b"ref: refs/heads/a\n", b"1" * 40 + b" refs/heads/a\n^" + b"2" * 40 + b"\n")
+@target(
+    b"../a" + b"\n" * 4000,
+    b"../a\r\n",
+    b"ref: refs/heads/a\n",
+    b"1" * 40 + b" refs/heads/a\n^" + b"2" * 40 + b"\n",
+)
 def git_pointers(data):
     with _repository() as repo:
         for name in ("HEAD", "packed-refs", "refs/a", "commondir", "config"):

@@ -12,7 +12,9 @@ from stockade.errors import StockadeError
 from stockade.gateway import opening, packs, tripwire
 from stockade.graph import results
 from stockade.graph.schema import Schema
+from stockade.plan import settings
 from stockade.policy import document
+from stockade.policy.model import Carried
 from stockade.policy.saving import with_host
 
 DRAFT_7 = {"$schema": "http://json-schema.org/draft-07/schema#"}
@@ -142,3 +144,26 @@ def test_a_result_that_cannot_be_checked_is_refused(schema, result):
     assert results.validated(b"1", schema) == "1\n"
     with pytest.raises(StockadeError, match="cannot be checked"):
         results.validated(result, schema)
+
+
+@pytest.mark.parametrize(
+    ("kind", "text"),
+    [
+        ("json", '{"a":' * 600 + "1" + "}" * 600),
+        ("json", '"\\' * 300_000),
+        ("toml", "a." * 2000 + "a = 1"),
+        ("yml", 'a: "\\UFFFFFFFF"'),
+        (
+            "yml",
+            "a0: &a0 a\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(30)),
+        ),
+    ],
+    ids=lambda text: text[:10],
+)
+def test_settings_that_cannot_be_copied_are_left_out(kind, text):
+    copy, fault = settings._convert(Carried(f"s.{kind}", (), {}, {}), text.encode(), False)
+    assert fault and copy.strip() in (b"", b"{}")
+
+
+def test_a_copy_of_toml_is_toml():
+    assert profiles.agent_settings(b'b = inf\nc = "\\u007f"\n"\\U0001f600" = 1')

@@ -124,7 +124,7 @@ def test_oversized_input_is_refused(load):
     with pytest.raises(StockadeError, match="larger than 256 KiB"):
         load("#" * 300_000)
     doubling = "".join(f"  - &a{n + 1} [*a{n}, *a{n}]\n" for n in range(200))
-    with pytest.raises(StockadeError, match="needs one value"):
+    with pytest.raises(StockadeError, match="nested too deeply"):
         load(f"env:\n  pass:\n  - &a0 A\n{doubling}")
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
+from stockade.messages import in_ascii
 from stockade.policy.model import Remote
 
 RESULT = "application/x-git-receive-pack-result"
@@ -72,7 +73,7 @@ def report(commands: Commands, reasons: Iterable[str]) -> bytes:
     """What a server sends when it takes none of the updates. git prints each reason."""
     lines = [b"unpack ok\n"]
     for update, reason in zip(commands.updates, reasons, strict=True):
-        text = ascii(reason)[1:-1].replace("\\'", "'")
+        text = in_ascii(reason)
         lines.append(f"ng {update.ref[:4096]} Stockade: {text[:1000]}\n".encode())
     parts = [*map(packet, lines), b"0000"]
     if {b"side-band", b"side-band-64k"} & {*commands.capabilities}:

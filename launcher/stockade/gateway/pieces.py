@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-SHORTEST = 8
+from stockade.policy.model import SHORTEST_PRIVATE
+
 _LINE = 16  # a shorter line is too likely to turn up by chance
 _PIECE = 64
 _WORD = 8
@@ -11,7 +12,7 @@ _WORD = 8
 def of(content: bytes) -> list[bytes]:
     found = [piece for piece in _cut(content) if len(piece) >= _LINE and len(set(piece)) >= 8]
     whole = content.strip()[:_PIECE]
-    return found or [whole] * (len(whole) >= SHORTEST)
+    return found or [whole] * (len(whole) >= SHORTEST_PRIVATE)
 
 
 def _cut(content: bytes) -> Iterator[bytes]:

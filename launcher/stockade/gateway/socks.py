@@ -12,6 +12,7 @@ VERSION = b"\x05"
 _CONNECT = 1
 _IPV4, _NAME, _IPV6 = 1, 3, 4
 _SUCCEEDED, _NOT_ALLOWED, _HOST_UNREACHABLE, _NOT_SUPPORTED = 0, 2, 4, 7
+_UNKNOWN_ADDRESS = 8
 
 
 class Request(NamedTuple):
@@ -57,15 +58,19 @@ def serve(
         client.sendall(VERSION + b"\xff")
         return
     client.sendall(VERSION + b"\x00")
-    while not (request := parse_request(data)):
-        data += greeting.read()
+    try:
+        while not (request := parse_request(data)):
+            data += greeting.read()
+    except ValueError:
+        client.sendall(_reply(_UNKNOWN_ADDRESS))
+        return
     if request.command != _CONNECT:
         decision = Decision(False, "SOCKS is for outgoing TCP only")
         admission.record("socks", request.host, request.port, decision)
         client.sendall(_reply(_NOT_SUPPORTED))
         return
     try:
-        link = admission.connect("socks", request.host, request.port)
+        link = admission.connect("socks", request.host, request.port, client)
     except Refused:
         client.sendall(_reply(_NOT_ALLOWED))
     except Unreachable:

@@ -9,6 +9,7 @@ import h11
 
 from stockade.gateway import relay
 from stockade.gateway.relay import Meter, Stream
+from stockade.messages import in_ascii
 
 _MAX_HEAD = 64 * 1024
 HOP_BY_HOP = (b"connection", b"keep-alive", b"proxy-connection", b"proxy-authorization")
@@ -171,7 +172,7 @@ class Reader:
 def answer(client: Stream, status: int, reason: str) -> None:
     """Stockade's own answer, which is the last on its connection."""
     # Most clients show only the status line of a failed CONNECT, so the reason is there too.
-    text = "Stockade " + ascii(reason)[1:-1].replace("\\'", "'")
+    text = "Stockade " + in_ascii(reason)
     last_answer(client, f"{status} {text[:1000]}", "text/plain", f"{text}\n".encode())
 
 

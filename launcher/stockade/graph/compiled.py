@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from stockade.errors import StockadeError
 from stockade.graph import properties, sharing
 from stockade.graph.document import Agent, Graph
 from stockade.graph.flow import Analysis, Exposure
@@ -17,6 +18,7 @@ from stockade.policy.model import Kind, Origin, PathRule, Places, Policy, Settin
 from stockade.policy.sources import is_builtin
 from stockade.state import State
 
+MAX_SIZE = 8 * 1024 * 1024  # each agent has a copy of its own of every profile that it uses
 INPUTS = "/run/stockade/inputs"
 OUTPUT = "/run/stockade/output/result.json"
 ORIGIN = Origin("the graph")
@@ -35,7 +37,12 @@ class Job(NamedTuple):
 class Compiled:
     def __init__(self, graph: Graph, places: Places, state: State, project_profile: bool) -> None:
         self.graph, self.places, self.state = graph, places, state
-        jobs = {name: self._job(agent, project_profile) for name, agent in graph.agents.items()}
+        jobs, size = {}, 0
+        for name, agent in graph.agents.items():
+            jobs[name] = self._job(agent, project_profile)
+            if (size := size + jobs[name].policy.size) > MAX_SIZE:
+                message = f"the agents' profiles hold more than {MAX_SIZE >> 20} MiB together"
+                raise StockadeError(message, where=agent.origin, hint="use fewer or smaller ones")
         kept = tuple(dict.fromkeys(self._common_rules(jobs)))
         self.jobs = {
             name: Job(policy._replace(paths=(*policy.paths, *kept)), argv)

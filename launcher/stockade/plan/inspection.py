@@ -5,7 +5,6 @@ import stat
 from collections.abc import Iterator
 
 from stockade.errors import StockadeError, nearest
-from stockade.gateway.pieces import SHORTEST
 from stockade.plan.access import Rules
 from stockade.plan.model import Mount, Type
 from stockade.policy import remotes
@@ -13,7 +12,7 @@ from stockade.policy.credentials import MARK
 from stockade.policy.hostile import Hostile
 from stockade.policy.hosts import covers
 from stockade.policy.links import resolve
-from stockade.policy.model import Credential, HostRule, Kind, Policy, Remote
+from stockade.policy.model import SHORTEST_PRIVATE, Credential, HostRule, Kind, Policy, Remote
 
 
 def includes(wide: HostRule, rule: HostRule) -> bool:
@@ -33,7 +32,7 @@ def review(policy: Policy, rules: Rules) -> Iterator[str]:
     for watched in rules.of(Kind.TRIPWIRE):
         if not watched.mode:
             yield f"{watched.origin}: {watched.path} does not exist, so it is not watched for"
-        elif stat.S_ISREG(watched.mode) and os.path.getsize(watched.path) < SHORTEST:
+        elif stat.S_ISREG(watched.mode) and os.path.getsize(watched.path) < SHORTEST_PRIVATE:
             yield f"{watched.origin}: {watched.path} is too short to be recognised in a request"
     names = [each.name for each in gateway.credentials]
     for credential in gateway.credentials:

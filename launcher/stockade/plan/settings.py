@@ -12,6 +12,7 @@ from stockade.policy.links import resolve
 from stockade.policy.model import Carried
 
 _MAX_BYTES = 1024 * 1024
+_MAX_DEPTH = 32
 _SECRET_KEY = re.compile(r"(?i)(token|secret|password|api.?key|authorization|headers|^env)$")
 _USER_INFO = re.compile(r"(?<=://)[^/\s]*@")
 
@@ -53,8 +54,10 @@ def _convert(carried: Carried, content: bytes, nested: bool) -> tuple[bytes, str
             data = json.loads(_strict_json(text) or "{}")
         else:
             data = yaml.load(text, yaml.BaseLoader)  # all text, so that the key `yes` stays `yes`
-    except (ValueError, yaml.YAMLError, RecursionError):
+    except (ValueError, OverflowError, yaml.YAMLError, RecursionError):
         fault = f"it is not valid {kind.upper()}"
+    if not _fits(data):
+        data, fault = None, "it is nested too deeply, or its aliases stand for too much"
     clean = _scrubbed(data if isinstance(data, dict) else {}, carried.drop)
     for key, value in (carried.set | ({} if nested else carried.unless_nested)).items():
         *parents, name = key.split(".")
@@ -65,14 +68,29 @@ def _convert(carried: Carried, content: bytes, nested: bool) -> tuple[bytes, str
             table = table[parent]
         table[name] = {"true": True, "false": False}.get(value, value)
     if kind in ("toml", "npmrc"):  # npm reads such flat TOML as its own format
-        return "".join(f"{json.dumps(k)} = {_toml(v)}\n" for k, v in clean.items()).encode(), fault
+        text = "".join(f"{_toml(k)} = {_toml(v)}\n" for k, v in clean.items())
+        return text.encode(errors="replace"), fault
     return json.dumps(clean, indent=2, default=str).encode() + b"\n", fault
+
+
+def _fits(data: Any) -> bool:
+    pending, room = [(data, 0)], 2 * _MAX_BYTES
+    while pending:
+        value, depth = pending.pop()
+        parts = [*value, *value.values()] if isinstance(value, dict) else value
+        room -= len(parts) if isinstance(parts, list | str) else 0
+        if room < 0 or depth > _MAX_DEPTH:
+            return False
+        if isinstance(parts, list):
+            pending += ((part, depth + 1) for part in parts)
+    return True
 
 
 def _strict_json(text: str) -> str:
     """Without the comments and trailing commas that agents allow."""
-    string = r'("(?:\\.|[^"\\])*")'
-    text = re.sub(rf"(?s){string}|//[^\n]*|/\*.*?\*/", r"\1", text)
+    # What is left open runs to the end, or each later opening would be searched from again.
+    string = r'("(?:\\.|[^"\\])*+"?)'
+    text = re.sub(rf"(?s){string}|//[^\n]*|/\*.*?(?:\*/|\Z)", r"\1", text)
     return re.sub(rf"{string}|,(?=\s*[\]}}])", r"\1", text).strip()
 
 
@@ -93,4 +111,6 @@ def _toml(value: Any) -> str:
         return "{" + ", ".join(f"{_toml(k)} = {_toml(v)}" for k, v in value.items()) + "}"
     if isinstance(value, list):
         return "[" + ", ".join(map(_toml, value)) + "]"
-    return json.dumps(value, ensure_ascii=False, default=str)
+    if isinstance(value, float):
+        return repr(value)  # TOML spells inf and nan as Python does
+    return json.dumps(value, ensure_ascii=False, default=str).replace("\x7f", "\\u007f")

@@ -36,7 +36,7 @@ def parse_host(text: str) -> str | Address:
 
 def split_port(text: str) -> tuple[str, str | None]:
     """Split `host:port` or `[v6]:port`. A bare IPv6 address has no port."""
-    if bracketed := re.fullmatch(r"\[([^\]]*:[^\]]*)\](?::(.*))?", text):
+    if bracketed := re.fullmatch(r"\[([^\]:]*+:[^\]]*+)\](?::(.*))?", text):
         return bracketed[1], bracketed[2]
     if text.count(":") == 1:
         host, _, port = text.partition(":")
@@ -162,6 +162,8 @@ def _rule(host: str, ports: tuple[int, ...], node: Node) -> HostRule:
         network = ipaddress.ip_network(host)
         return HostRule(str(network), ports, node.origin, network)
     name = host.rstrip("/").removeprefix("*.")
+    if len(name) > 254:  # before the encoding, whose time grows with the square of it
+        raise ValueError("not a host name")
     parsed = parse_host(name if name.isascii() else name.encode("idna").decode())
     if isinstance(parsed, str):
         return HostRule(f"*.{parsed}" if host.startswith("*.") else parsed, ports, node.origin)

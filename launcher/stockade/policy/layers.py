@@ -108,7 +108,7 @@ class _Layers:
 
     def finish(self) -> Policy:
         policy = self.draft.finish(tuple(dict.fromkeys(self.sources.read)))
-        return policy._replace(warnings=tuple(self.warnings))
+        return policy._replace(warnings=tuple(self.warnings), size=self.sources.size)
 
 
 def load(request: Request, places: Places, state: State) -> Policy:

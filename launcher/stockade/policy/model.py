@@ -51,6 +51,7 @@ class PathRule(NamedTuple):
         return f"{self.base.rstrip('/')}/{names}" if self.base and names else self.base or names
 
 
+SHORTEST_PRIVATE = 8  # bytes: a shorter private file cannot be recognised in a request
 GPU = "gpu"  # as the base of a device rule, every graphics and compute card
 
 # Stands for `*` in a pattern. No path holds it, so a `*` in a variable's value stays a letter.
@@ -201,6 +202,7 @@ class Policy(NamedTuple):
     agents: tuple[Agent, ...] = ()
     managed: Managed = Managed()
     warnings: tuple[str, ...] = ()
+    size: int = 0  # of its files, as `document.MAX_SIZE` counts
 
     def agent_for(self, program: str) -> Agent | None:
         name = f"/{program.rpartition('/')[2]}.yaml"

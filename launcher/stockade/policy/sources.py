@@ -38,6 +38,7 @@ class Sources:
         self._bytes: dict[str, bytes] = {}
         self._open: list[str] = []
         self.read: list[str] = []
+        self.size = 0  # of the files that are not built in, each time that one is read
 
     def digests(self, since: int) -> dict[str, str]:
         """The content of the files read since then: the very bytes that were parsed."""
@@ -80,8 +81,13 @@ class Sources:
         if path not in self._bytes:
             self._bytes[path] = _read(path, where)
         self.read.append(path)
+        parsed = document.parse(self._bytes[path], path, self._state)
+        self.size += 0 if is_builtin(path) else parsed.size
+        if self.size > document.MAX_SIZE:
+            message = f"the policy's files hold more than {document.MAX_SIZE >> 20} MiB together"
+            raise StockadeError(message, where=where or path, hint="extend fewer, and each once")
         self._open.append(real)
-        yield document.parse(self._bytes[path], path, self._state)
+        yield parsed
         self._open.pop()
 
 

@@ -10,6 +10,7 @@ from stockade.policy.model import ANY_DEPTH, WILDCARD, Kind, PathRule
 NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}")
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
 _MAX_SECONDS = 365 * 86400
+_MAX_PATH, _MAX_NAMES = 4096, 256
 
 
 def expand(node: Node, text: str, *, empty: bool = False) -> str | None:
@@ -55,6 +56,9 @@ def path_rule(node: Node, kind: Kind, folder: str, home: str) -> PathRule | None
             raise node.error(f"'{text}' is ambiguous", f"write the full path, or ./{text}")
         path = home + path[1:]
     names = [name for name in os.path.join(folder, path).split("/") if name not in ("", ".")]
+    if len(path) > _MAX_PATH or len(names) > _MAX_NAMES:
+        message = f"a path may have {_MAX_PATH} characters and {_MAX_NAMES} names"
+        raise node.error(message, "name a folder above it")
     literal = next((n for n, name in enumerate(names) if WILDCARD in name), len(names))
     pattern = names[literal:]
     if ".." in pattern:

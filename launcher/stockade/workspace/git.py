@@ -23,6 +23,8 @@ _HARMLESS_KEY = (
     r"|branch))|user\.(name|email)|(extensions|advice|color|index)\..*|lfs\.repositoryformatversion"
     r"|init\.defaultbranch|(commit|tag)\.gpgsign|pull\.(rebase|ff)|push\.default|gc\.auto"
 )
+# Git cuts a key at a NUL in its heading, so what it lists as the last name can be any text.
+_WELL_FORMED = r".*\.[a-z][a-z0-9-]*"
 _SECRET_KEY = (
     r"^credential\.|\.(extraheader|cookiefile)$|(token|password|passwd|smtppass|secret|apikey)$"
 )
@@ -102,7 +104,9 @@ def harmless(entries: Iterable[Entry]) -> list[Entry]:
     return [
         (key, value)
         for key, value in entries
-        if re.fullmatch(_HARMLESS_KEY, key) and not re.match(r"[\w+.-]+::|-", value or "")
+        if re.fullmatch(_WELL_FORMED, key)
+        and re.fullmatch(_HARMLESS_KEY, key)
+        and not re.match(r"[\w+.-]+::|-", value or "")
     ]
 
 
@@ -112,6 +116,8 @@ def render(entries: Iterable[Entry]) -> bytes:
 
     lines = []
     for key, value in entries:
+        if not re.fullmatch(_WELL_FORMED, key):
+            continue  # written out, it could begin a section of its own
         heading, _, name = key.rpartition(".")
         section, dot, subsection = heading.partition(".")
         lines.append(f"[{section} {quoted(subsection)}]" if dot else f"[{section}]")

@@ -90,7 +90,8 @@ def vouched_for(repo: Repo, git: Git) -> bool:
 
 
 def object_format(repo: Repo) -> str:
-    sha256 = re.search(rb"(?im)^\s*objectformat\s*=\s*sha256", contents(f"{repo.common}/config"))
+    setting = rb"(?im)^[ \t]*+objectformat[ \t]*=[ \t]*sha256"
+    sha256 = re.search(setting, contents(f"{repo.common}/config"))
     return "sha256" if sha256 else "sha1"
 
 
