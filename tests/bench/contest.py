@@ -1,6 +1,7 @@
 """Contestants take turns, so that a noisy machine slows them alike."""
 
 import json
+import random
 import shutil
 import statistics
 from collections.abc import Callable
@@ -46,10 +47,11 @@ def prefixes(box):
 def compare(measure):
     """The ratio is the median of each round's own, which a slow minute does not move."""
     words, order = prefixes(measure.box), list(measure.among)
-    rounds = []
+    rounds, choose = [], random.Random(1)
     for _ in range(measure.rounds + 1):
         rounds.append({name: measure.take(measure.box, words[name], name) for name in order})
-        order.append(order.pop(0))
+        choose.shuffle(order)  # or each would always follow the same other
+    measure.box.end_started()
     del rounds[0]  # it filled the caches
     figures = [
         f"{statistics.median(each[name] for each in rounds):.0f}" if name in order else "-"

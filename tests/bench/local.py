@@ -1,5 +1,6 @@
 """What a sandbox costs apart from its network: starting, waiting, and work inside."""
 
+import os
 import subprocess
 import time
 from functools import cache
@@ -8,7 +9,7 @@ from bench.contest import Measure
 from support import memory, system
 from support.box import ok
 
-SOURCES = 40
+SOURCES = 6
 _MAKEFILE = """\
 objects := $(patsubst %.c,out/%.o,$(wildcard *.c))
 out/library.so: $(objects) ; gcc -shared -o $@ $^
@@ -38,19 +39,21 @@ def check(self):
         totals = {sum(json.loads(pathlib.Path(folder, name).read_text())) for name in listed}
     self.assertEqual(totals, {1999000})
 
-for n in range(100):
+for n in range(20):
     setattr(Tests, f"test_{n}", check)
 unittest.main()
 """
 _TIMED = """\
-rm -rf out; mkdir out; began=$(date +%s%N); "$@" >/dev/null 2>&1 || exit
-echo $((($(date +%s%N) - began) / 1000))
+while read -r _; do
+  rm -rf out; mkdir out; began=$(date +%s%N); "$@" >/dev/null 2>&1 || exit
+  echo $((($(date +%s%N) - began) / 1000))
+done
 """
 
 
-def start_up(box, prefix, _, **options):
+def start_up(box, prefix, _, command=("true",), **options):
     began = time.perf_counter()
-    ok(box.host(*prefix, "true", **options))
+    ok(box.host(*prefix, *command, **options))
     return (time.perf_counter() - began) * 1000
 
 
@@ -61,6 +64,11 @@ def _large_tree(box):
 
 def in_large_tree(box, prefix, name):
     return start_up(box, prefix, name, cwd=_large_tree(box))
+
+
+def writing_in_large_tree(box, prefix, name):
+    """Once anything has been created, a run ends with a second search of the tree."""
+    return start_up(box, prefix, name, ("mktemp", "-p", "src"), cwd=_large_tree(box))
 
 
 def idle_memory(box, prefix, _):
@@ -75,19 +83,26 @@ def idle_memory(box, prefix, _):
     return resident / 1e6
 
 
-@cache
 def _project(box):
-    top = box.mkdir(box.base / "work")
+    top = box.mkdir(box.base / f"work-{os.urandom(3).hex()}")
     files = {f"part{n}.c": _SOURCE.format(n) for n in range(SOURCES)}
     box.repository(files | {"Makefile": _MAKEFILE, "tests.py": _TESTS, "timed.sh": _TIMED}, top)
     return top
 
 
 def work(*command):
-    """Timed inside, so that start-up is left out."""
+    """Each contestant starts once, and times the job inside. It takes many short turns to see
+    a difference of one percent on a shared machine."""
+
+    @cache
+    def waiting(box, prefix):
+        argv = (*prefix, "sh", "timed.sh", *command)
+        return box.start(*argv, cwd=_project(box), stdin=subprocess.PIPE)
 
     def measure(box, prefix, _):
-        return int(ok(box.host(*prefix, "sh", "timed.sh", *command, cwd=_project(box)))) / 1000
+        run = waiting(box, prefix)
+        print(file=run.stdin, flush=True)
+        return int(run.stdout.readline()) / 1000
 
     return measure
 
@@ -96,7 +111,8 @@ def measures(user, root):
     yield Measure("start-up", "ms", user, start_up, 31)
     yield Measure("start-up, as root", "ms", root, start_up, 21)
     yield Measure("start-up, large tree", "ms", user, in_large_tree, 15)
+    yield Measure("start-up, large tree, one write", "ms", user, writing_in_large_tree, 15)
     sandboxes = ("stockade", "srt", "firejail", "bubblewrap")
     yield Measure("idle memory", "MB", user, idle_memory, 3, sandboxes)
-    yield Measure("work, C build", "ms", user, work("make", "-j2"), 40, against="none")
-    yield Measure("work, test suite", "ms", user, work("python3", "tests.py"), 40, against="none")
+    yield Measure("work, C build", "ms", user, work("make", "-j2"), 200, against="none")
+    yield Measure("work, test suite", "ms", user, work("python3", "tests.py"), 200, against="none")

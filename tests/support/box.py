@@ -29,6 +29,12 @@ class Box:
         self.env = {"HOME": str(self.home), "PATH": "/usr/bin:/bin", "LANG": "C.UTF-8"}
         self._started = []
 
+    def end_started(self):
+        """Those that wait for their input to close."""
+        for process in self._started:
+            if process.poll() is None:
+                process.communicate()
+
     def close(self):
         for process in self._started:
             process.kill()

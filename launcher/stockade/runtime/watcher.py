@@ -30,7 +30,8 @@ from stockade.workspace.sweep import Sweeper
 _READY = b"ready"
 # Git writes a file in pieces of this size. One that ends there may not be finished.
 _PIECE = 16384
-_EMPTY_SECONDS, _PIECE_SECONDS, _IDLE_SECONDS = 0.5, 0.1, 1.0
+_EMPTY_SECONDS, _PIECE_SECONDS = 0.5, 0.1
+_BUSY_SECONDS, _IDLE_SECONDS = 0.02, 1.0
 
 
 class Watcher:
@@ -157,17 +158,19 @@ class _Loop:
 
     def _watch(self) -> None:
         poller = select.poll()
-        for descriptor in (self._init, self._events.descriptor):
-            poller.register(descriptor, select.POLLIN)
+        poller.register(self._init, select.POLLIN)
         ready: dict[int, int] = {}
+        events: list[inotify.Event] = []
         while self._init not in ready and not self._sweeper.faults:
-            for descriptor, events in self._remounter.interest().items():
-                poller.register(descriptor, events)
-            busy = self._unfinished or self._remounter.waiting
-            ready = dict(poller.poll(20 if busy else _IDLE_SECONDS * 1000))
+            # A build makes files by the thousand. Waking for each would take a core from it.
+            resting = {self._events.descriptor: 0 if events else select.POLLIN}
+            for descriptor, mask in (self._remounter.interest() | resting).items():
+                poller.register(descriptor, mask)
+            busy = events or self._unfinished or self._remounter.waiting
+            ready = dict(poller.poll((_BUSY_SECONDS if busy else _IDLE_SECONDS) * 1000))
             self._remounter.restore(self._report, table_changed=self._remounter.table in ready)
             self._remounter.note_activity()
-            self._handle(list(self._events.read()))
+            self._handle(events := list(self._events.read()))
 
     def _note(self, events: list[inotify.Event]) -> None:
         self._touched |= bool(events)

@@ -73,7 +73,7 @@ class View:
         pending = [""]
         while pending:
             prefix = pending.pop()
-            for name, status in tree.listing(f"{layer.files}/{prefix}".rstrip("/")).items():
+            for name, status in tree.listing(f"{layer.files}/{prefix}".rstrip("/"))[0].items():
                 self.upper[prefix + name] = status
                 if stat.S_ISDIR(status.st_mode):
                     pending.append(f"{prefix}{name}/")

@@ -1,7 +1,7 @@
 """Which paths are protected, as plain data that outlives a crash, and the questions asked of it."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from stockade.paths import enclosing, lineage
@@ -104,9 +104,8 @@ class Guards:
     def worth_entering(self, folder: str) -> bool:
         return bool(self._at(folder)[0] or folder in self._waypoints or self.rule_for(folder))
 
-    def ordinary(self, folder: str, names: Iterable[str]) -> set[str]:
-        """Those of a folder's names that cannot be protected, found quickly."""
+    def notable_in(self, folder: str) -> Callable[[str], object]:
+        """A quick test that is false only for names in the folder that cannot be protected."""
         if self.rule_for(folder) or folder in self._waypoints:
-            return set()
-        notable = self._patterns.view(self._at(folder)[0])[0]
-        return {name for name in names if not notable(name)}
+            return bool
+        return self._patterns.view(self._at(folder)[0])[0]

@@ -53,17 +53,13 @@ class Sweeper:
                 continue
             try:
                 enter(folder)
-                entries = tree.listing(folder)
+                entries, folders = tree.listing(folder, self.guards.notable_in(folder))
             except (FileNotFoundError, NotADirectoryError):
                 continue
             except PermissionError:
                 continue  # another user's, so the sandbox cannot have filled it
-            ordinary = self.guards.ordinary(folder, entries)
-            for name, status in entries.items():
-                if stat.S_ISDIR(status.st_mode):
-                    pending.append(f"{folder}/{name}")
-                if name not in ordinary:
-                    yield f"{folder}/{name}", status
+            pending += (f"{folder}/{name}" for name in folders)
+            yield from ((f"{folder}/{name}", status) for name, status in entries.items())
 
     def suspect(self, path: str, status: os.stat_result) -> str | None:
         """The rule against what is there now, unless it was there before."""
@@ -188,7 +184,7 @@ class Sweeper:
 
     def _take_hooks(self, folder: str) -> None:
         if found := self.writable(folder) and tree.status(folder):
-            names = tree.listing(folder) if stat.S_ISDIR(found.st_mode) else {"": found}
+            names = tree.listing(folder)[0] if stat.S_ISDIR(found.st_mode) else {"": found}
             for name, status in names.items():
                 path = f"{folder}/{name}".rstrip("/")
                 if not path.endswith(".sample") and not self.committed(path, status):

@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from stockade.errors import StockadeError
@@ -28,18 +28,27 @@ def hold(path: str, flags: int, stack: ExitStack) -> int:
     return descriptor
 
 
+def _hold_folder(path: str, stack: ExitStack) -> int:
+    with suppress(OSError):  # one call does it where no link or closed folder is on the way
+        folder = hold(path, FOLDER, stack)
+        if os.readlink(by_descriptor(folder)) == path:
+            return folder
+    folder = hold("/", FOLDER, stack)
+    for name in path.split("/")[1:]:
+        open_up(folder, stat.S_IXUSR, stack)
+        folder = hold(by_descriptor(folder, name), FOLDER, stack)
+    return folder
+
+
 @contextmanager
 def reach(path: str, needed: int = stat.S_IXUSR) -> Iterator[str]:
     """A name for the path that no change to its parents can redirect.
 
     Raises NotADirectoryError if one of them is a link.
     """
-    *parents, name = path.split("/")[1:]
+    parent, _, name = path.rpartition("/")
     with ExitStack() as stack:
-        folder = hold("/", FOLDER, stack)
-        for parent in parents:
-            open_up(folder, stat.S_IXUSR, stack)
-            folder = hold(by_descriptor(folder, parent), FOLDER, stack)
+        folder = _hold_folder(parent, stack)
         open_up(folder, needed, stack)
         yield by_descriptor(folder, name)
 
@@ -68,13 +77,19 @@ def read(path: str, limit: int = -1) -> bytes:
         return file.read(limit)
 
 
-def listing(folder: str) -> dict[str, os.stat_result]:
-    entries = {}
+def listing(
+    folder: str, wanted: Callable[[str], object] = bool
+) -> tuple[dict[str, os.stat_result], list[str]]:
+    """The status of each wanted name, and the names of all its folders."""
+    statuses, folders = {}, []
     with readable(folder) as name:
         for entry in list(os.scandir(name)):
-            with suppress(FileNotFoundError):
-                entries[entry.name] = entry.stat(follow_symlinks=False)
-    return entries
+            if entry.is_dir(follow_symlinks=False):
+                folders.append(entry.name)
+            if wanted(entry.name):
+                with suppress(FileNotFoundError):
+                    statuses[entry.name] = entry.stat(follow_symlinks=False)
+    return statuses, folders
 
 
 def _system(*argv: str) -> None:
