@@ -251,3 +251,11 @@ def test_wsl1_is_named(user_box):
     release = user_box.write(user_box.outside / "release", "4.4.0-19041-Microsoft\n")
     done = user_box.under_mounts(f"mount --bind {release} /proc/sys/kernel/osrelease", "doctor")
     assert (done.returncode, "wsl --set-version" in done.stdout) == (1, True)
+
+
+def test_an_audit_stream_that_nobody_reads(box):
+    outlet, inlet = os.pipe()
+    os.close(outlet)
+    refused(box.run("--audit", "/dev/stdout", "touch", "marker", stdout=inlet), "audit log")
+    os.close(inlet)
+    assert not (box.project / "marker").exists()

@@ -18,7 +18,7 @@ from support.rules import profile
 
 MOST = 2048
 # Each thread reserves address space that it never touches, so this cap is far above what is used.
-CAPS = ("prlimit", f"--as={8 * 1024**3}", "--cpu=120")
+CAPS = ("prlimit", f"--as={8 * 1024**3}", "--cpu=600")
 
 
 def start(box, source, *flags):

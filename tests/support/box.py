@@ -153,7 +153,7 @@ class Box:
     def events(self, kind="connect"):
         """From the latest run's audit log."""
         log = max(self.state.glob("runs/*/audit.jsonl"), key=lambda path: path.stat().st_mtime_ns)
-        events = map(json.loads, log.read_text().splitlines())
+        events = map(json.loads, log.read_text().split("\n")[:-1])  # whole lines only
         return [event for event in events if event["event"] == kind]
 
     def wait_until_gone(self, pids):

@@ -19,6 +19,9 @@ from stockade.workspace import held, layout
 def run(given: dict[str, Any]) -> int:
     try:
         return _run(given)
+    except BrokenPipeError:
+        # Not 141, which would look like the command's own status.
+        raise StockadeError("a helper or the audit log's reader has gone") from None
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EROFS):
             raise

@@ -80,33 +80,34 @@ def run(
         stack.callback(watching.finish)
         stack.callback(sandbox.stop)
         gate, pidfd = sandbox.wait_for_gate()
-        init = checks.namespaces(gate)
+        with sandbox.while_waiting(pidfd):
+            init = checks.namespaces(gate)
 
-        sandbox.guard(init, limit and limit + GRACE_SECONDS)
-        watching.guard(init)
-        with _sealing_mounts(plan, _namespace(gate, "mnt", stack)):
-            network.attach(_namespace(gate, "net", stack))
-            checks.privileges(gate, init, sandbox.filters)
-            checks.network(gate)
-        checks.mounts(gate, plan, sources, terminal.slave if terminal else None)
-        network.check()
-        agents.seed(plan, gate)
-        if plan.policy.limits.keys() & {"memory", "processes"}:
-            from stockade.runtime import cgroup
+            sandbox.guard(init, limit and limit + GRACE_SECONDS)
+            watching.guard(init)
+            with _sealing_mounts(plan, _namespace(gate, "mnt", stack)):
+                network.attach(_namespace(gate, "net", stack))
+                checks.privileges(gate, init, sandbox.filters)
+                checks.network(gate)
+            checks.mounts(gate, plan, sources, terminal.slave if terminal else None)
+            network.check()
+            agents.seed(plan, gate)
+            if plan.policy.limits.keys() & {"memory", "processes"}:
+                from stockade.runtime import cgroup
 
-            cgroup.Group(plan, [init, gate], last).enforce()
+                cgroup.Group(plan, [init, gate], last).enforce()
 
-        prctl.set_dumpable(0)
-        network.start_gateway()
-        stack.callback(sandbox.stop)  # before anything else, also when the boundary has failed
-        resource.prlimit(gate, resource.RLIMIT_NOFILE, open_files)
-        watching.begin()
-        passed = streams.for_command(plan, gate, terminal, stack)
-        log.write("start", program=argv[0], workspace=plan.workspace)
-        supervisor = Supervisor(gate, pidfd, sandbox.keeper, terminal, stack)
-        if at_gate:
-            at_gate(gate)
-        sandbox.release(words, passed)
+            prctl.set_dumpable(0)
+            network.start_gateway()
+            stack.callback(sandbox.stop)  # before anything else, also when the boundary has failed
+            resource.prlimit(gate, resource.RLIMIT_NOFILE, open_files)
+            watching.begin()
+            passed = streams.for_command(plan, gate, terminal, stack)
+            log.write("start", program=argv[0], workspace=plan.workspace)
+            supervisor = Supervisor(gate, pidfd, sandbox.keeper, terminal, stack)
+            if at_gate:
+                at_gate(gate)
+            sandbox.release(words, passed)
         streams.give_up(terminal)
         status = supervisor.wait([*network.helpers, watching.child], limit)
         keyed = terminal is not None and (terminal.interrupted or supervisor.got_interrupt)

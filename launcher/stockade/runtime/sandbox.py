@@ -5,8 +5,8 @@ import os
 import signal
 import socket
 import struct
-from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 
 from stockade import kernel
 from stockade.errors import StockadeError
@@ -61,6 +61,16 @@ class Sandbox:
         pidfd = kernel.pidfd_open(pid)
         self._stack.callback(os.close, pidfd)
         return pid, pidfd
+
+    @contextmanager
+    def while_waiting(self, gate: int) -> Iterator[None]:
+        """If the gate is killed, whichever step comes next fails in a way of its own."""
+        try:
+            yield
+        except OSError:
+            if wait_readable([gate], 0.1):
+                raise StockadeError("the sandbox was killed as it started") from None
+            raise
 
     def guard(self, init: int, seconds: float | None) -> None:
         self._init = kernel.pidfd_open(init)

@@ -158,5 +158,6 @@ def _died(helper: Child) -> StockadeError:
             "the audit log reached its limit, so the run was stopped",
             hint="it may take limits.log, 1G by default, and at most half of the free disk space",
         )
-    words = helper.last_words() if helper.status() > 0 else ""
+    status = helper.status()
+    words = helper.last_words() if status >= 0 else f"signal {-status} ended it"
     return StockadeError(f"{helper.name} died, so the run was stopped", hint=words)
