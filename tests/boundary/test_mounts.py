@@ -1,6 +1,9 @@
 """What the host has mounted below a grant, or mounts there later."""
 
-from support import system
+import os
+import signal
+
+from support import helpers, system
 from support.box import ok, refused
 
 
@@ -18,9 +21,12 @@ def test_a_mount_that_the_host_adds_stays_outside(box):
 def test_also_below_a_folder_that_was_covered_again(box):
     box.write("kept/disk/old")
     run = box.spawn("echo ready; read go; echo changed > kept/disk/data", "--protect", "kept")
+    [watcher] = helpers.named(run.pid, "watcher")
+    os.kill(watcher, signal.SIGSTOP)  # or on a busy machine it would find the folder gone for good
     system.run("rm", "-r", box.project / "kept")
     disk = box.mkdir("kept/disk")
-    system.until(lambda: box.events("remount") or run.poll() is not None)
+    os.kill(watcher, signal.SIGCONT)
+    system.until(lambda: box.events("remount"))
     with system.tmpfs(disk, box.uid):
         data = box.write(disk / "data", "original")
         run.communicate("\n")
