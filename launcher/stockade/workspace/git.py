@@ -36,6 +36,15 @@ _WORTH_READING = (
 )
 
 
+class GitError(StockadeError):
+    """Git could not answer. `said` has its own words, and `status` is None if it never exited."""
+
+    def __init__(self, message: str, *, said: str = "", status: int | None = None) -> None:
+        super().__init__(f"{message}: {said}" if said else message)
+        self.said = said
+        self.status = status
+
+
 class Git:
     def __init__(self, hostile: Hostile) -> None:
         self._hostile = hostile
@@ -47,6 +56,40 @@ class Git:
     @property
     def installed(self) -> bool:
         return self._program is not None
+
+    def run(
+        self,
+        *arguments: str,
+        data: bytes = b"",
+        folder: str = "/",
+        env: dict[str, str] | None = None,
+        seconds: float = 10,
+        ok: tuple[int, ...] = (0,),
+    ) -> bytes:
+        """Git's output. Any exit status but those in `ok` is a GitError."""
+        import subprocess
+
+        name = f"git {arguments[0]}"
+        if self._program is None:
+            raise GitError(f"{name} is needed, and git is not on PATH outside what sandboxes write")
+        try:
+            done = subprocess.run(
+                [self._program, *_INERT, *arguments],
+                input=data,
+                cwd=folder,
+                env=_ISOLATED | (env or {}),
+                capture_output=True,
+                timeout=seconds,
+            )
+        except subprocess.TimeoutExpired:
+            raise GitError(f"{name} did not finish in {seconds:g}s, in {folder}") from None
+        except OSError as error:
+            raise GitError(f"{name} did not start", said=str(error)) from None
+        if done.returncode not in ok:
+            said = " ".join(done.stderr.decode(errors="replace").split())[:1000]
+            said = said or f"status {done.returncode}"
+            raise GitError(f"{name} failed", said=said, status=done.returncode)
+        return done.stdout
 
     def ask(
         self,

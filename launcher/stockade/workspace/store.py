@@ -52,6 +52,14 @@ class Store:
             quoted = more_objects.replace("\\", "\\\\").replace('"', '\\"')
             self._env["GIT_ALTERNATE_OBJECT_DIRECTORIES"] = f'"{quoted}"'
 
+    def run(
+        self, *arguments: str, data: bytes = b"", seconds: float = 600, ok: tuple[int, ...] = (0,)
+    ) -> bytes:
+        folder = self._env["GIT_WORK_TREE"]
+        return self._git.run(
+            *arguments, data=data, folder=folder, env=self._env, seconds=seconds, ok=ok
+        )
+
     def ask(self, *arguments: str, data: bytes = b"", seconds: float = 600) -> bytes | None:
         folder = self._env["GIT_WORK_TREE"]
         return self._git.ask(*arguments, data=data, folder=folder, env=self._env, seconds=seconds)
