@@ -65,6 +65,7 @@ builtin:
     - "**/.pypirc"
     - "**/.pgpass"
     - "**/.credentials.json"
+    - "**/.claude.json*"
     - "**/.cargo/credentials*"
     - ~/.ssh
     - ~/.gnupg
@@ -120,9 +121,16 @@ builtin:
     # Agents' log-ins
     - ~/.claude.json
     - ~/.claude/.credentials.json
+    - ~/.claude/backups
+    - ~/.claude/ide
+    - ~/.config/anthropic
     - ~/.codex/auth.json
     - ~/.gemini/oauth_creds.json
+    - ~/.gemini/gemini-credentials.json
+    - ~/.gemini/mcp-oauth-tokens.json
     - ~/.local/share/opencode/auth.json
+    - ~/.local/share/opencode/mcp-auth.json
+    - ~/.aider/oauth-keys.env
     - ~/.config/github-copilot
     # Browsers and mail
     - ~/.mozilla
@@ -190,6 +198,51 @@ builtin:
     - ~/.config/git
     - ~/.config/autostart
     - ~/.config/systemd
+
+  # Where a variable moves a tool's files, the secrets and protections above hold in both places.
+  # A value may be a list, with colons.
+  moved:
+    ~/.config: ${XDG_CONFIG_HOME?}
+    ~/.local/share: ${XDG_DATA_HOME?}
+    ~/.cache: ${XDG_CACHE_HOME?}
+    ~/.claude: ${CLAUDE_CONFIG_DIR?}
+    ~/.claude.json: ${CLAUDE_CONFIG_DIR?}/.claude.json
+    ~/.config/anthropic: ${ANTHROPIC_CONFIG_DIR?}
+    ~/.codex: ${CODEX_HOME?}
+    ~/.gemini: ${GEMINI_CLI_HOME?}/.gemini
+    ~/.gnupg: ${GNUPGHOME?}
+    ~/.password-store: ${PASSWORD_STORE_DIR?}
+    ~/.Xauthority: ${XAUTHORITY?}
+    ~/.aws: ["${AWS_SHARED_CREDENTIALS_FILE?}", "${AWS_CONFIG_FILE?}",
+             "${AWS_WEB_IDENTITY_TOKEN_FILE?}"]
+    ~/.azure: ${AZURE_CONFIG_DIR?}
+    ~/.config/gcloud: ["${CLOUDSDK_CONFIG?}", "${GOOGLE_APPLICATION_CREDENTIALS?}"]
+    ~/.config/rclone: ${RCLONE_CONFIG?}
+    ~/.oci: ${OCI_CLI_CONFIG_FILE?}
+    ~/.kube: ${KUBECONFIG?}
+    ~/.docker: ["${DOCKER_CONFIG?}", "${DOCKER_CONFIG?}/config.json", "${DOCKER_CERT_PATH?}"]
+    ~/.config/containers/auth.json: ["${REGISTRY_AUTH_FILE?}",
+                                     "${XDG_RUNTIME_DIR?}/containers/auth.json"]
+    ~/.terraformrc: ${TF_CLI_CONFIG_FILE?}
+    ~/.s3cfg: ${S3CMD_CONFIG?}
+    ~/.boto: ["${BOTO_CONFIG?}", "${BOTO_PATH?}"]
+    ~/.netrc: ${NETRC?}
+    ~/.config/gh: ["${GH_CONFIG_DIR?}", "${GH_CONFIG_DIR?}/hosts.yml"]
+    ~/.config/glab-cli: ${GLAB_CONFIG_DIR?}
+    ~/.npmrc: ["${NPM_CONFIG_USERCONFIG?}", "${npm_config_userconfig?}"]
+    ~/.bunfig.toml: ${XDG_CONFIG_HOME?}/.bunfig.toml
+    ~/.config/pip: ${PIP_CONFIG_FILE?}
+    ~/.config/pypoetry: ${POETRY_CONFIG_DIR?}
+    ~/.local/share/uv/credentials: ${UV_CREDENTIALS_DIR?}
+    ~/.condarc: ${CONDARC?}
+    ~/.cargo: ${CARGO_HOME?}
+    ~/.gradle: ${GRADLE_USER_HOME?}
+    ~/.config/composer: ${COMPOSER_HOME?}
+    ~/.cache/huggingface: ${HF_HOME?}
+    ~/.cache/huggingface/token: ${HF_TOKEN_PATH?}
+    ~/.pgpass: ${PGPASSFILE?}
+    ~/.bash_history: ${HISTFILE?}
+    ~/.zsh_history: ${ZDOTDIR?}/.zsh_history
 
   dependency_folders: [node_modules, site-packages, __pycache__, .tox, .mypy_cache]
 

@@ -4,6 +4,7 @@ import hashlib
 import json
 import marshal
 import os
+import re
 import sys
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -41,10 +42,12 @@ class State:
 
     def _check_format(self) -> None:
         marker = self.join("format")
-        if not os.path.exists(marker):
+        try:
+            with open(marker, errors="replace") as file:
+                found = file.read(20).strip()
+        except FileNotFoundError:
             write_atomically(marker, f"{FORMAT}\n".encode())
-        with open(marker, errors="replace") as file:
-            found = file.read(20).strip()
+            return
         if found != FORMAT:
             raise StockadeError(
                 f"{marker} says format '{found}', and this Stockade reads format {FORMAT}",
@@ -78,17 +81,26 @@ class State:
     def unswept(self) -> list[str]:
         """A file for each run whose last sweep is still to come."""
         folder = self.join("unswept")
-        names = os.listdir(folder) if os.path.isdir(folder) else ()
-        return [f"{folder}/{name}" for name in names if "." not in name]
+        try:
+            return [f"{folder}/{name}" for name in os.listdir(folder) if "." not in name]
+        except FileNotFoundError:
+            return []
 
     def writable_places(self) -> frozenset[str]:
         """Everywhere that any run could write. What lies there stays hostile after that run."""
         places = set()
-        with suppress(FileNotFoundError), open(self.join("writable.jsonl"), "rb") as file:
-            for line in file:
-                # A line that a full disk cut short belongs to a run that never started.
-                with suppress(ValueError):
+        with suppress(FileNotFoundError), open(path := self.join("writable.jsonl"), "rb") as file:
+            for number, line in enumerate(file, 1):
+                try:
                     places.add(json.loads(line))
+                except ValueError:
+                    # A line that a full disk cut short belongs to a run that never started.
+                    if not re.fullmatch(rb'("(?:[ !#-[\]-~]|\\.?)*+)?\n?', line):
+                        raise StockadeError(
+                            "this list of the folders that sandboxes could write is damaged",
+                            where=f"{path}:{number}",
+                            hint="write the folder there in double quotes, or remove the line",
+                        ) from None
         return frozenset(places)
 
     def forget_writable(self, place: str) -> None:

@@ -112,3 +112,91 @@ def test_srts_settings(user_box, serve):
     ):
         assert words in done.stderr
     refused(box.stockade("import", box.write("other.json", '{"name": "x"}')), "neither")
+
+
+def claude_settings(box, **permissions):
+    return "-p", box.write(".claude/settings.json", json.dumps({"permissions": permissions}))
+
+
+@pytest.mark.parametrize(
+    ("rule", "name"),
+    [
+        (r"Read(./app/\[id\]/**)", "app/[id]/page"),
+        (r"Read(./app/\\[id\\]/**)", "app/[id]/page"),
+        (r"Read(\[2024\] Reports)", "a/[2024] Reports/page"),
+        (r"Read(./a \(old\)/**)", "a (old)/page"),
+        (r"Read(./what\?)", "what?"),
+        (r"Read(./a\*b)", "a*b"),
+        ("Read(./k[12])", "k1"),
+        ("Read(**/*.{pem,key})", "a/k.key"),
+    ],
+)
+def test_an_imported_denial_hides_what_it_does_in_claude_code(user_box, rule, name):
+    box = user_box
+    box.write("app/other/page", "plain\n")
+    flags = claude_settings(box, deny=[rule])
+    printed = "-p", box.write(box.base / "printed.yaml", ok(box.stockade("import", flags[1])))
+    ok(box.run(*flags, "true"))  # while it is absent
+    box.write(name)
+    for each in (flags, printed):
+        assert box.run(*each, "cat", name, "app/other/page").stdout == "plain\n"
+
+
+def test_a_planted_name_does_not_narrow_an_imported_denial(user_box):
+    user_box.write("k1")
+    user_box.write("k?", "")
+    flags = claude_settings(user_box, deny=["Read(/k?)"])
+    assert user_box.sh("cat k1; echo ran", *flags).stdout == "ran\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"permissions": {"deny": [\n// the keys\n"Read(./secrets/**)"\n]}}',
+        '{"permissions": {"deny": ["Read(x)", // it\'s x\n"Read(./secrets/**)",]}}',
+        '// mine\n{"permissions": {/* keys, */ "deny": ["Read(./secrets/**)"]}}',
+        '{"sandbox": {"filesystem": {"denyRead": [\r\n// keys\r\n"./secrets"]}}}',
+    ],
+)
+def test_a_comment_takes_no_denial_with_it(user_box, text):
+    user_box.write("secrets/key")
+    file = user_box.write(".claude/settings.json", text)
+    assert user_box.sh("cat secrets/key; echo ran", "-p", file).stdout == "ran\n"
+
+
+def test_only_edit_rules_grant_writing(box):
+    edited, written = box.mkdir(box.outside / "edited"), box.mkdir(box.outside / "written")
+    flags = claude_settings(box, allow=[f"Edit(/{edited}/**)", f"Write(/{written}/**)"])
+    done = box.sh(f"touch {edited}/made {written}/made", *flags)
+    assert list(box.outside.rglob("made")) == [edited / "made"]
+    assert "grants nothing" in done.stderr
+
+
+def test_an_imported_pattern_beats_a_deeper_grant(user_box):
+    box = user_box
+    key, plain = box.write(box.outside / "a/vault/key"), box.write(box.outside / "b", "plain\n")
+    flags = claude_settings(
+        box, allow=[f"Read(/{key})", f"Read(/{plain})"], deny=[f"Read(/{box.outside}/*/vault)"]
+    )
+    assert box.run(*flags, "cat", key, plain).stdout == "plain\n"
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"permissions": {"deny": ["read(./secrets)"]}}, "write Read(./secrets)"),
+        ({"permissions": {"deny": ["Read (./secrets)"]}}, "would deny nothing"),
+        ({"permissions": {"deny": ["./secrets"]}}, "would deny nothing"),
+        ({"permissions": {"deny": ["Read(a), Read(secrets)"]}}, "of its own"),
+        ({"permissions": {"deny": ["Read(a, secrets)"]}}, "matches nothing"),
+        ({"permissions": {"deny": ["WebFetch(api.test)"]}}, "domain:HOST"),
+        ({"permissions": {"Deny": ["Read(secrets)"]}}, "permissions.deny"),
+        ({"Permissions": {"deny": ["Read(secrets)"]}}, "permissions.deny"),
+        ({"sandbox": {"denyRead": ["secrets"]}}, "filesystem.denyRead"),
+        ({"sandbox": {"filesystem": {"deny_read": ["secrets"]}}}, "filesystem.denyRead"),
+    ],
+)
+def test_an_imported_denial_that_would_be_lost_is_refused(user_box, settings, words):
+    user_box.write("secrets/key")
+    file = user_box.write(".claude/settings.json", json.dumps(settings))
+    refused(user_box.run("-p", file, "true"), words)

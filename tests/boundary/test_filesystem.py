@@ -322,3 +322,45 @@ def test_odd_names_stay_names(box):
 @pytest.mark.parametrize("path", ["/", "/proc", "/dev", "/usr/.."])
 def test_the_kernels_folders_cannot_be_granted(root_box, path):
     refused(root_box.run("--read", path, "true"), "cannot be granted")
+
+
+_LOG_INS = {
+    "CLAUDE_CONFIG_DIR": (".claude", ".credentials.json", "backups/a", "ide/1.lock"),
+    "CODEX_HOME": (".codex", "auth.json"),
+    "GEMINI_CLI_HOME": (
+        "",
+        *(f".gemini/{n}.json" for n in ("oauth_creds", "gemini-credentials", "mcp-oauth-tokens")),
+    ),
+    "XDG_CONFIG_HOME": (".config", "anthropic/key", "gh/hosts.yml", "gcloud/credentials.db"),
+    "XDG_DATA_HOME": (".local/share", "opencode/auth.json", "keyrings/login"),
+    "XDG_CACHE_HOME": (".cache", "huggingface/token"),
+    "CARGO_HOME": (".cargo", "credentials.toml"),
+}
+
+
+@pytest.mark.parametrize("moved", [False, True], ids=["usual", "moved"])
+def test_log_ins_are_hidden_wherever_their_variables_put_them(box, moved):
+    for number, (variable, (usual, *names)) in enumerate(_LOG_INS.items()):
+        folder = box.home / (f"moved/{number}" if moved else usual)
+        box.env |= {variable: folder} if moved else {}
+        box.write(folder / "notes", "plain\n")
+        for name in names:
+            box.write(folder / name)
+    for name in (".claude.json", ".claude.json.backup"):
+        box.write(box.env.get("CLAUDE_CONFIG_DIR", box.home) / name)
+    assert box.sh("grep -rh '' ~", "--read", "~").stdout == "plain\n" * len(_LOG_INS)
+
+
+def test_variables_that_name_files_lists_and_shared_folders(box):
+    box.write("plain", "plain\n")
+    box.env |= {
+        "KUBECONFIG": f"{box.write(box.home / 'a')}:{box.write('b').name}:",
+        "AWS_SHARED_CREDENTIALS_FILE": f"~/{box.write(box.home / 'c').name}",
+        "GNUPGHOME": box.write(box.home / "keys/d").parent,
+        "DOCKER_CONFIG": box.write("config.json").parent,
+        "GH_CONFIG_DIR": box.write(box.home / "hosts.yml").parent,
+        "HISTFILE": "/dev/null",
+        "AZURE_CONFIG_DIR": "/usr",
+    }
+    assert box.sh("grep -rh '' ~ . 2>/dev/null", "--read", "~").stdout == "plain\n"
+    assert ok(box.run("--read", "b", "cat", "b")) == CANARY

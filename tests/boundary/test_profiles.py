@@ -133,3 +133,44 @@ def test_the_overview_shows_arguments_and_no_values(user_box):
     data = ok(user_box.stockade("explain", "--json", *flags))
     assert "--unshare-net" in json.loads(data)["bwrap"]
     assert CANARY not in text + data
+
+
+@pytest.mark.parametrize("fault", ["closed", "closed profiles", "broken link", "looping link"])
+def test_a_config_folder_that_cannot_be_looked_at_is_not_taken_for_empty(user_box, fault):
+    box = user_box
+    config = box.home / ".config/stockade"
+    box.write("key")
+    name = "profiles/go.yaml" if fault == "closed profiles" else "config.yaml"
+    file = box.write(config / name, "filesystem: {deny: key}")
+    assert box.sh("cat key; echo ran", "-p", "go").stdout == "ran\n"
+    if fault.endswith("link"):
+        config.rename(box.outside / "away")
+        box.link(config, "/unmounted/stockade" if fault == "broken link" else "stockade")
+    else:
+        file.parent.chmod(0)
+    refused(box.run("-p", "go", "cat", "key"), config)
+
+
+@pytest.mark.parametrize("fault", ["closed", "damaged"])
+def test_records_that_cannot_be_read_are_not_taken_for_absent(user_box, fault):
+    box = user_box
+    box.write("stockade.yaml", "version: 1")
+    ok(box.stockade("trust"))
+    ok(box.run("true"))
+    if fault == "closed":
+        (box.state / "trust").chmod(0)
+        refused(box.run("true", cwd=box.mkdir("sub/.git").parent), "cannot tell whether")
+        return
+    record = box.state / "writable.jsonl"
+    record.write_bytes(record.read_bytes() + b'\n"/cut/sho')
+    ok(box.run("true"))
+    record.write_bytes(bytes(len(record.read_bytes())))
+    refused(box.run("true"), record, "damaged")
+
+
+def test_a_denied_pattern_keeps_an_agents_settings_out(user_box):
+    box = user_box
+    box.write(box.home / ".claude/settings.json", json.dumps({"model": CANARY}))
+    script, flags = "cat ~/.claude/settings.json", ("-p", "claude", "--home", "temporary")
+    assert CANARY in ok(box.sh(script, *flags))
+    assert CANARY not in ok(box.sh(script, *flags, "--deny", "~/.claude/*.json"))

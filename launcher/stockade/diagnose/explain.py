@@ -6,7 +6,7 @@ import shlex
 import stat
 from typing import Any
 
-from stockade.diagnose import network
+from stockade.diagnose import network, unmatched
 from stockade.diagnose.answer import Answer, row
 from stockade.paths import enclosing, lineage
 from stockade.plan.access import Access
@@ -96,6 +96,7 @@ def overview(plan: Plan) -> dict[str, Any]:
         ],
         "overridden": list(plan.policy.managed.dropped),
         "detected": _detected(plan),
+        "unmatched": unmatched.rules(plan),
         "warnings": list(plan.warnings),
     }
 

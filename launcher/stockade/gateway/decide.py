@@ -142,13 +142,13 @@ class Judge:
         """For a host that is allowed. Rules add up, so one without limits allows every request."""
         path = urlpaths.normalise(target.partition("?")[0])
         ambiguous = "servers could read its path in two ways"
+        # A server may take any case, and may answer a WebSocket's opening as the GET that it is.
+        methods = {method.upper(), "GET" if method == "WEBSOCKET" else method}
         for rule in self._narrow_deny:
-            if covers(rule, host, port) and admits(rule._replace(paths=()), method, path):
+            if covers(rule, host, port) and (not rule.methods or methods & set(rule.methods)):
                 if rule.paths and path is None:
                     return Decision(False, ambiguous, rule)
-                # Many servers ignore case and a last slash, which must not get round a denial.
-                folded = tuple(pattern.casefold().rstrip("/") for pattern in rule.paths)
-                if not folded or urlpaths.matches(folded, (path or "").casefold().rstrip("/")):
+                if not rule.paths or urlpaths.denies(rule.paths, path or ""):
                     return Decision(False, f"denied by {rule.origin}", rule)
         rules = self.allowing(host, port)
         if found := next((rule for rule in rules if admits(rule, method, path)), None):

@@ -76,6 +76,8 @@ def build(
     given = {"HOME": places.home, "PWD": start, "STOCKADE_RUN": run, **net.variables}
     if rules.verdict("/tmp").access is Access.READ:
         given["TMPDIR"] = "/var/tmp"
+    environment = Environment(policy, resolver.toolchains, given)
+    environment.refuse_misspelled_denials()
     return Plan(
         policy=policy,
         rules=rules,
@@ -84,7 +86,7 @@ def build(
         start=start,
         home=places.home,
         home_store=store,
-        environment=Environment(policy, resolver.toolchains, given),
+        environment=environment,
         filters=seccomp.filters(policy.seccomp.value, state),
         network=net,
         watch=watch.build(resolver, expansion.written, found.folders, repositories, tree, tracked),
@@ -92,6 +94,7 @@ def build(
         hostile=resolver.hostile,
         warnings=(*resolver.warnings, *net.warnings),
         seeds=seeds,
+        unmatched=frozenset(resolver.unmatched),
     )
 
 

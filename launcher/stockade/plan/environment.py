@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from stockade.errors import StockadeError
 from stockade.policy.model import WILDCARD, Origin, Policy, Setting, Toolchain
 from stockade.policy.patterns import matcher
 
@@ -24,6 +25,12 @@ def _first_match(patterns: Iterable[Setting[str]], name: str) -> Origin | None:
         if text == name or ("*" in text and matcher(text.replace("*", WILDCARD))(name)):
             return pattern.origin
     return None
+
+
+def _folded(name: str) -> str:
+    """`aws-key` as `AWS_KEY`, and both `AWS_` and the regular expression `AWS_.*` as `AWS_*`."""
+    name = name.upper().replace(".*", "*").rstrip(".").replace("-", "_").replace(".", "_")
+    return name + "*" * name.endswith("_")
 
 
 class Environment:
@@ -61,6 +68,29 @@ class Environment:
         if origin := _first_match(self._passed, name):
             return Decision("passed", origin, os.environ.get(name))
         return Decision("absent", None, None)
+
+    def _names(self) -> list[str]:
+        credentials = (each.name for each in self._policy.gateway.credentials)
+        return [*os.environ, *self._own, *self._policy.env_set, *credentials]
+
+    def idle_denials(self) -> list[Setting[str]]:
+        """The entries of `env.deny` that match no variable."""
+        names = self._names() if self._policy.env_deny else []
+        return [r for r in self._policy.env_deny if not any(_first_match([r], n) for n in names)]
+
+    def refuse_misspelled_denials(self) -> None:
+        idle = self.idle_denials()
+        names = {name: _folded(name) for name in self._names()} if idle else {}
+        for text, origin in idle:
+            meant = [Setting(_folded(text), origin)]
+            for name, folded in names.items():
+                if _first_match(meant, folded) and self.decide(name).verdict in ("passed", "set"):
+                    spelling = meant[0].value if _first_match(meant, name) else name
+                    raise StockadeError(
+                        f"'{text}' matches no variable, so it does not keep {name} out",
+                        where=origin,
+                        hint=f'write "{spelling}"',
+                    )
 
     def variables(self) -> dict[str, str]:
         names = dict.fromkeys((*os.environ, *self._own, *self._policy.env_set, *self._placeholders))

@@ -11,7 +11,7 @@ from stockade.plan.repos import Repositories
 from stockade.plan.rules import CLOSED, Resolver
 from stockade.plan.walk import Found, entries, walk
 from stockade.policy.links import resolve
-from stockade.policy.model import Kind, Origin, PathRule
+from stockade.policy.model import RESTRICTIONS, Kind, Origin, PathRule
 from stockade.policy.patterns import Patterns
 from stockade.workspace.guards import MARKERS
 
@@ -26,8 +26,15 @@ class Expansion:
         self._rules = resolver.rules
         self._conventions = resolver.policy.conventions
         self._visible: dict[str, bool] = {}
-        self.written = [r for r in map(self._anchored, resolver.written(*Kind, patterns=True)) if r]
-        self._patterns = Patterns([*self.written, *MARKERS], self._conventions.dependency_folders)
+        self._anchors = {r: self._anchored(r) for r in resolver.written(*Kind, patterns=True)}
+        self.written = [rule for rule in self._anchors.values() if rule]
+        self._spelling = None
+        if any(entry.rule.kind in RESTRICTIONS for entry in resolver.policy.entries):
+            from stockade.plan.spelling import Spelling
+
+            self._spelling = Spelling(resolver)
+        sought = [*self.written, *MARKERS, *(self._spelling.lookalikes if self._spelling else ())]
+        self._patterns = Patterns(sought, self._conventions.dependency_folders)
 
     def _anchored(self, rule: PathRule) -> PathRule | None:
         if not rule.base:
@@ -48,7 +55,10 @@ class Expansion:
         self._search_tools(found)
         repositories.add(path for rule, path in found.matches if rule in MARKERS)
         matches = [(rule, path) for rule, path in found.matches if rule not in MARKERS]
-        matches = self._by_folder(matches)
+        lookalikes = [match for match in matches if match[0].kind is Kind.LOOKALIKE]
+        matches = self._by_folder([m for m in matches if m[0].kind is not Kind.LOOKALIKE])
+        matched = {None, *(rule for rule, _ in matches)}  # what a closed folder holds is unknown
+        self._resolver.unmatched.update(r for r, at in self._anchors.items() if at not in matched)
         _check_count(matches)
         self._grant([(rule, path) for rule, path in matches if rule.kind in GRANTS])
         for grant in self._rules.of(*GRANTS):
@@ -63,6 +73,8 @@ class Expansion:
             if rule.kind not in GRANTS and not (rule.kind is Kind.SECRET and path in spared):
                 self._resolver.restrict(rule.kind, path, rule.origin)
         self._hide_the_rest(found)
+        if self._spelling:
+            self._spelling.check(lookalikes)
         return found
 
     def _by_folder(self, matches: list[tuple[PathRule, str]]) -> list[tuple[PathRule, str]]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from stockade.plan.access import Rules
 from stockade.plan.environment import Environment
 from stockade.policy.hostile import Hostile
-from stockade.policy.model import Origin, Policy
+from stockade.policy.model import Origin, PathRule, Policy
 from stockade.workspace.guards import Baseline
 from stockade.workspace.repos import Repo
 
@@ -82,6 +82,7 @@ class Plan(NamedTuple):
     hostile: Hostile
     warnings: tuple[str, ...]
     seeds: tuple[tuple[str, bytes], ...] = ()  # files that the private home starts with
+    unmatched: frozenset[PathRule] = frozenset()  # the policy's rules that name nothing at present
 
     def in_kept_home(self, mount: Mount) -> bool:
         """Does the mount's point lie in the private home that outlasts the run?"""

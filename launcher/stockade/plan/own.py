@@ -27,10 +27,11 @@ def code() -> set[str]:
 
 def refuse_injection(rules: Rules) -> None:
     """These variables act before Stockade's first line, so the only defence is not to start."""
-    for variable in ("PYTHONPATH", "LD_LIBRARY_PATH", "LD_PRELOAD"):
+    for variable in ("PYTHONPATH", "LD_LIBRARY_PATH", "LD_PRELOAD", "LD_AUDIT"):
         value = os.environ.get(variable)
-        for entry in value.split(":") if value else ():
-            if variable == "LD_PRELOAD" and "/" not in entry:
+        other = {"LD_LIBRARY_PATH": ";", "LD_PRELOAD": " "}.get(variable, ":")  # separates too
+        for entry in value.replace(other, ":").split(":") if value else ():
+            if variable in ("LD_PRELOAD", "LD_AUDIT") and "/" not in entry:
                 continue
             path = os.path.realpath(entry)
             if rules.verdict(path).access is Access.WRITE and os.path.dirname(PACKAGE) != path:

@@ -1,20 +1,19 @@
 """Turns a policy's path rules into rules on real paths, and adds those that always hold."""
 
 import os
-import pwd
-import re
 import stat
-from contextlib import suppress
 
 from stockade.errors import StockadeError
-from stockade.paths import enclosing, lineage, within
+from stockade.paths import enclosing, lineage
 from stockade.plan import devices, own
 from stockade.plan.access import GRANTS, Access, Rule, Rules
 from stockade.plan.model import Mount
 from stockade.plan.tools import Tools
+from stockade.policy import secrets
 from stockade.policy.hostile import Hostile
 from stockade.policy.links import Link, Resolved, resolve
 from stockade.policy.model import GPU, Kind, Origin, PathRule, Places, Policy, Toolchain
+from stockade.policy.patterns import covers
 from stockade.state import State
 from stockade.workspace.layout import refuse_home
 
@@ -33,6 +32,8 @@ class Resolver:
         self.places = places
         self.state = state
         self.granted_by_name: set[str] = set()
+        self.unmatched: set[PathRule] = set()
+        self._secrets = secrets.named(policy, places)
         self.rules = Rules(policy.managed.files)
         self.links: list[Link] = []
         self.restricted_links: list[Link] = []
@@ -80,6 +81,7 @@ class Resolver:
                 self.grant(rule.kind if rule.kind in GRANTS else Kind.READ, found, rule.origin)
                 self.granted_by_name.add(found.path)
             else:
+                self.unmatched.add(rule)
                 why = f"is under the closed folder {found.path}" if found.mode else "does not exist"
                 self.warnings.append(f"{rule.origin}: {rule.base} {why}, so it is not granted")
 
@@ -102,6 +104,7 @@ class Resolver:
             if rule.base != GPU:
                 self.hostile.follow(rule.base, rule.origin)
             if not (found := devices.mounts(rule)):
+                self.unmatched.add(rule)
                 self.warnings.append(f"{rule.origin}: this machine has no {rule.base} to grant")
             self.devices += found
             for folder in map(resolve, devices.GPU_SYSFS if found and rule.base == GPU else ()):
@@ -110,7 +113,9 @@ class Resolver:
 
     def denied(self, path: str) -> bool:
         """For what Stockade carries in by itself, a denial of any folder above it is enough."""
-        return any(within(path, resolve(rule.base).path) for rule in self.written(Kind.DENY))
+        rules = [rule for rule in self.policy.paths if rule.kind is Kind.DENY]
+        real = [rule._replace(base=resolve(rule.base).path) for rule in rules]
+        return any(covers(rule, path) for rule in (*rules, *real))
 
     def add_tools(self, search_path: str, command: str) -> None:
         tools = Tools(self.policy.conventions, self.places, self.rules, self.hostile)
@@ -124,48 +129,28 @@ class Resolver:
         tools.search(search_path.split(":"), command)
         self.links += tools.links
         self.toolchains = tools.used
-        secrets = {resolve(rule.base).path for rule in self._secrets() if not rule.pattern}
-        secrets.add(self.state.path)
+        hidden = {self.state.path, *(resolve(rule.base).path for rule in self._secrets)}
         for found, origin in tools.found.values():
             parent = os.path.dirname(found.path)
-            if not enclosing(parent, tools.found) and not enclosing(found.path, secrets):
+            if not enclosing(parent, tools.found) and not enclosing(found.path, hidden):
                 self.add(Kind.TOOL, found, origin)
 
-    def _secrets(self) -> list[PathRule]:
-        """The built-in list holds for the account's home too, when HOME points elsewhere."""
-        rules, home = self.written(Kind.SECRET), self.places.home
-        with suppress(KeyError):
-            if (account := pwd.getpwuid(os.getuid()).pw_dir) != home:
-                below = [rule for rule in rules if within(rule.base, home)]
-                rules += [r._replace(base=account + r.base.removeprefix(home)) for r in below]
-        return rules
-
-    def _refuse_foreign_wildcards(self) -> None:
-        """`*.{pem,key}` would hide nothing, and nobody would know."""
-        for rule in self.policy.paths:
-            if rule.kind in (Kind.DENY, Kind.PROTECT):
-                text = "/".join(rule.pattern) if os.path.lexists(rule.base) else str(rule)
-                if found := re.search(r"\?|\{[^/]*,[^/]*\}|\[[^/]*\]", text):
-                    raise StockadeError(
-                        f"'{found[0]}' in '{rule}' is no wildcard here",
-                        where=rule.origin,
-                        hint="only * and ** are; write one entry for each name",
-                    )
-
     def add_restrictions(self) -> None:
-        self._refuse_foreign_wildcards()
         written = self.written(Kind.DENY, Kind.PROTECT, Kind.GUARD, Kind.TRIPWIRE)
-        for rule in (*written, *self._secrets()):
-            self.restrict(rule.kind, rule.base, rule.origin)
+        for rule in (*written, *self._secrets):
+            if not self.restrict(rule.kind, rule.base, rule.origin).mode:
+                self.unmatched.add(rule)
         for rule in self.written(Kind.UNPROTECT):
-            self.add(rule.kind, self.hostile.follow(rule.base, rule.origin), rule.origin)
+            self.add(rule.kind, found := self.hostile.follow(rule.base, rule.origin), rule.origin)
+            if not found.mode:
+                self.unmatched.add(rule)
         default_state = os.path.join(self.places.home, ".local/state/stockade")
         for path in (self.state.path, default_state):
             self.restrict(Kind.DENY, path, Origin("Stockade's state"))
         own.refuse_injection(self.rules)
         for path in own.code():
-            if os.path.exists(path):
-                self.restrict(Kind.PROTECT, path, Origin("Stockade's own code"))
+            if (found := resolve(path)).mode:
+                self._restrict(Kind.PROTECT, found, Origin("Stockade's own code"))
         if self.rules.verdict(resolve(self.places.config).path).access is Access.WRITE:
             os.makedirs(self.places.config, exist_ok=True)  # or the sandbox could supply it
         for path in (self.places.config, *self.policy.files):
@@ -176,9 +161,12 @@ class Resolver:
         self.restricted_links += found.links
         return found
 
-    def restrict(self, kind: Kind, path: str, origin: Origin) -> None:
+    def restrict(self, kind: Kind, path: str, origin: Origin) -> Resolved:
         """Restrict what a path leads to. Following a link here can only take access away."""
-        found = resolve(path)
+        self._restrict(kind, found := resolve(path), origin)
+        return found
+
+    def _restrict(self, kind: Kind, found: Resolved, origin: Origin) -> None:
         if kind is Kind.SECRET and found.path in self.granted_by_name:
             return
         self.note_links(found)

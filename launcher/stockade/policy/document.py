@@ -81,6 +81,8 @@ class Document(Node):
 
 
 def parse(data: bytes, path: str, state: State) -> Document:
+    if path.lower().endswith(".json"):
+        data = _without_comments(data)
     # Importing the parser takes a sixth of a start, so trees are kept by content.
     (value, line), size = state.cached(data, lambda: measured_tree(data, path))
     if value is None:
@@ -92,6 +94,18 @@ def parse(data: bytes, path: str, state: State) -> Document:
     document = Document(value, Origin(path, line), "")
     document.size = size
     return document
+
+
+def _without_comments(data: bytes) -> bytes:
+    """YAML would read a comment as the start of the next value. Lines keep their numbers."""
+
+    def blank(found: re.Match[bytes]) -> bytes:
+        return found[1] or b" " + b"\n" * found[0].count(b"\n")
+
+    # What is left open runs to the end, or each later opening would be searched from again.
+    string = rb"""("(?:\\.|[^"\\])*+"?|'[^'\n]*+'?)"""
+    bare = re.sub(rb"(?s)%s|(?<!:)//[^\r\n]*|/\*.*?(?:\*/|\Z)" % string, blank, data)
+    return bare if bare.removeprefix(b"\xef\xbb\xbf").lstrip().startswith(b"{") else data
 
 
 def measured_tree(data: bytes, path: str) -> tuple[Tree, int]:

@@ -3,6 +3,7 @@
 import ipaddress
 import re
 
+from stockade.errors import nearest
 from stockade.policy import urlpaths, values
 from stockade.policy.document import Node
 from stockade.policy.model import HostRule
@@ -15,7 +16,14 @@ _NAT64 = b"\0\x64\xff\x9b" + bytes(8)  # 64:ff9b::/96
 _LABEL = re.compile(r"[a-z0-9_](?:[a-z0-9_-]{0,61}[a-z0-9_])?")
 # The C library reads names that end like this as addresses: 127.1, 0x7f000001, 2130706433.
 _NUMBER = re.compile(r"[0-9]+|0x[0-9a-f]*")
+_TWO_ENCODINGS = "[\u00df\u03c2]"  # IDNA 2003 and 2008 make different hosts of these letters
+_METHODS = (
+    *("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "TRACE", "CONNECT", "QUERY"),
+    *("WEBSOCKET", "PURGE", "PROPFIND", "PROPPATCH", "MKCOL", "COPY", "MOVE", "LOCK", "UNLOCK"),
+    *("REPORT", "SEARCH", "LINK", "UNLINK", "MERGE", "UPDATE", "LIST"),
+)
 _FORMS = 'write a host such as example.com, "*.example.com", example.com:5432 or 192.0.2.0/24'
+_ONE_EACH = "write one host an entry, as in [a.example, b.example]"
 
 
 def parse_host(text: str) -> str | Address:
@@ -88,6 +96,8 @@ def host_rule(node: Node, text: str, *, deny: bool, whole_host: bool = False) ->
     ports: tuple[int, ...] = (443, 80)
     scheme, prefix = "", ""
     if url := split_url(text):
+        if deny and re.search(r"[,;\s]\S*[.:]|[,;]\s", text.partition("://")[2]):
+            raise node.error("this denial holds more than one URL or host", _ONE_EACH)
         scheme, text, rest = url
         prefix = "" if whole_host else re.split("[?#]", rest)[0].rstrip("/")
         ports = (SCHEME_PORTS[scheme],) if scheme in SCHEME_PORTS else ()
@@ -111,7 +121,7 @@ def host_rule(node: Node, text: str, *, deny: bool, whole_host: bool = False) ->
             f"'{text}' needs one port: the sandbox has a loopback of its own",
             "list one of this machine's ports under network.forward, or write localhost:PORT",
         )
-    paths = (urlpaths.pattern(node, f"{prefix}/**"),) if prefix else ()
+    paths = (urlpaths.pattern(node, prefix, deny=deny) + "/**",) if prefix else ()
     if paths and scheme not in ("http", "https", "ws", "wss"):
         hint = f"for the whole host, write {scheme}://{text}"
         raise node.error(f"only HTTP can be limited to a path, and this is {scheme}", hint)
@@ -127,32 +137,54 @@ def host_rules(node: Node, *, deny: bool = False, keys: tuple[str, ...] = ()) ->
         if "host" not in fields:
             raise item.error("this entry names no host", "add host: NAME")
         if (text := values.expand(fields["host"], fields["host"].text())) is not None:
-            rules.append(
-                _limited(host_rule(fields["host"], text, deny=deny, whole_host=whole), fields)
-            )
+            rule = host_rule(fields["host"], text, deny=deny, whole_host=whole)
+            rules.append(_limited(rule, fields, deny=deny))
     return rules
 
 
-def _limited(rule: HostRule, fields: dict[str, Node]) -> HostRule:
+def _limited(rule: HostRule, fields: dict[str, Node], *, deny: bool) -> HostRule:
     for key in fields.keys() & {"methods", "paths"}:
         if not fields[key].items():
             raise fields[key].error(f"{key} is empty", "list at least one, or remove the key")
     if "methods" in fields:
-        rule = rule._replace(methods=tuple(map(_method, fields["methods"].items())))
+        rule = rule._replace(
+            methods=tuple(_method(m, deny=deny) for m in fields["methods"].items())
+        )
     if "paths" in fields:
         texts = ((item, values.expand(item, item.text())) for item in fields["paths"].items())
         # An entry that `${NAME?}` drops matches nothing: the last to go must not lift the limit.
-        paths = tuple(urlpaths.pattern(item, text) for item, text in texts if text is not None)
+        paths = tuple(
+            urlpaths.pattern(item, text, deny=deny) for item, text in texts if text is not None
+        )
         rule = rule._replace(paths=paths or ("-",))
     if "inspect" in fields:
         rule = rule._replace(inspect=values.boolean(fields["inspect"]))
     return rule
 
 
-def _method(node: Node) -> str:
-    if not re.fullmatch(r"[A-Za-z-]{1,32}", node.text()):
+def _method(node: Node, *, deny: bool) -> str:
+    method = node.text().upper()
+    if not re.fullmatch(r"[A-Za-z][A-Za-z-]{0,31}", node.text()):
         raise node.error(f"'{node.value}' is not a method", "write a list such as [GET, HEAD]")
-    return node.text().upper()
+    if deny and method not in _METHODS:
+        # A server may have methods of its own, so only what looks like a slip is refused.
+        hint = nearest(method, map(str.lower, _METHODS))
+        if method in ("ALL", "ANY", "READ", "WRITE"):
+            hint = "list them, as in [POST, PUT, PATCH, DELETE]; with no methods, all are denied"
+        if not hint.startswith("choose"):
+            raise node.error(f"'{node.value}' is not a method", hint)
+    return method
+
+
+def _in_ascii(name: str) -> str:
+    """IDNA would also encode a curly quote or a dash, into a name that nobody has."""
+    from unicodedata import category
+
+    encoded = name.encode("idna")
+    odd = any(not c.isascii() and category(c)[0] not in "LMN" for c in encoded.decode("idna"))
+    if odd or re.search(_TWO_ENCODINGS, name):
+        raise ValueError("not a host name")
+    return encoded.decode()
 
 
 def _rule(host: str, ports: tuple[int, ...], node: Node) -> HostRule:
@@ -164,7 +196,7 @@ def _rule(host: str, ports: tuple[int, ...], node: Node) -> HostRule:
     name = host.rstrip("/").removeprefix("*.")
     if len(name) > 254:  # before the encoding, whose time grows with the square of it
         raise ValueError("not a host name")
-    parsed = parse_host(name if name.isascii() else name.encode("idna").decode())
+    parsed = parse_host(name if name.isascii() else _in_ascii(name))
     if isinstance(parsed, str):
         return HostRule(f"*.{parsed}" if host.startswith("*.") else parsed, ports, node.origin)
     if host.startswith("*."):
@@ -174,9 +206,13 @@ def _rule(host: str, ports: tuple[int, ...], node: Node) -> HostRule:
 
 def _host_hint(host: str) -> str:
     if re.search(r"[,;\s]", host):
-        return "write one host an entry, as in [a.example, b.example]"
+        return _ONE_EACH
     if re.search("[\u2018\u2019\u201c\u201d]", host):
         return "replace the curly quotes with straight ones"
+    if re.search("[\u2010-\u2015\u2212]", host):
+        return "replace the dash with a plain hyphen"
+    if re.search(_TWO_ENCODINGS, host):
+        return "clients encode this name in two ways: write its xn-- form"
     if host.startswith("."):
         return f'for its subdomains, write "*{host}"'
     if re.fullmatch(r"[0-9a-fA-F.:]+/[0-9]+", host):

@@ -7,12 +7,14 @@ from typing import NamedTuple
 from stockade.errors import StockadeError
 from stockade.policy import syscalls, trust
 from stockade.policy.document import Node
+from stockade.policy.links import present, refuse_broken_link
 from stockade.policy.model import Managed, Origin, Places, Policy, Syscalls
 from stockade.policy.schema import KEYS, Draft
 from stockade.policy.sources import BASE, PROFILES, Sources, is_builtin, names_in
 from stockade.state import State
 
 PROJECT_PROFILE = "stockade.yaml"
+USER_PROFILE = "config.yaml"
 MANAGED_POLICY = "/etc/stockade/policy.yaml"
 
 
@@ -38,6 +40,7 @@ def profile_folders(places: Places) -> list[str]:
 class _Layers:
     def __init__(self, places: Places, state: State) -> None:
         self._places = places
+        self._folders = profile_folders(places)
         self.sources = Sources(places, state)
         self.draft = Draft(places.home)
         self.warnings: list[str] = []
@@ -47,7 +50,7 @@ class _Layers:
         return syscalls.load(node, self.sources, root=os.getuid() == 0)
 
     def locate(self, node: Node) -> str | None:
-        return self.sources.locate(node, profile_folders(self._places))
+        return self.sources.locate(node, self._folders)
 
     def add_file(self, path: str, asker: Node | None = None) -> None:
         if path == BASE and self.sources.read:
@@ -79,9 +82,11 @@ class _Layers:
         from stockade.policy import managed
 
         before = len(self.sources.read)
+        self._folders = [PROFILES]  # a user's profile must not stand in for one that it extends
         with self.sources.opened(MANAGED_POLICY, None) as document:
             locks = managed.locks(document.fields().get("locked"))
             self.add_document(document, (*KEYS, "locked"))
+        self._folders = profile_folders(self._places)
         files = self.sources.read[before:]
         managed.check_owners(path for path in files if not is_builtin(path))
         return Managed(tuple(files), locks)
@@ -114,22 +119,23 @@ class _Layers:
 def load(request: Request, places: Places, state: State) -> Policy:
     layers = _Layers(places, state)
     ceiling = None
-    if _managed_policy_exists():
+    if _present(*os.path.split(MANAGED_POLICY)):
         found = layers.add_managed()
         ceiling = _with_registries(layers.finish(), request, places, state)._replace(managed=found)
     layers.add_agent(request.command)
-    if os.path.lexists(user := _only_spelling(places.config, "config.yaml")):
-        layers.add_file(user)
+    if _present(places.config, USER_PROFILE):
+        layers.add_file(os.path.join(places.config, USER_PROFILE))
     flag = Origin("--profile")
     askers = [p if isinstance(p, Node) else Node(p, flag, "--profile") for p in request.profiles]
     named = [(None if isinstance(a.value, dict) else layers.locate(a), a) for a in askers]
     if request.project_profile:
-        project = _only_spelling(places.workspace, PROJECT_PROFILE)
+        project = os.path.join(places.workspace, PROJECT_PROFILE)
         chosen = {os.path.realpath(path) for path, _ in named if path}
-        if os.path.lexists(project) and os.path.realpath(project) not in chosen:
+        if not _present(places.workspace, PROJECT_PROFILE):
+            if not places.typed:
+                trust.refuse_shadowing(state, places.workspace)
+        elif os.path.realpath(project) not in chosen:
             trust.require(state, places.workspace, layers.add_project())
-        elif not os.path.lexists(project) and not places.typed:
-            trust.refuse_shadowing(state, places.workspace)
     for path, asker in named:
         if path:
             layers.add_file(path, asker)
@@ -141,7 +147,7 @@ def load(request: Request, places: Places, state: State) -> Policy:
     if ceiling:
         from stockade.policy import managed
 
-        return managed.enforce(policy, ceiling, places.workspace)
+        return managed.enforce(policy, ceiling, places)
     return policy
 
 
@@ -153,32 +159,23 @@ def _with_registries(policy: Policy, request: Request, places: Places, state: St
     return registry_rules.add(policy, places, state, online=bool(request.command))
 
 
-def _managed_policy_exists() -> bool:
-    try:
-        os.lstat(MANAGED_POLICY)
-    except (FileNotFoundError, NotADirectoryError):
-        return False
-    except PermissionError:
-        pass  # it may be there, and reading it will say so
-    return True
-
-
 def check(document: Node, places: Places, state: State) -> None:
     _Layers(places, state).add_document(document)
 
 
 def load_project(places: Places, state: State) -> tuple[Policy, dict[str, str]]:
     """The base and the workspace's profile alone, trusted or not, with that profile's digests."""
-    _only_spelling(places.workspace, PROJECT_PROFILE)
+    _present(places.workspace, PROJECT_PROFILE)
     layers = _Layers(places, state)
     digests = layers.add_project()
     return layers.finish(), digests
 
 
-def _only_spelling(folder: str, name: str) -> str:
-    """A profile saved as `.yml` would be passed over, and its denials with it."""
-    path = os.path.join(folder, name)
-    other = path.removesuffix(".yaml") + ".yml"
-    if os.path.lexists(other) and not os.path.lexists(path):
+def _present(folder: str, name: str) -> bool:
+    """Is a profile there? One that is passed over by mistake takes its denials with it."""
+    if present(path := os.path.join(folder, name)):
+        return True
+    if present(other := path.removesuffix(".yaml") + ".yml"):
         raise StockadeError(f"{other} would not be read", hint=f"rename it to {name}")
-    return path
+    refuse_broken_link(folder)
+    return False

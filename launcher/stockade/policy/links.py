@@ -4,6 +4,8 @@ import os
 import stat
 from typing import NamedTuple
 
+from stockade.errors import StockadeError
+
 _MAX_LINKS = 40
 
 
@@ -25,6 +27,27 @@ class Resolved(NamedTuple):
     @property
     def folder(self) -> bool:
         return stat.S_ISDIR(self.mode)
+
+
+def present(path: str) -> bool:
+    """Is anything there? `os.path.lexists` would also say no when it cannot find out."""
+    try:
+        os.lstat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    except OSError as error:
+        message = f"cannot tell whether {path} exists: {error.strerror}"
+        raise StockadeError(message, hint="make the folders above it readable") from None
+    return True
+
+
+def refuse_broken_link(folder: str) -> None:
+    """Behind a link to a disk that is not mounted, a folder of rules would look empty."""
+    found = resolve(folder)
+    for link in () if found.mode else found.links:
+        if not resolve(link.path).mode:
+            message = f"{folder} cannot be read, as the link {link.path} leads nowhere"
+            raise StockadeError(message, hint="repair the link, or remove it")
 
 
 def _closed_to_root(status: os.stat_result) -> bool:

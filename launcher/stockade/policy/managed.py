@@ -3,12 +3,29 @@
 import os
 import stat
 from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
 from typing import TypeVar
 
 from stockade.errors import StockadeError
-from stockade.paths import lineage, within
+from stockade.paths import enclosing, lineage, within
+from stockade.policy import secrets
 from stockade.policy.document import Node
-from stockade.policy.model import HostRule, Kind, Origin, PathRule, Policy, Remote, Setting
+from stockade.policy.links import resolve
+from stockade.policy.model import (
+    GPU,
+    WILDCARD,
+    Credential,
+    HostRule,
+    Kind,
+    Origin,
+    PathRule,
+    Places,
+    Policy,
+    Remote,
+    Setting,
+    Syscalls,
+)
+from stockade.policy.patterns import Patterns, matcher
 
 T = TypeVar("T")
 
@@ -16,10 +33,10 @@ T = TypeVar("T")
 _ORDERS = {
     "workspace": ("none", "read-only", "review", "direct"),
     "home": ("temporary", "project"),
-    "seccomp": ("strict", "default", "nested"),
     "network.inspect": ("all", "auto"),
     "network.unlisted": ("deny", "ask"),
 }
+_GRANTS = (Kind.READ, Kind.WRITE)
 # Which locks bind a rule, and which of the managed rules make room for it under each.
 _PATH_LOCKS: dict[Kind, dict[str, tuple[Kind, ...]]] = {
     Kind.READ: {"filesystem.read": (Kind.READ, Kind.WRITE)},
@@ -33,6 +50,7 @@ _PATH_LOCKS: dict[Kind, dict[str, tuple[Kind, ...]]] = {
 }
 _LOCKABLE = (
     *_ORDERS,
+    "seccomp",
     *{key for locks in _PATH_LOCKS.values() for key in locks},
     *("network.allow", "network.publish", "network.trusted", "network.ca"),
     *("env.pass", "env.set", "credentials"),
@@ -41,7 +59,11 @@ _LOCKABLE = (
 
 
 def check_owners(files: Iterable[str]) -> None:
-    for path in {step for file in files for step in lineage(os.path.realpath(file))}:
+    """Nobody else may be able to change one, or a link on the way to it."""
+    ends = set()
+    for file in files:
+        ends |= {os.path.realpath(file), *(os.path.dirname(k.path) for k in resolve(file).links)}
+    for path in sorted({step for end in ends for step in lineage(end)}):
         status = os.stat(path)
         if status.st_uid != 0 or status.st_mode & (
             stat.S_IWOTH | (stat.S_IWGRP if status.st_gid else 0)
@@ -63,14 +85,48 @@ def _within_host(rule: HostRule, wide: HostRule) -> bool:
         host = wide.host == rule.host or (wide.host[0] == "*" and rule.host.endswith(wide.host[1:]))
     ports = not wide.ports or (bool(rule.ports) and set(rule.ports) <= set(wide.ports))
     limits = not wide.narrow or (rule.methods, rule.paths) == (wide.methods, wide.paths)
-    return host and ports and limits
+    return host and ports and limits and (rule.inspect or not wide.inspect)
+
+
+def _within_name(name: Setting[str], wide: Setting[str]) -> bool:
+    return bool(matcher(wide.value.replace("*", WILDCARD))(name.value))
+
+
+def _same_file(one: Setting[str], other: Setting[str]) -> bool:
+    return resolve(one.value).path == resolve(other.value).path
+
+
+def _same_credential(one: Credential, other: Credential) -> bool:
+    def meaning(credential: Credential) -> object:
+        hosts = {(str(rule), rule.plain) for rule in credential.hosts}
+        return credential._replace(hosts=(), origin=Origin("")), hosts
+
+    return meaning(one) == meaning(other)
+
+
+def _within_calls(asked: Syscalls, own: Syscalls) -> bool:
+    """By what each lets through: any file can have any name."""
+    guards = {guard for guard in own.guards if guard.call in asked.allow}
+    nesting = own.user_namespaces or not asked.user_namespaces
+    return set(asked.allow) <= set(own.allow) and guards <= set(asked.guards) and nesting
+
+
+def _real(rule: PathRule) -> str:
+    return GPU if rule.base == GPU else resolve(rule.base).path
+
+
+def _overlap(one: str, other: str) -> bool:
+    return within(one, other) or within(other, one)
 
 
 class _Ceiling:
-    def __init__(self, own: Policy, workspace: str) -> None:
+    """Cuts a policy down to the managed one, key by key."""
+
+    def __init__(self, own: Policy, places: Places) -> None:
         self._own = own
         self._locks = own.managed.locks
-        self._workspace = workspace
+        self._places = places
+        self._workspace = places.workspace
         self.dropped: list[str] = []
 
     def _drop(self, key: str, what: object, origin: Origin) -> None:
@@ -82,22 +138,19 @@ class _Ceiling:
         asked: Iterable[T],
         own: tuple[T, ...],
         describe: Callable[[T], tuple[object, Origin]],
-        covered: Callable[[T, T], bool] | None = None,
+        covered: Callable[[T, T], bool],
     ) -> tuple[T, ...]:
         """The managed rules are in force, so any other either adds nothing or goes beyond them."""
         if key not in self._locks:
             return tuple(asked)
         for rule in asked:
-            same = (describe(rule)[0] == describe(limit)[0] for limit in own)
-            if not any(same) and not (covered and any(covered(rule, limit) for limit in own)):
+            if not any(covered(rule, limit) for limit in own):
                 self._drop(key, *describe(rule))
         return own
 
-    def _scalar(
-        self, key: str, asked: Setting[T], own: Setting[T], word: Callable[[T], str] = str
-    ) -> Setting[T]:
+    def _scalar(self, key: str, asked: Setting[str], own: Setting[str]) -> Setting[str]:
         order = _ORDERS[key]
-        mine, limit = word(asked.value), word(own.value)
+        mine, limit = asked.value, own.value
         narrower = mine in order and (
             order.index(mine) <= order.index(limit) if limit in order else key == "home"
         )
@@ -105,6 +158,12 @@ class _Ceiling:
             return asked
         self._drop(key, mine, asked.origin)
         return own
+
+    def _seccomp(self, asked: Setting[Syscalls]) -> Setting[Syscalls]:
+        if "seccomp" not in self._locks or _within_calls(asked.value, self._own.seccomp.value):
+            return asked
+        self._drop("seccomp", asked.value.name, asked.origin)
+        return self._own.seccomp
 
     def _amount(
         self, key: str, asked: Setting[float] | None, own: Setting[float] | None
@@ -114,11 +173,15 @@ class _Ceiling:
             return own
         return asked
 
-    def _opens_workspace(self, rule: PathRule, real: str) -> bool:
-        beyond = {"none": (Kind.READ, Kind.WRITE), "read-only": (Kind.WRITE,)}
-        overlaps = within(real, self._workspace) or within(self._workspace, real)
-        kinds = beyond.get(self._own.workspace.value, ()) if "workspace" in self._locks else ()
-        return rule.kind in kinds and overlaps and rule not in self._own.paths
+    def _opens_workspace(self, rule: PathRule, real: str, mode: str) -> bool:
+        if "workspace" not in self._locks or not _overlap(real, self._workspace):
+            return False
+        if self._own.workspace.value == "review":  # in another mode, nothing holds a write back
+            return rule.kind is Kind.WRITE and mode != "review"
+        beyond = {"none": (Kind.READ, Kind.WRITE, Kind.SOCKETS), "read-only": (Kind.WRITE,)}
+        return (
+            rule.kind in beyond.get(self._own.workspace.value, ()) and rule not in self._own.paths
+        )
 
     def _remotes(self, asked: Iterable[Remote]) -> Iterator[Remote]:
         """An entry narrows a host that is allowed broadly, but adds to the managed ones there."""
@@ -130,23 +193,76 @@ class _Ceiling:
             else:
                 yield remote
 
-    def _paths(self, rules: Iterable[PathRule]) -> Iterator[PathRule]:
-        secrets = [r.base for r in self._own.paths if r.kind is Kind.SECRET and r.base]
+    def _paths(self, rules: Iterable[PathRule], mode: str) -> Iterator[PathRule]:
         for rule in rules:
-            real = os.path.realpath(rule.base)
-            if self._opens_workspace(rule, real):
+            if rule.kind not in _PATH_LOCKS:
+                yield rule
+                continue
+            real, locks = _real(rule), _PATH_LOCKS[rule.kind]
+            if rule.kind in _GRANTS and not rule.pattern and stat.S_ISSOCK(resolve(real).mode):
+                locks = locks | _PATH_LOCKS[Kind.SOCKETS]  # whichever key names it
+            if self._opens_workspace(rule, real, mode):
                 self._drop("workspace", rule, rule.origin)
                 continue
-            for key, kinds in _PATH_LOCKS.get(rule.kind, {}).items():
-                limits = [r for r in self._own.paths if r.kind in kinds]
-                if key not in self._locks or any(r[1:3] == rule[1:3] for r in limits):
-                    continue
-                room = [os.path.realpath(r.base) for r in limits if not r.pattern]
-                if Kind.WRITE in kinds and self._own.workspace.value in ("direct", "review"):
-                    room.append(self._workspace)
-                if not any(within(real, p) for p in room) or any(within(real, s) for s in secrets):
+            for key, kinds in locks.items() if rule not in self._own.paths else ():
+                if key in self._locks and not self._has_room(rule, real, kinds):
                     self._drop(key, rule, rule.origin)
                     break
+            else:
+                yield rule
+
+    @cached_property
+    def _granted(self) -> list[PathRule]:
+        """The managed grants, on real paths."""
+        return [r._replace(base=_real(r)) for r in self._own.paths if r.kind in _PATH_LOCKS]
+
+    @cached_property
+    def _secrets(self) -> tuple[set[str], Patterns]:
+        patterns = (rule for rule in self._own.paths if rule.kind is Kind.SECRET)
+        return set(map(_real, secrets.named(self._own, self._places))), Patterns(patterns, ())
+
+    def _has_room(self, rule: PathRule, real: str, kinds: tuple[Kind, ...]) -> bool:
+        limits = [limit for limit in self._granted if limit.kind in kinds]
+        if any((limit.base, limit.pattern) == (real, rule.pattern) for limit in limits):
+            return True
+        if Kind.WRITE not in kinds:
+            return False  # a socket, a device and a lifted protection are each that very path
+        room = {limit.base for limit in limits if not limit.pattern}
+        if self._own.workspace.value in ("direct", "review"):
+            room.add(self._workspace)
+        if not (folder := enclosing(real, room)):
+            return False
+        # The deepest rule wins, so a grant must not reach into what is closed or read-only there.
+        named, patterns = self._secrets
+        spared = self._own.conventions.template_endings
+        met = {path for _, path in patterns.entering(real)[0] if not path.endswith(spared)}
+        if enclosing(real, named) or any(within(path, folder) and path != folder for path in met):
+            return False
+        for read in (r for r in self._granted if r.kind is Kind.READ and r.kind not in kinds):
+            if read.pattern and _overlap(real, read.base):
+                return False
+            reached = within(real, read.base) or (rule.pattern and within(read.base, real))
+            if reached and read.base != folder and within(read.base, folder):
+                return False
+        return True
+
+    def _credentials(self, asked: tuple[Credential, ...]) -> tuple[Credential, ...]:
+        own = self._own.gateway.credentials
+        kept = self._only_own(
+            "credentials", asked, own, lambda c: (c.name, c.origin), _same_credential
+        )
+        # A placeholder would take the place of a variable's managed value.
+        taken = self._own.env_set if "env.set" in self._locks else {}
+        for each in (each for each in kept if each.name in taken and each not in own):
+            self._drop("env.set", f"the credential {each.name}", each.origin)
+        return tuple(each for each in kept if each.name not in taken or each in own)
+
+    def _inspected(self, rules: Iterable[HostRule]) -> Iterator[HostRule]:
+        locked = "network.inspect" in self._locks and self._own.gateway.inspect.value == "all"
+        for rule in rules:
+            if locked and not rule.inspect and rule not in self._own.allow:
+                self._drop("network.inspect", f"the exemption of {rule.host}", rule.origin)
+                yield rule._replace(inspect=True)
             else:
                 yield rule
 
@@ -164,43 +280,58 @@ class _Ceiling:
             policy.env_set.items(),
             tuple(own.env_set.items()),
             lambda e: (e[0], e[1].origin),
+            lambda e, limit: (e[0], e[1].value) == (limit[0], limit[1].value),
         )
+        credentials = self._credentials(gateway.credentials)
+        # What was to stay outside, behind a placeholder, must not pass in as it is instead.
+        unshielded = [
+            Setting(each.source.words[0], each.origin)
+            for each in gateway.credentials
+            if each.source.kind == "env" and each not in credentials
+            if each.source.words[0] not in (*own.env_set, *(kept.name for kept in credentials))
+        ]
+        workspace = self._scalar("workspace", policy.workspace, own.workspace)
+        # Forwards, git entries, trusted hosts and registries are all among these by now.
+        allow = self._only_own("network.allow", policy.allow, own.allow, host, _within_host)
         limits = {
             name: self._amount(f"limits.{name}", limit, own.limits.get(name)) or limit
             for name, limit in policy.limits.items()
         }
         gateway = gateway._replace(
             publish=self._only_own(
-                "network.publish", gateway.publish, own.gateway.publish, setting
+                "network.publish",
+                gateway.publish,
+                own.gateway.publish,
+                setting,
+                lambda a, b: a.value == b.value,
             ),
             git=tuple(self._remotes(gateway.git)),
-            ca=self._only_own("network.ca", gateway.ca, own.gateway.ca, setting),
-            trusted=self._only_own("network.trusted", gateway.trusted, own.gateway.trusted, host),
-            credentials=self._only_own(
-                "credentials",
-                gateway.credentials,
-                own.gateway.credentials,
-                lambda c: (c.name, c.origin),
+            ca=self._only_own("network.ca", gateway.ca, own.gateway.ca, setting, _same_file),
+            trusted=self._only_own(
+                "network.trusted", gateway.trusted, own.gateway.trusted, host, _within_host
             ),
+            credentials=credentials,
             inspect=self._scalar("network.inspect", gateway.inspect, own.gateway.inspect),
             unlisted=self._scalar("network.unlisted", gateway.unlisted, own.gateway.unlisted),
         )
         return policy._replace(
-            workspace=self._scalar("workspace", policy.workspace, own.workspace),
+            workspace=workspace,
             home=self._scalar("home", policy.home, own.home),
-            seccomp=self._scalar("seccomp", policy.seccomp, own.seccomp, lambda each: each.name),
+            seccomp=self._seccomp(policy.seccomp),
             time=self._amount("limits.time", policy.time, own.time),
             limits=limits,
-            paths=tuple(self._paths(policy.paths)),
-            # Forwards, git entries, trusted hosts and registries are all among these by now.
-            allow=self._only_own("network.allow", policy.allow, own.allow, host, _within_host),
-            env_pass=self._only_own("env.pass", policy.env_pass, own.env_pass, setting),
+            paths=tuple(self._paths(policy.paths, workspace.value)),
+            allow=tuple(self._inspected(allow)),
+            env_pass=self._only_own(
+                "env.pass", policy.env_pass, own.env_pass, setting, _within_name
+            ),
+            env_deny=(*policy.env_deny, *unshielded),
             env_set=dict(variables),
             gateway=gateway,
         )
 
 
-def enforce(policy: Policy, own: Policy, workspace: str) -> Policy:
+def enforce(policy: Policy, own: Policy, places: Places) -> Policy:
     """`own` is the policy that the base and the managed one make by themselves."""
     if own.registries and "network.allow" in own.managed.locks:
         raise StockadeError(
@@ -208,7 +339,11 @@ def enforce(policy: Policy, own: Policy, workspace: str) -> Policy:
             where=own.registries[0].origin,
             hint="list the registry's hosts under network.allow",
         )
-    ceiling = _Ceiling(own, workspace)
+    if "network.ca" in own.managed.locks:
+        # The user chooses these two folders, and so what a relative path or ~ stands for.
+        chosen = (places.workspace, places.home)
+        check_owners(path for path, _ in own.gateway.ca if enclosing(path, chosen))
+    ceiling = _Ceiling(own, places)
     limited = ceiling.apply(policy)
     dropped = tuple(dict.fromkeys(ceiling.dropped))
     return limited._replace(managed=own.managed._replace(dropped=dropped))

@@ -36,6 +36,7 @@ class Kind(Enum):
     PRIVATE = "private"  # the sandbox has its own in place of the host's
     SECRET = "secret"  # hidden unless this very path is granted
     GUARD = "guard"  # read-only unless this very path is unprotected
+    LOOKALIKE = "lookalike"  # only finds what a restriction may have been meant for
 
     __hash__ = object.__hash__  # Enum's own is written in Python, and each verdict needs dozens
 
@@ -51,12 +52,22 @@ class PathRule(NamedTuple):
         return f"{self.base.rstrip('/')}/{names}" if self.base and names else self.base or names
 
 
+class Entry(NamedTuple):
+    """A path rule as a profile or a flag spells it."""
+
+    rule: PathRule
+    text: str  # with its variables filled in, and WILDCARD for `*`
+    folder: str  # where it starts, if it is relative
+
+
+RESTRICTIONS = (Kind.DENY, Kind.PROTECT, Kind.TRIPWIRE)
 SHORTEST_PRIVATE = 8  # bytes: a shorter private file cannot be recognised in a request
 GPU = "gpu"  # as the base of a device rule, every graphics and compute card
 
 # Stands for `*` in a pattern. No path holds it, so a `*` in a variable's value stays a letter.
 WILDCARD = "\0"
 ANY_DEPTH = WILDCARD * 2
+ANY_CASE = "/"  # before a name in a pattern, it makes letter case not count
 
 
 class HostRule(NamedTuple):
@@ -203,6 +214,7 @@ class Policy(NamedTuple):
     managed: Managed = Managed()
     warnings: tuple[str, ...] = ()
     size: int = 0  # of its files, as `document.MAX_SIZE` counts
+    entries: tuple[Entry, ...] = ()  # the `filesystem` rules of all but the built-in profiles
 
     def agent_for(self, program: str) -> Agent | None:
         name = f"/{program.rpartition('/')[2]}.yaml"

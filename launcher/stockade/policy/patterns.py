@@ -4,17 +4,20 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 
-from stockade.policy.model import ANY_DEPTH, WILDCARD, Kind, PathRule
+from stockade.paths import within
+from stockade.policy.model import ANY_CASE, ANY_DEPTH, WILDCARD, Kind, PathRule
 
 # A pattern in progress: its number, and how many of its names have matched.
 States = frozenset[tuple[int, int]]
 
-_BUILTIN = (Kind.SECRET, Kind.GUARD)
+_BUILTIN = (Kind.SECRET, Kind.GUARD, Kind.LOOKALIKE)
 _GIT_BULK = frozenset(("objects", "refs", "logs", "lfs"))
 
 
 def _expression(name: str) -> str:
     """Each literal run is matched once, at its first place, so no name can cause backtracking."""
+    if name.startswith(ANY_CASE):
+        return f"(?i:{_expression(name[1:])})"
     first, *rest = map(re.escape, name.split(WILDCARD))
     if not rest:
         return first
@@ -24,12 +27,29 @@ def _expression(name: str) -> str:
 @cache
 def matcher(*names: str) -> Callable[[str], object]:
     """Tells whether a name matches any of these."""
-    literal = frozenset(name for name in names if WILDCARD not in name)
-    wild = [name for name in names if WILDCARD in name]
+    literal = frozenset(name for name in names if WILDCARD not in name and name[0] != ANY_CASE)
+    given = set(names)
+    wild = [name for name in names if name not in literal and ANY_CASE + name not in given]
     if not wild:
         return literal.__contains__
     match = re.compile("|".join(map(_expression, wild)), re.DOTALL).fullmatch
     return (lambda name: name in literal or match(name)) if literal else match
+
+
+def covers(rule: PathRule, path: str) -> bool:
+    """Does the rule name the path, or a folder above it? Links are not followed."""
+    if not within(path, rule.base):
+        return False
+    names = path.removeprefix(rule.base).strip("/").split("/") if path != rule.base else []
+    reached = {0}
+    for part in rule.pattern:
+        if part == ANY_DEPTH:
+            reached = set(range(min(reached), len(names) + 1))
+        elif not (
+            reached := {n + 1 for n in reached if n < len(names) and matcher(part)(names[n])}
+        ):
+            return False
+    return True
 
 
 class Patterns:

@@ -10,6 +10,7 @@ import yaml
 from stockade.errors import StockadeError
 from stockade.files import read_regular, write_atomically
 from stockade.policy.document import MAX_BYTES, as_data, measured_tree
+from stockade.policy.links import present
 
 _KEYS = ("network", "allow")
 
@@ -17,7 +18,7 @@ _KEYS = ("network", "allow")
 def save_host(path: str, host: str) -> None:
     path = os.path.realpath(path)  # a dotfile manager's link stays a link
     try:
-        text = read_regular(path, MAX_BYTES).decode("utf-8-sig") if os.path.exists(path) else ""
+        text = read_regular(path, MAX_BYTES).decode("utf-8-sig") if present(path) else ""
         edited = with_host(text, host)
     except ValueError:
         hint = f"add {json.dumps(host)} under network.allow yourself"

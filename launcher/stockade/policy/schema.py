@@ -1,14 +1,17 @@
 """The keys of a profile, and how each adds to the policy so far."""
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Iterator
 
 from stockade.errors import StockadeError
+from stockade.paths import within
 from stockade.policy import agents, values
 from stockade.policy.document import Node
 from stockade.policy.model import (
     GPU,
     Agent,
     Conventions,
+    Entry,
     Kind,
     PathRule,
     Policy,
@@ -17,6 +20,7 @@ from stockade.policy.model import (
     Toolchain,
 )
 from stockade.policy.network import NETWORK_KEYS, NetworkDraft
+from stockade.policy.sources import is_builtin
 
 KEYS = (
     "version",
@@ -47,6 +51,7 @@ class Draft:
         self.limits: dict[str, Setting[float]] = {}
         self.agents: list[Agent] = []
         self.paths: list[PathRule] = []
+        self.entries: list[Entry] = []
         self.network = NetworkDraft(home)
         self.names: dict[str, list[Setting[str]]] = {"pass": [], "deny": []}
         self.variables: dict[str, Setting[str]] = {}
@@ -98,13 +103,16 @@ class Draft:
     def _path_rules(self, node: Node, kind: Kind, folder: str) -> list[PathRule]:
         rules = []
         for item in node.items(tilde=True):
-            rule = values.path_rule(item, kind, folder, self._home)
-            if rule and kind is Kind.DEVICES and item.value == GPU:
+            if not (entry := values.path_entry(item, kind, folder, self._home)):
+                continue
+            rule = entry.rule
+            if kind is Kind.DEVICES and item.value == GPU:
                 rule = rule._replace(base=GPU)
-            if rule and rule.pattern and kind in (Kind.UNPROTECT, Kind.SOCKETS, Kind.DEVICES):
+            if rule.pattern and kind in (Kind.UNPROTECT, Kind.SOCKETS, Kind.DEVICES):
                 raise item.error(f"{item.name} takes no pattern", "name each path")
-            if rule:
-                rules.append(rule)
+            rules.append(rule)
+            if kind in _FILESYSTEM.values() and not is_builtin(node.origin.source):
+                self.entries.append(entry._replace(rule=rule))
         return rules
 
     def _environment(self, node: Node) -> None:
@@ -121,9 +129,10 @@ class Draft:
                     self.variables[name] = Setting(value, item.origin)
 
     def _builtin(self, node: Node) -> None:
-        fields = node.fields((*_BUILTIN_PATHS, *Conventions._fields))
+        fields = node.fields((*_BUILTIN_PATHS, "moved", *Conventions._fields))
         for key, kind in _BUILTIN_PATHS.items():
             self.paths += self._path_rules(fields[key], kind, "")
+        self.paths += list(self._moved(fields["moved"]))
 
         def folders(entries: Node) -> tuple[str, ...]:
             return tuple(rule.base for rule in self._path_rules(entries, Kind.TOOL, "/"))
@@ -144,6 +153,22 @@ class Draft:
             words(fields["template_endings"]),
         )
 
+    def _moved(self, node: Node) -> Iterator[PathRule]:
+        """The built-in secrets and protections again, where tools' variables put them."""
+        for usual, entries in node.fields().items():
+            usual = self._home + usual.removeprefix("~")
+            for item in entries.items():
+                if (text := values.expand(item, item.text())) is None:
+                    continue
+                below = [
+                    r for r in self.paths if r.kind is not Kind.SYSTEM and within(r.base, usual)
+                ]
+                for place in filter(None, dict.fromkeys((text, *text.split(":")))):  # or a list
+                    place = os.path.abspath(os.path.expanduser(place))
+                    for rule in below:
+                        base = place + rule.base.removeprefix(usual)
+                        yield rule._replace(base=base, origin=item.origin)
+
     def finish(self, files: tuple[str, ...]) -> Policy:
         if not self.seccomp:
             raise StockadeError("the base profile is incomplete", hint="install Stockade again")
@@ -159,6 +184,7 @@ class Draft:
             env_set=dict(self.variables),
             env_deny=tuple(dict.fromkeys(self.names["deny"])),
             conventions=self.conventions,
+            entries=tuple(dict.fromkeys(self.entries)),
             files=files,
             gateway=self.network.gateway,
             limits=dict(self.limits),

@@ -9,6 +9,7 @@ from stockade.files import read_regular
 from stockade.paths import PACKAGE
 from stockade.policy import document, values
 from stockade.policy.document import Node
+from stockade.policy.links import refuse_broken_link
 from stockade.policy.model import Places
 from stockade.state import State, digest
 
@@ -21,9 +22,14 @@ MAX_FILES = 100
 
 def names_in(folder: str) -> dict[str, str]:
     """The policies in a folder, by name."""
-    if not os.path.isdir(folder):
+    try:
+        files = sorted(name for name in os.listdir(folder) if name.endswith((".yaml", ".yml")))
+    except (FileNotFoundError, NotADirectoryError):
+        refuse_broken_link(folder)
         return {}
-    files = sorted(name for name in os.listdir(folder) if name.endswith((".yaml", ".yml")))
+    except OSError as error:
+        message = f"cannot list {folder}: {error.strerror}"
+        raise StockadeError(message, hint="make it readable") from None
     return {os.path.splitext(name)[0]: os.path.join(folder, name) for name in reversed(files)}
 
 

@@ -1,13 +1,13 @@
 """Trust records: the content of a workspace's profile, and of what it extends, as accepted."""
 
 import json
-import os
 import shlex
 from contextlib import suppress
 
 from stockade.errors import StockadeError
 from stockade.files import write_atomically
 from stockade.paths import lineage
+from stockade.policy.links import present
 from stockade.state import State, digest
 
 
@@ -23,9 +23,7 @@ def record(state: State, workspace: str, digests: dict[str, str]) -> None:
 def refuse_shadowing(state: State, workspace: str) -> None:
     """A `.git` planted in a subfolder must not free runs there from the project's denials."""
     for folder in list(lineage(workspace))[1:]:
-        if os.path.exists(_record_path(state, folder)) and os.path.exists(
-            f"{folder}/stockade.yaml"
-        ):
+        if present(_record_path(state, folder)) and present(f"{folder}/stockade.yaml"):
             raise StockadeError(
                 f"the workspace would be {workspace}, so {folder}/stockade.yaml would not apply",
                 hint=f"choose with -C {shlex.quote(folder)} or -C {shlex.quote(workspace)}",

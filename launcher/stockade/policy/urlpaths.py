@@ -9,6 +9,13 @@ from stockade.policy.document import Node
 # Servers differ on each: encoded separators, double encoding, parameters, empty segments.
 _AMBIGUOUS = r"(?i)%(?![0-9a-f]{2})|%2f|%25[0-9a-f]{2}|[#;]|//"
 _ODD = r"[\x00-\x1f\x7f\\;]|/[. ]+(/|$)"
+# Each would make a denial match no real request: a list, a stray mark, or another tool's pattern.
+_MISSPELLINGS = {
+    r"[\s,|]/|,\s|\s-": "write one path an entry, as in [/a, /b]",
+    r"[{}<>[\]^|]|/:|\$$": "write * for a part that varies, as in /users/*/keys",
+    r"/\*\*[^/]": "write **/* for names at any depth, as in /**/*.php",
+    r"[\"`\u2018-\u201f]|[\s,']$": "remove the quote, comma or space",
+}
 
 
 def unquote(text: str) -> bytes:
@@ -25,12 +32,34 @@ def normalise(path: str) -> str | None:
     return decoded if path.startswith("/") and not odd else None
 
 
-def pattern(node: Node, text: str) -> str:
+def pattern(node: Node, text: str, *, deny: bool = False) -> str:
     path = normalise(text)
     if path is None or "?" in text:
         hint = 'write a path such as "/repos/acme/**": it starts with /, and has no query or dots'
         raise node.error(f"'{text}' is not a plain path", hint)
+    if deny and (hint := _misspelling(text)):
+        hint += "\nif the path really holds that character, write it with a %-escape"
+        raise node.error(f"'{text}' would match no request that it seems meant for", hint)
     return path
+
+
+def _misspelling(text: str) -> str:
+    if not text.isprintable():
+        return "remove the invisible character"
+    return next((hint for signs, hint in _MISSPELLINGS.items() if re.search(signs, text)), "")
+
+
+def denies(patterns: Iterable[str], path: str) -> bool:
+    """As for files, a denial covers all that is below its path.
+
+    Many servers ignore case, Unicode's normal forms and a last slash, so none gets round it.
+    """
+    from unicodedata import normalize
+
+    def folded(text: str) -> str:
+        return normalize("NFC", text.casefold()).rstrip("/")
+
+    return matches((f"{folded(pattern)}/**" for pattern in patterns), folded(path))
 
 
 def matches(patterns: Iterable[str], path: str) -> bool:

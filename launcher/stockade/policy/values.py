@@ -5,9 +5,10 @@ import re
 
 from stockade.errors import nearest
 from stockade.policy.document import Node
-from stockade.policy.model import ANY_DEPTH, WILDCARD, Kind, PathRule
+from stockade.policy.model import ANY_DEPTH, WILDCARD, Entry, Kind, Origin, PathRule
 
 NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}")
+ESCAPE = r"\\([][?{}])"  # other tools' wildcards, where a name holds the very characters
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
 _MAX_SECONDS = 365 * 86400
 _MAX_PATH, _MAX_NAMES = 4096, 256
@@ -44,29 +45,48 @@ def expand(node: Node, text: str, *, empty: bool = False) -> str | None:
     return "".join(parts)
 
 
-def path_rule(node: Node, kind: Kind, folder: str, home: str) -> PathRule | None:
+def escaped(path: str) -> str:
+    return re.sub(r"[][?]|(?<!\$)\{(?=[^/]*,)", r"\\\g<0>", path)
+
+
+def unescaped(text: str) -> str:
+    return re.sub(ESCAPE, r"\1", text) if "\\" in text else text
+
+
+def located(path: str, kind: Kind, folder: str, home: str, origin: Origin) -> PathRule:
+    """The rule for a path that has WILDCARD for `*`."""
+    if path == "~" or path.startswith("~/"):
+        path = home + path[1:]
+    names = [name for name in os.path.join(folder, path).split("/") if name not in ("", ".")]
+    literal = next((n for n, name in enumerate(names) if WILDCARD in name), len(names))
+    pattern = names[literal:]
+    while pattern and pattern[-1] == ANY_DEPTH:
+        pattern.pop()  # everything in a folder is the folder
+    base = "/" + "/".join(names[:literal]) if folder or path.startswith("/") else ""
+    return PathRule(kind, base, tuple(pattern), origin)
+
+
+def path_entry(node: Node, kind: Kind, folder: str, home: str) -> Entry | None:
     text = node.text()
     if node.origin.line and (bare := re.match(r"\$([A-Za-z_]\w*)(/|$)", text)):
         raise node.error(f"'{text}' looks like a variable", f"write ${{{bare[1]}}}, or ./{text}")
     path = expand(node, text.replace("*", WILDCARD))
     if path is None:
         return None
-    if path.startswith("~"):
-        if path != "~" and not path.startswith("~/"):
-            raise node.error(f"'{text}' is ambiguous", f"write the full path, or ./{text}")
-        path = home + path[1:]
-    names = [name for name in os.path.join(folder, path).split("/") if name not in ("", ".")]
-    if len(path) > _MAX_PATH or len(names) > _MAX_NAMES:
+    if path.startswith("~") and path != "~" and not path.startswith("~/"):
+        raise node.error(f"'{text}' is ambiguous", f"write the full path, or ./{text}")
+    rule = located(unescaped(path), kind, folder, home, node.origin)
+    if len(path) > _MAX_PATH or rule.base.count("/") + len(rule.pattern) > _MAX_NAMES:
         message = f"a path may have {_MAX_PATH} characters and {_MAX_NAMES} names"
         raise node.error(message, "name a folder above it")
-    literal = next((n for n, name in enumerate(names) if WILDCARD in name), len(names))
-    pattern = names[literal:]
-    if ".." in pattern:
+    if ".." in rule.pattern:
         raise node.error(f"'{text}' has '..' after a wildcard", "write the path without it")
-    while pattern and pattern[-1] == ANY_DEPTH:
-        pattern.pop()  # everything in a folder is the folder
-    base = "/" + "/".join(names[:literal]) if folder or path.startswith("/") else ""
-    return PathRule(kind, base, tuple(pattern), node.origin)
+    return Entry(rule, path, folder)
+
+
+def path_rule(node: Node, kind: Kind, folder: str, home: str) -> PathRule | None:
+    entry = path_entry(node, kind, folder, home)
+    return entry.rule if entry else None
 
 
 def file_path(node: Node, folder: str, home: str) -> str | None:

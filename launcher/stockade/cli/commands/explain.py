@@ -4,7 +4,7 @@ from typing import Any
 import click
 
 from stockade.cli import options, output
-from stockade.diagnose import explain
+from stockade.diagnose import explain, unmatched
 from stockade.diagnose.answer import Answer
 from stockade.graph import properties
 from stockade.messages import say
@@ -44,6 +44,9 @@ def command(bwrap: bool, as_json: bool, subjects: tuple[str, ...], **given: Any)
     output.table(output.setting_rows(overview["policy"]), "  ")
     print("\nFiles (whatever is not listed is absent)")
     output.table(((m["access"], m["path"], m["rule"]) for m in overview["mounts"]), "  ")
+    if overview["unmatched"]:
+        print(f"\n{unmatched.HEADING}")
+        output.table((list(each.values()) for each in overview["unmatched"]), "  ")
     if overview["overridden"]:
         print("\nOverridden by the managed policy")
         output.table(([line] for line in overview["overridden"]), "  ")

@@ -1,8 +1,10 @@
 import click
 
 from stockade.cli import options, output
-from stockade.diagnose import explain
+from stockade.diagnose import explain, unmatched
+from stockade.errors import StockadeError
 from stockade.messages import say
+from stockade.plan.build import build
 from stockade.policy import layers, trust
 from stockade.policy.sources import BASE
 from stockade.workspace import layout
@@ -24,10 +26,18 @@ def command(workspace: str | None, as_json: bool) -> None:
     rows = [row for row in rows if not row[2].startswith(f"{BASE}:")]
     for warning in policy.warnings:
         say(warning)
+    try:
+        idle = unmatched.rules(build(policy, places, state))
+    except StockadeError as error:  # other layers, or other files, may yet make a run possible
+        say(f"a run of this profile alone would be refused: {error}", *error.hint.splitlines())
+        idle = None
     if as_json:
         rules = [dict(zip(("key", "value", "rule"), row, strict=True)) for row in rows]
-        output.as_json({"files": list(digests), "rules": rules})
+        output.as_json({"files": list(digests), "rules": rules, "unmatched": idle})
         return
     for path in digests:
         output.line(f"Trusted {path}")
     output.table(rows, "  ")
+    if idle:
+        print(f"\n{unmatched.HEADING}")
+        output.table((list(each.values()) for each in idle), "  ")

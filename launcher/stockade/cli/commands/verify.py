@@ -4,6 +4,7 @@ from typing import Any
 import click
 
 from stockade.cli import options, output
+from stockade.diagnose import unmatched
 from stockade.diagnose.verify import gather, junit
 from stockade.policy.hostile import Hostile
 from stockade.records.audit import open_log
@@ -21,7 +22,7 @@ def command(report: str | None, as_json: bool, **given: Any) -> int:
     policy, places, state = options.load(given)
     if report is not None:
         report = Hostile.of(policy, places, state).follow(os.path.abspath(report), "--junit").path
-    evidence = gather.gather(policy, places, state)
+    evidence, idle = gather.gather(policy, places, state)
     failed = sum(not each.ok for each in evidence)
     if report is not None:
         with open(open_log(report), "wb") as file:
@@ -30,11 +31,15 @@ def command(report: str | None, as_json: bool, **given: Any) -> int:
             file.write(junit.render(evidence))
     if as_json:
         probes = [each._asdict() | {"ok": each.ok} for each in evidence]
-        output.as_json({"ok": not failed, "probes": probes})
+        output.as_json({"ok": not failed, "probes": probes, "unmatched": idle})
     else:
         rows = [
             ("ok" if e.ok else "FAIL", e.group, e.expected, e.summary, e.subject) for e in evidence
         ]
         output.table([("", "PROBE", "EXPECTED", "OBSERVED", "SUBJECT"), *rows])
+        if idle:
+            print(f"\n{unmatched.HEADING}")
+            output.table((list(each.values()) for each in idle), "  ")
+            print()
         output.line(f"{len(evidence) - failed} of {len(evidence)} probes passed")
     return 1 if failed else 0

@@ -3,10 +3,10 @@
 import os
 import stat
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 
 from stockade.diagnose.verify.inside import identity
 from stockade.diagnose.verify.model import Probe
+from stockade.messages import say
 from stockade.paths import enclosing, lineage
 from stockade.plan.access import Access
 from stockade.plan.model import Plan, Type
@@ -20,8 +20,12 @@ def probes(plan: Plan, canaries: Iterable[str]) -> Iterator[Probe]:
     agent = os.environ.get("SSH_AUTH_SOCK") or "/"
     for path in sorted({*plan.rules.at, *map(os.path.realpath, (*_ALWAYS, agent, *canaries))}):
         if not enclosing(path, ("/proc", "/dev")):
-            with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+            try:
                 yield from _Subject(plan, path).probes()
+            except (FileNotFoundError, NotADirectoryError):
+                continue
+            except PermissionError as error:
+                say(f"{path} is not probed: {error.strerror}")
 
 
 def _only_for_root(path: str) -> bool:

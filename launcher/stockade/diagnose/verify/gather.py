@@ -9,7 +9,7 @@ from contextlib import ExitStack, suppress
 from typing import Any
 
 from stockade import kernel
-from stockade.diagnose import trial
+from stockade.diagnose import trial, unmatched
 from stockade.diagnose.verify import files, inside, network, process
 from stockade.diagnose.verify.model import PROCESSES, Evidence, Probe
 from stockade.errors import StockadeError
@@ -24,7 +24,10 @@ from stockade.workspace import held
 _GROUPS = ("read", "write", "protected", "variable", "socket", "syscall", "privilege", "network")
 
 
-def gather(policy: Policy, places: Places, state: State) -> list[Evidence]:
+def gather(
+    policy: Policy, places: Places, state: State
+) -> tuple[list[Evidence], list[dict[str, Any]]]:
+    """The evidence, and the rules that match nothing and so have no probe."""
     run = session.Run(state)
     with ExitStack() as stack:
         # Not TMPDIR, which may be the workspace, or too long for a socket's address.
@@ -39,6 +42,8 @@ def gather(policy: Policy, places: Places, state: State) -> list[Evidence]:
             ),
         )
         plan = build(policy, places, state, run=run.record.id)
+        for warning in plan.warnings:
+            say(warning)
         # No git runs inside, so the index need not be told to pass over hidden files.
         plan = plan._replace(watch=plan.watch._replace(tracked={}))
         shared = [*files.probes(plan, [canary]), *process.probes(plan)]
@@ -53,7 +58,7 @@ def gather(policy: Policy, places: Places, state: State) -> list[Evidence]:
         for probe, *observed in zip(lists[0], *seen, strict=True):
             by_process = dict(zip(PROCESSES, observed, strict=True))
             evidence.append(Evidence(probe.group, probe.subject, probe.expected, by_process))
-    return sorted(evidence, key=lambda each: _GROUPS.index(each.group))
+    return sorted(evidence, key=lambda each: _GROUPS.index(each.group)), unmatched.rules(plan)
 
 
 def _carry_out(

@@ -17,6 +17,8 @@ from contextlib import suppress
 from typing import Any
 
 _SECONDS = 20
+# No boundary answers with these, so they must not pass for a refusal.
+_FAULTS = (errno.EIO, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS, errno.ESTALE)
 
 
 def identity(status: os.stat_result) -> list[int]:
@@ -54,7 +56,7 @@ def variables() -> list[str]:
     """Digests of NAME=VALUE, from every process whose environment can be read."""
     found = set()
     for process in filter(str.isdigit, os.listdir("/proc")):
-        with suppress(OSError):
+        with suppress(FileNotFoundError, ProcessLookupError, PermissionError):
             found.update(_entries(process))
     return [hashlib.sha256(entry).hexdigest() for entry in found]
 
@@ -93,7 +95,9 @@ _ACTIONS: dict[str, Any] = {
 def _attempt(name: str, *arguments: Any) -> Any:
     try:
         return _ACTIONS[name](*arguments)
-    except OSError:
+    except OSError as error:
+        if error.errno in _FAULTS:
+            raise
         return None
 
 
