@@ -76,7 +76,7 @@ def path_entry(node: Node, kind: Kind, folder: str, home: str) -> Entry | None:
     if path.startswith("~") and path != "~" and not path.startswith("~/"):
         raise node.error(f"'{text}' is ambiguous", f"write the full path, or ./{text}")
     rule = located(unescaped(path), kind, folder, home, node.origin)
-    if len(path) > _MAX_PATH or rule.base.count("/") + len(rule.pattern) > _MAX_NAMES:
+    if len(unescaped(path)) > _MAX_PATH or rule.base.count("/") + len(rule.pattern) > _MAX_NAMES:
         message = f"a path may have {_MAX_PATH} characters and {_MAX_NAMES} names"
         raise node.error(message, "name a folder above it")
     if ".." in rule.pattern:
