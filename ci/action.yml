@@ -2,7 +2,7 @@ name: Stockade
 description: Run an agent's job in a verified sandbox, under the base branch's policy
 inputs:
   run:
-    description: The shell line to run in the sandbox
+    description: The script to run in the sandbox, as a step with shell bash is run
     required: true
   profiles:
     description: Profiles to add to stockade.yaml, one a line, as names or as paths in the repository

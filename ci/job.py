@@ -25,6 +25,8 @@ from stockade.records import audit, summary
 
 GITHUB = os.environ.get("GITHUB_ACTIONS") == "true"
 ENDINGS = (".yaml", ".yml", ".json")
+# As the runner starts a step that has `shell: bash`.
+BASH = ("bash", "--noprofile", "--norc", "-eo", "pipefail", "-c", "--")
 PIPELINES = (".github", ".gitlab", ".gitlab-ci.yml")
 
 
@@ -150,7 +152,7 @@ def job(scratch: Path, report: list[str]) -> int:
     log = scratch / "audit.jsonl"
     log.touch()
     options += ["--audit", str(log), *["--fail-on-block"] * (strict == "true")]
-    status = stockade("run", *options, "-c", line)
+    status = stockade("run", *options, "--", *BASH, line)
     report.append(f"verify passed, and the job ended with status {status}")
     refusals = summary.refusals(audit.incidents(str(log)))[1]
     taken = [e["path"] for e in audit.incidents(str(log)) if e["event"] == "quarantine"]

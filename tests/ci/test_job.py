@@ -56,7 +56,7 @@ def test_the_base_sets_the_policy_and_refusals_reach_the_summary(box, serve):
     wide = f"network: {{allow: ['{wanted.target}']}}"
     runner = pull_request(box, base, {"stockade.yaml": wide, "policy/hosts.yaml": wide})
     script = f"""
-        curl -s {allowed.url} {wanted.url}; echo > .github/workflows/agent.yml
+        set +e; curl -s {allowed.url} {wanted.url}; echo > .github/workflows/agent.yml
         echo '::error::planted'; echo '##[error]planted' >&2; env
         mkdir 'x\n# <b>'; touch 'x\n# <b>/.envrc'; printf unfinished
     """
@@ -85,10 +85,24 @@ def test_the_checkouts_token_is_hidden_in_each_layout(user_box):
         box.git("-C", folder, "config", key, header)
         box.git("-C", folder, "config", f"includeIf.gitdir:{box.project}/{gitdir}.path", included)
     box.git("remote", "add", "gitlab", f"https://gitlab-ci-token:{CANARY}@forge.test/a.git")
-    script = f"git config -l; git -C sub config -l; grep -rh canary .git {included}; git status"
+    script = (
+        f"set +e; git config -l; git -C sub config -l; grep -rh canary .git {included}; git status"
+    )
     assert ok(box.host("sh", "-c", script)).count(CANARY) == 9
     output = ok(action(box, runner, run=script)[0])
     assert CANARY not in output and "remote.gitlab.url=https://forge.test/a.git" in output
+
+
+@pytest.mark.parametrize(
+    "script", ["false\necho x", "false | cat", "[[ -n $BASH ]] && echo ${BASH_VERSION:0:0}x"]
+)
+def test_the_script_runs_as_a_bash_step_does(user_box, script):
+    box, script = user_box, f"echo started\n{script}"
+    step = box.write(box.outside / "step.sh", script)
+    plain = box.host("bash", "--noprofile", "--norc", "-eo", "pipefail", step)
+    done, _ = action(box, pull_request(box, {}, {}), run=script)
+    assert done.returncode == plain.returncode, done.stdout
+    assert f"probes passed\n{plain.stdout}\n::" in done.stdout
 
 
 @pytest.mark.parametrize(
