@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -86,7 +87,8 @@ class Sandbox:
         with far:
             argv = [sys.executable, "-P", "-c", _LAUNCHER, str(far.fileno())]
             process = Process(argv, pass_fds=[far.fileno()], **options)
-        near.sendall(json.dumps(self._policy | request).encode() + b"\n")
+        with suppress(ConnectionError):  # the reply says that it died
+            near.sendall(json.dumps(self._policy | request).encode() + b"\n")
         return process, near
 
     def _launch(self, argv: Sequence[StrPath], **options: Any) -> tuple[Process, socket.socket]:
@@ -96,7 +98,8 @@ class Sandbox:
             or options.keys() & {"shell", "executable", "pass_fds"}
         ):
             raise TypeError("give a list of arguments, and no shell, executable or pass_fds")
-        process, channel = self._start({"argv": [os.fspath(word) for word in argv]}, **options)
+        request = {"argv": [os.fspath(word) for word in argv], "cwd": bool(options.get("cwd"))}
+        process, channel = self._start(request, **options)
         process.args = list(argv)
         reply = _reply(process, channel)
         process.run_id, process._log = reply["run"], reply["log"]
@@ -105,7 +108,7 @@ class Sandbox:
     def popen(self, argv: Sequence[StrPath], **options: Any) -> Process:
         """Like `subprocess.Popen`. Returns once the boundary is checked, or raises StockadeError.
 
-        `env` and `cwd` are the launcher's: the policy says what passes, and where the workspace is.
+        `env` is the launcher's: the policy says what passes. The command starts in `cwd`.
         """
         process, channel = self._launch(argv, **options)
         channel.close()
@@ -152,7 +155,8 @@ def _plain(value: object) -> object:
 
 
 def _reply(process: Process, channel: socket.socket) -> dict[str, Any]:
-    with channel.makefile("rb", buffering=0) as stream:
+    line = b""
+    with channel.makefile("rb", buffering=0) as stream, suppress(ConnectionError):
         line = stream.readline()
     reply: dict[str, Any] = json.loads(line) if line else {"error": "the launcher died", "hint": ""}
     if "error" in reply:

@@ -1,3 +1,4 @@
+import json
 import signal
 import subprocess
 import sys
@@ -7,6 +8,7 @@ import pytest
 
 import stockade
 from support.box import CANARY, ok
+from support.graphs import agent, run_graph, write_graph
 from support.network import Web
 
 
@@ -72,3 +74,44 @@ def test_an_ordinary_users_program_in_a_hostile_folder(user_box):
         user_box.outside / "main.py", "import stockade; stockade.Sandbox().run(['id', '-u'])"
     )
     assert ok(user_box.host(sys.executable, program)) == f"{user_box.uid}\n"
+
+
+def test_the_command_starts_in_cwd(box):
+    sandbox, sub = stockade.Sandbox(workspace=box.project), box.mkdir("sub")
+    script = ["sh", "-c", "pwd; touch ../made"]
+    assert sandbox.run(script, cwd=sub, capture_output=True, text=True).stdout == f"{sub}\n"
+    assert (box.project / "made").exists()
+    with pytest.raises(stockade.StockadeError, match="outside the workspace"):
+        sandbox.run(["pwd"], cwd=box.outside)
+
+
+def test_a_review_that_changes_nothing_is_not_held(box):
+    box.repository()
+    review = {"workspace": "review"}
+    sandbox = stockade.Sandbox([review], box.project)
+    sandbox.run(["true"], check=True)
+    assert sandbox.popen(["true"]).wait() == 0
+    ok(box.stockade("learn", "--review", "true"))
+    write_graph(box, a=agent("true", profile=review))
+    run_graph(box)
+    changed = sandbox.run(["touch", "new"], check=True)
+    runs = json.loads(ok(box.stockade("runs", "--json")))
+    assert [run["id"] for run in runs if run["held"]] == [changed.run_id]
+
+
+def test_an_internal_error_is_not_the_commands_status(box):
+    broken = """
+        import json
+        def dumps(value, real=json.dumps, **options):
+            if isinstance(value, dict) and value.get("event") == "end":
+                raise RuntimeError("planted")
+            return real(value, **options)
+        json.dumps = dumps
+    """
+    box.write(box.outside / "sitecustomize.py", broken)
+    sandbox, env = stockade.Sandbox(workspace=box.project), box.env | {"PYTHONPATH": box.outside}
+    assert sandbox.popen(["touch", "ran"], env=env).wait() == 125
+    assert (box.project / "ran").exists()
+    with pytest.raises(stockade.StockadeError, match="internal error") as caught:
+        sandbox.run(["true"], env=env)
+    assert "planted" in caught.value.hint

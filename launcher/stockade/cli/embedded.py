@@ -9,13 +9,15 @@ from contextlib import suppress
 from typing import Any
 
 from stockade import cli
-from stockade.cli import loading
+from stockade.cli import closing, loading
 from stockade.errors import EXIT_REFUSED, StockadeError
 from stockade.messages import say
+from stockade.paths import within
 from stockade.plan.build import build
 from stockade.policy import layers
 from stockade.policy.document import Node, as_tree
-from stockade.policy.model import Origin
+from stockade.policy.model import Origin, Places
+from stockade.records import audit
 from stockade.runtime import session
 from stockade.workspace import layout
 
@@ -35,11 +37,19 @@ def main() -> None:
         reply(error=str(error), hint=error.hint)
     except OSError as error:
         reply(error=str(error), hint="")
+    except Exception:
+        # Even a bug must not exit with a status that could be the command's.
+        import traceback
+
+        say("internal error", *traceback.format_exc().splitlines())
+        reply(error="internal error", hint=traceback.format_exc())
     os._exit(status)
 
 
 def _serve(request: dict[str, Any], reply: Callable[..., None]) -> int:
     places, state = layout.locate(request["workspace"]), loading.open_state()
+    if request.get("cwd") and request["workspace"]:
+        places = _starting_here(places)
     profiles = [
         each
         if isinstance(each, str)
@@ -47,7 +57,8 @@ def _serve(request: dict[str, Any], reply: Callable[..., None]) -> int:
         for n, each in enumerate(request["profiles"])
     ]
     argv = request.get("argv", [""])
-    session.recover(state)
+    for crashed in session.recover(state):
+        closing.about_files(crashed, audit.incidents(crashed.log_path), say)
     policy = layers.load(layers.Request(profiles, command=argv[0]), places, state)
     if "subject" in request:
         from stockade.diagnose import explain
@@ -57,6 +68,18 @@ def _serve(request: dict[str, Any], reply: Callable[..., None]) -> int:
         return 0
     run = session.Run(state)
     facts = {"run": run.record.id, "log": run.record.log_path}
-    status = run.execute(policy, places, argv, None, say, lambda _: reply(**facts)).status
+    try:
+        status = run.execute(policy, places, argv, None, say, lambda _: reply(**facts)).status
+    finally:
+        closing.about_review(run.record, state, lambda *_: None)  # it drops an empty one
     reply(status=status)
     return status
+
+
+def _starting_here(places: Places) -> Places:
+    if not within(here := os.getcwd(), places.workspace):
+        raise StockadeError(
+            f"cwd is {here}, which is outside the workspace {places.workspace}",
+            hint="leave out cwd, or name a folder in the workspace",
+        )
+    return places._replace(start=here)

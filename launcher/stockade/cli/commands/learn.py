@@ -7,6 +7,7 @@ from stockade.cli import closing, options, output
 from stockade.diagnose.learn import propose, trace, tracer
 from stockade.messages import say
 from stockade.plan.build import build
+from stockade.records import audit
 from stockade.runtime import session
 
 
@@ -20,7 +21,8 @@ def command(as_json: bool, words: tuple[str, ...], **given: Any) -> None:
     The command's output goes to standard error. Read the rules before you use them.
     """
     policy, places, state = options.load(given, words[0])
-    session.recover(state)
+    for crashed in session.recover(state):
+        closing.about_files(crashed, audit.incidents(crashed.log_path), say)
     run = session.Run(state)
     plan = build(policy, places, state, command=words[0], run=run.record.id)
     try:
