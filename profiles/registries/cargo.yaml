@@ -7,8 +7,9 @@ files: [~/.cargo/config.toml, "${CARGO_HOME?}/config.toml"]
 in_files:
   - write: "[source.crates-io]\nreplace-with = \"mirror\"\n[source.mirror]\nregistry = \"sparse+{url}\""
     find: '(?ms)^replace-with *= *"(?P<name>[\w-]+)".*^\[(?:source|registries)\.(?P=name)\][^[]*?"sparse\+(?P<url>[^"]+)"'
-ask: [[--offline, info, absent]]
-ask_with: CARGO_LOG=trace
+ask:
+  - {words: [--offline, info, absent], fails: true}
+ask_with: [CARGO_LOG=trace, RUSTUP_AUTO_INSTALL=0]
 settings:
   - find: '(?s)\A.*?/registry/index/(?P<host>[a-z0-9.-]+)-[0-9a-f]{16}/'
 probes:

@@ -7,7 +7,8 @@ files: [~/.m2/settings.xml]
 in_files:
   - write: "<settings><mirrors><mirror><id>mirror</id><mirrorOf>*</mirrorOf><url>{url}</url></mirror></mirrors></settings>"
     find: '(?s)\A.*?<mirror>.*?<url>(?P<url>[^<]+)</url>'
-ask: [[--offline, --quiet, --batch-mode, "absent:absent:1:absent"]]
+ask:
+  - {words: [--offline, --quiet, --batch-mode, "absent:absent:1:absent"], fails: true}
 settings:
   - find: 'Cannot access \S+ \((?P<url>[^)]+)\) in offline mode'
 config: ~/.m2/settings.xml

@@ -1,7 +1,9 @@
 profile: node
 markers: [package.json]
 programs: [npm]
-ask: [[config, list, --json]]
+ask:
+  - {words: [config, list, --json]}
+ask_with: [NPM_CONFIG_UPDATE_NOTIFIER=false, COREPACK_ENABLE_NETWORK=0]
 files: [~/.npmrc, "${NPM_CONFIG_USERCONFIG?}", "${NPM_CONFIG_GLOBALCONFIG?}",
         /etc/npmrc, /usr/etc/npmrc, /usr/local/etc/npmrc]
 variables: [NPM_CONFIG_]
@@ -10,6 +12,9 @@ settings:
     find: '(?m)^  "registry": "(?P<url>.*)"'
   - write: "{name}:registry={url}"
     find: '(?m)^  "(?P<name>@[\w.-]+):registry": "(?P<url>.*)"'
+named:
+  - '(?im)^ *(?:NPM_CONFIG_)?registry *=(?P<url>.*)'
+  - '(?im)^ *(?:NPM_CONFIG_)?@[\w.-]+:registry *=(?P<url>.*)'
 tokens: '(?m)^ *(?P<key>//(?P<host>[^/\s]+)/\S*:_authToken *= *)(?P<token>\S+)'
 # `npm install` posts the list of packages here. Nothing else may be posted.
 queries: ["/-/npm/v1/security/**"]

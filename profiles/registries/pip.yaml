@@ -1,7 +1,10 @@
 profile: python
 markers: [pyproject.toml, requirements.txt, setup.py, Pipfile]
 programs: [pip, pip3]
-ask: [[config, list], [install, --help]]
+ask:
+  - {words: [config, list], prints: "(?:\\S+=['\"].*\n)*"}
+  - {words: [install, --help]}
+ask_with: PIP_DISABLE_PIP_VERSION_CHECK=1
 # The answer is asked for again when one of these changes.
 files: [/etc/pip.conf, /etc/xdg/pip/pip.conf, ~/.pip/pip.conf, ~/.config/pip/pip.conf,
         "${XDG_CONFIG_HOME?}/pip/pip.conf", "${PIP_CONFIG_FILE?}"]
@@ -20,6 +23,10 @@ settings:
       - "(?m)^global\\.extra-index-url='(?P<url>.*)'"
   - copy: "trusted-host = {url}"
     find: "(?m)^\\S+\\.trusted-host='(?P<url>.*)'"
+# For a check, which runs nothing: the main registry, then others, in the files and variables.
+named:
+  - '(?im)^ *(?:PIP_)?index[-_]url *[=:](?P<url>.*(?:\n[ \t].*)*)'
+  - '(?im)^ *(?:PIP_)?extra[-_]index[-_]url *[=:](?P<url>.*(?:\n[ \t].*)*)'
 # A first page, then the links to follow to a file.
 probes:
   - [pip/, 'href="([^"#]+)']

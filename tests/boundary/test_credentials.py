@@ -1,11 +1,13 @@
 import base64
 import gzip
 import json
+import os
+import re
 import time
 
 import pytest
 
-from support import clients
+from support import clients, helpers, system
 from support.box import ok, refused
 from support.network import WEBSOCKET_CLIENT, Web, WebSocketEcho
 from support.rules import profile
@@ -182,3 +184,54 @@ def test_a_command_runs_outside_and_again_when_it_expires(box, serve, network):
     assert sent(server) == ["first-0123456789", "second-0123456789"]
     keys = {"from": {"command": ["sh", box.project / "token"]}}
     refused(box.run(*with_token(box, network, server, **keys), "true"), "a sandbox can write")
+
+
+def holds(pid, texts):
+    """Which of the texts lie anywhere in the process's memory."""
+    found = set()
+    with open(f"/proc/{pid}/maps") as maps, open(f"/proc/{pid}/mem", "rb", 0) as memory:
+        for start, end in re.findall(r"(?m)^(\w+)-(\w+) rw", maps.read()):
+            data = os.pread(memory.fileno(), int(end, 16) - int(start, 16), int(start, 16))
+            found.update(text for text in texts if text.encode() in data)
+    return found
+
+
+def test_only_the_gateway_holds_secrets(box, serve, network):
+    server = serve(Web, tls=True)
+    secrets = file, command, pip, npm, private = [os.urandom(20).hex() for _ in range(5)]
+    box.env["PATH"] += ":/usr/local/bin"
+    url = server.url.replace("//", f"//me:{pip}@")
+    box.write(box.home / ".config/pip/pip.conf", f"[global]\nindex-url = {url}\n")
+    box.write(box.home / ".npmrc", f"registry={server.url}\n//{server.target}/:_authToken={npm}\n")
+    box.write("notes.md", private)
+    sources = {
+        "FILE": {"file": box.write(box.outside / "file", file)},
+        "COMMAND": {"command": ["cat", box.write(box.outside / "command", command)]},
+    }
+    flags = profile(
+        box,
+        network,
+        keys={"registries": ["pip", "npm"]},
+        credentials=[{"name": n, "from": s, "hosts": server.target} for n, s in sources.items()],
+        filesystem={"private": "notes.md"},
+    )
+    script = f'curl -s -H "A: $FILE $COMMAND" {server.url} > /dev/null; echo ready; read _'
+    launcher = box.spawn(script, *flags).pid
+    assert server.seen[-1][2]["A"] == f"{file} {command}"
+    found = {pid: holds(pid, secrets) for pid in (launcher, *system.descendants(launcher))}
+    [gateway] = helpers.named(launcher, "gateway")
+    assert {pid: some for pid, some in found.items() if some} == {gateway: set(secrets)}
+
+
+def test_an_optional_source_that_fails_is_not_taken_for_absent(user_box, serve, network):
+    box, server = user_box, serve(Web, tls=True)
+
+    def run(source, **keys):
+        keys |= {"from": source, "optional": True}
+        return box.sh("echo ran", *with_token(box, network, server, **keys))
+
+    absent = run({"file": box.outside / "absent"}, exclusive=True)
+    assert (absent.stdout, absent.stderr) == ("ran\n", "")
+    for source in ({"command": ["false"]}, {"file": box.write(box.outside / "closed", mode=0)}):
+        assert ok(done := run(source)) == "ran\n" and "goes on without it" in done.stderr
+        refused(run(source, exclusive=True), "TOKEN is missing")

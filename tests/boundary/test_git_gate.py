@@ -193,3 +193,35 @@ def test_pushes_as_other_clients_write_them(box, forge, encoding):
         )
     assert "push options are not allowed" in ok(box.sh("\n".join(script), *forge.flags()))
     assert set(forge.refs()) == {"heads/main", "heads/agent/plain"}
+
+
+@pytest.mark.parametrize("entry", [False, True], ids=["no git entry", "git entry"])
+@pytest.mark.parametrize("form", ["after the end", "after a shallow line", "in a shallow line"])
+def test_a_pack_without_an_update_is_refused(user_box, serve, network, entry, form):
+    box, server = user_box, serve(Web, tls=True)
+    box.repository({"notes.md": NOTES})
+    pack = box.host("git", "pack-objects", "--all", "--stdout", text=False).stdout
+    line = b"shallow " + b"1" * 40 + (b"\0" + pack) * (form == "in a shallow line")
+    body = b"%04x%s" % (len(line) + 4, line) * (form != "after the end") + b"0000"
+    box.write("body", body + pack * (form != "in a shallow line"))
+    git = [{"remote": f"{server.url}/app.git", "push": "agent/*"}] * entry
+    flags = profile(
+        box, network, allow=[server.target], git=git, filesystem={"private": "notes.md"}
+    )
+    post = f"curl -so /dev/null -w '%{{http_code}} ' {server.url}/app.git/git-receive-pack"
+    assert ok(box.sh(f"{post} --data-binary @body; {post} -d 0000", *flags)) == "403 200 "
+    assert [body for *_, body in server.seen] == [b"0000"]
+
+
+@pytest.mark.parametrize("denied", ["api.test", "198.51.100.0/24"])
+def test_a_held_push_is_not_sent_to_a_host_that_is_denied_by_now(box, forge, denied):
+    box.sh("git commit -qm x --allow-empty; git push origin HEAD:agent/a", *forge.flags(hold=True))
+    [push] = json.loads(ok(box.stockade("approve", "--json")))
+    before = forge.server.connections
+    config = box.write(box.home / ".config/stockade/config.yaml", f"network: {{deny: {denied}}}")
+    refused(box.stockade("approve", push["id"]), "denied by", "still held")
+    assert forge.server.connections == before
+    assert [e["decision"] for e in box.events() if e["route"] == "approve"] == ["deny"]
+    config.unlink()
+    ok(box.stockade("approve", push["id"]))
+    assert [e["status"] for e in box.events("request") if e["route"] == "approve"] == [200]

@@ -268,3 +268,71 @@ def test_audit_copy_quiet_and_fail_on_block(box, serve):
     assert "secret" not in text
     assert box.sh(f"code=7; {script}", *flags).returncode == 7
     ok(box.sh(f"code=0; {script}", *flags, "--allow-host", server.target))
+
+
+@pytest.mark.parametrize("route", ["", "--noproxy '*'", "--proxytunnel"])
+def test_headers_that_connection_names_go_no_further(user_box, serve, route):
+    class Noting(Web):
+        def end_headers(self):
+            self.send_header("Connection", "X-Back, content-length")
+            self.send_header("X-Back", "1")
+            self.send_header("X-Kept", "1")
+            super().end_headers()
+
+    server = serve(Noting)
+    headers = "-H 'Connection: x-NOTE ,host, Content-Length' -H 'X-Note: 1' -H 'X-Kept: 1'"
+    script = f"curl -si {route} {headers} -d body {server.url}"
+    reply = ok(user_box.sh(script, "--allow-host", server.target))
+    [(_, _, seen, body)] = server.seen
+    assert (seen["X-Note"], seen["X-Kept"], seen["Host"], body) == (
+        None,
+        "1",
+        server.target,
+        b"body",
+    )
+    assert "X-Back" not in reply and "X-Kept" in reply and "Content-Length: 6" in reply
+
+
+@pytest.mark.parametrize("error", ["ValueError", "KeyError"])
+@pytest.mark.parametrize("where", ["request", "upload", "tunnel", "lookup"])
+def test_an_exception_in_the_gateway_is_logged(user_box, serve, where, error):
+    box, server = user_box, serve(Web)
+    broken = f"""
+        import socket
+        def recv(self, *arguments, real=socket.socket.recv):
+            if b"poison" in (data := real(self, *arguments)):
+                raise {error}("poison")
+            return data
+        def recvfrom(self, *arguments, real=socket.socket.recvfrom):
+            if b"poison" in (found := real(self, *arguments))[0]:
+                raise {error}("poison")
+            return found
+        socket.socket.recv, socket.socket.recvfrom = recv, recvfrom
+    """
+    box.write(box.outside / "sitecustomize.py", broken)
+    late = "(printf '{}'; sleep 0.3; echo poison) | socat -t1 - TCP:" + server.target
+    script = {
+        "request": f"curl -s {server.url}/poison",
+        "upload": late.format(
+            "PUT / HTTP/1.1\\r\\nHost: api.test\\r\\nContent-Length: 7\\r\\n\\r\\n"
+        ),
+        "tunnel": late.format("\\0\\0\\0"),
+        "lookup": "timeout 0.5 getent hosts poison.test",
+    }[where]
+    flags, env = ("--allow-host", server.target), {"PYTHONPATH": box.outside}
+    assert box.sh(f"curl -s {server.url}; {script}", *flags, env=env).stdout.startswith("hello")
+    assert {event["error"].split()[0] for event in box.events("error")} == {error}
+    assert "poison" not in str(box.events("error"))
+
+
+def test_damaged_records_are_not_passed_over_in_silence(user_box):
+    box = user_box
+    for _ in range(2):
+        ok(box.sh("true"))
+    first, second = (path.parent for path in box.state.glob("runs/*/run.json"))
+    assert box.stockade("log", first.name).stderr == ""
+    with open(first / "audit.jsonl", "a") as log:
+        log.write('{"v": 1, "ti\n')
+    assert "an event is missing" in box.stockade("log", first.name).stderr
+    (second / "run.json").write_text("")
+    assert f"{second}/run.json is damaged" in box.stockade("runs").stderr

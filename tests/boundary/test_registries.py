@@ -3,12 +3,14 @@
 import base64
 import io
 import json
+import sys
 import tarfile
 import zipfile
 
 import pytest
 
 from support.box import CANARY, ok
+from support.graphs import agent, run_graph, write_graph
 from support.network import Web
 
 TOKEN = f"{CANARY}-token"
@@ -197,3 +199,176 @@ def test_oversized_settings_are_refused_and_not_skipped(user_box, registry):
     assert "settings.xml" in done.stderr and "larger than" in done.stderr
     user_box.write(user_box.home / ".m2/settings.xml", mirror)
     assert ok(user_box.sh("echo ran", "-p", "java")) == "ran\n"
+
+
+def pip_settings(box, registry):
+    url = registry.url.replace("//", f"//me:{TOKEN}@")
+    registry.login = BASIC
+    box.write(box.home / ".config/pip/pip.conf", f"[global]\nindex-url = {url}/simple\n")
+
+
+def own_requests(box):
+    events = (*box.events(), *box.events("request"))
+    return {(e["event"], e["host"], e["decision"]) for e in events if e["route"] == "registry"}
+
+
+def test_the_launchers_requests_are_logged_and_made_once(box, registry):
+    pip_settings(box, registry)
+    ok(box.sh(f"curl -sf {registry.downloads.url}/a.whl -o /dev/null", "-p", "python"))
+    assert own_requests(box) == {
+        (event, host, "allow")
+        for event in ("connect", "request")
+        for host in ("api.test", "other.test")
+    }
+    logged = [e for e in box.events("request") if e["route"] == "registry"]
+    assert [e["credential"] for e in logged] == ["STOCKADE_PIP_1", "STOCKADE_PIP_1", None]
+    assert {headers["Authorization"] for _, _, headers, _ in registry.downloads.seen} == {None}
+    registry.seen.clear()
+    ok(box.sh("true", "-p", "python"))
+    assert registry.seen == []
+
+
+@pytest.mark.parametrize(
+    ("denied", "reached"),
+    [("api.test", 0), ("198.51.100.10", 0), ("other.test", 2), ("198.51.100.11", 2)],
+)
+def test_the_launcher_sends_nothing_to_a_denied_host(user_box, registry, denied, reached):
+    box = user_box
+    pip_settings(box, registry)
+    flags = ("-p", "python", "--fail-on-block")
+    assert ok(box.sh("echo ran", *flags, "--deny-host", denied)) == "ran\n"
+    assert (registry.connections, registry.downloads.connections) == (reached, 0)
+    assert "deny" in {decision for *_, decision in own_requests(box)}
+    ok(box.sh("true", *flags))
+    assert registry.downloads.connections == 1
+
+
+def test_the_launcher_keeps_to_a_denied_path(user_box, registry):
+    pip_settings(user_box, registry)
+    denial = user_box.profile("network: {deny: [{host: api.test, paths: ['/files/**']}]}")
+    ok(user_box.sh("true", "-p", "python", *denial))
+    assert [path for _, path, _, _ in registry.seen] == ["/simple/pip/"]
+
+
+@pytest.mark.parametrize("name", ["localhost", "127.0.0.1", "loop.wild.test", "198.51.100.1"])
+def test_a_registry_cannot_lead_to_this_machine(user_box, registry, serve, name):
+    local = serve(Web, "this-machine.test" if name == "198.51.100.1" else "localhost")
+    registry.downloads.url = url = f"http://{name}:{local.port}"
+    pip_settings(user_box, registry)
+    for _ in range(2):
+        assert ok(user_box.sh(f"curl -sf {url}; echo ran", "-p", "python")) == "ran\n"
+    assert registry.connections and not local.connections
+
+
+def test_the_launcher_uses_the_companys_proxy_and_authority(user_box, serve, network):
+    box, mirror, proxy = user_box, serve(Web, tls=True), serve(Web, "other.test")
+    flags = ("-p", "python", *box.profile(f"network: {{ca: {network.certificate}}}"))
+    ok(box.sh("true", *flags, env={"PIP_INDEX_URL": mirror.url}))
+    assert mirror.seen[0][1] == "/pip/"
+    ok(box.sh("true", *flags, env={"PIP_INDEX_URL": "http://a.test:81", "http_proxy": proxy.url}))
+    assert proxy.seen[0][1] == "http://a.test:81/pip/"
+
+
+def test_commands_that_only_report_send_nothing(user_box, registry):
+    box = user_box
+    pip_settings(box, registry)
+    box.write("requirements.txt", "")
+    api = "import stockade; print(stockade.Sandbox().explain('api.test'))"
+    for command in (["init"], ["trust"], ["explain"], ["explain", "--json"], ["verify"]):
+        assert TOKEN not in ok(box.stockade(*command))
+    ok(box.host(sys.executable, "-c", api))
+    assert registry.connections == 0
+    ok(box.sh("true"))
+    assert registry.connections
+
+
+def counting_pip(box, then='exec /usr/bin/python3 -m pip "$@"'):
+    box.stub("pip", f"echo >> {box.outside}/asked\n{then}")
+    return box.outside / "asked"
+
+
+def test_a_graph_check_runs_and_sends_nothing(box, registry):
+    pip_settings(box, registry)
+    asked = counting_pip(box)
+    for rules, status in (({"deny": ["api.test"]}, 0), ({}, 1)):
+        write_graph(box, a=agent("true", profile={"network": {"registries": ["pip"], **rules}}))
+        assert box.stockade("graph", "check", "graph.yaml").returncode == status
+    assert (registry.connections, asked.exists()) == (0, False)
+    ok(box.sh("true", "-p", "python"))
+    assert registry.connections and asked.exists()
+
+
+def test_a_check_distrusts_a_registry_that_it_does_not_know(user_box):
+    box = user_box
+    counting_pip(box, "echo \"global.index-url='https://api.test/simple'\"")
+    network = {"registries": ["pip"], "trusted": ["api.test"]}
+    write_graph(box, a=agent("true", profile={"network": network}))
+    done = box.stockade("graph", "check", "graph.yaml")
+    assert done.returncode == 1 and "counts as an untrusted host" in done.stderr
+    ok(box.stockade("explain", "-p", "python"))
+    ok(box.stockade("graph", "check", "graph.yaml"))
+
+
+def test_a_graph_is_checked_again_with_its_download_hosts(user_box, registry):
+    box = user_box
+    pip_settings(box, registry)
+    network = {"registries": ["pip"], "trusted": [registry.target]}
+    write_graph(box, a=agent("touch ran", profile={"network": network}))
+    ok(box.stockade("graph", "check", "graph.yaml"))
+    done = box.stockade("graph", "run", "graph.yaml")
+    assert done.returncode == 125 and "untrusted input: a reaches other.test" in done.stderr
+    assert ("request", "other.test", "allow") in own_requests(box)
+    assert not (box.project / "ran").exists()
+    network["trusted"].append(registry.downloads.target)
+    write_graph(box, a=agent("touch ran", profile={"network": network}))
+    run_graph(box)
+    assert (box.project / "ran").exists()
+
+
+def test_a_package_manager_that_is_asked_cannot_send(user_box, serve):
+    box, updates = user_box, serve(Web, "other.test")
+    box.stub("go", f"curl -s {updates.url}; echo GOPROXY=https://api.test")
+    assert box.explain("api.test", "-p", "go")["verdict"] == "allowed"
+    assert updates.connections == 0
+    assert ok(box.host(box.base / "stubs/go")).startswith("hello")
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [
+        ("exit 3", "status 3"),
+        ("kill -9 $$", "status -9"),
+        ("echo Segmentation fault; exit", "did not print"),
+        ("exec sleep 600", "did not finish"),
+    ],
+)
+def test_a_package_manager_that_fails(user_box, fault, words):
+    box = user_box
+    text = f"[global]\nindex-url = http://me:{TOKEN}@api.test/simple\n"
+    settings = box.write(box.outside / "pip.conf", text)
+    box.env["PIP_CONFIG_FILE"] = settings
+    broken = box.write(box.outside / "broken", "control\n")
+    box.stub(
+        "pip",
+        f"""
+        if [ $1 = install ]; then echo '  -i, --index-url <url>  (default http://other.test/s)'
+        elif [ -e {broken} ]; then {fault}
+        else echo "global.index-url='http://me:{TOKEN}@api.test/simple'"; fi
+        """,
+    )
+    script = f"cat {settings} {broken}; curl -s http://other.test"
+    done = box.sh(script, "-p", "python", "--read", box.home, "--read", box.outside)
+    assert done.stdout.startswith("control\n") and "no rule allows it" in done.stdout
+    assert TOKEN not in done.stdout + done.stderr
+    assert "no registry of pip is allowed" in done.stderr and words in done.stderr
+    broken.unlink()
+    assert box.explain("api.test:80", "-p", "python")["verdict"] == "allowed"
+
+
+def test_a_variable_in_the_settings_is_not_kept_stale(user_box):
+    box = user_box
+    box.env["PATH"] += ":/usr/local/bin"
+    box.write(box.home / ".npmrc", "registry=${MIRROR}\n")
+    for host in ("api.test", "other.test"):
+        box.env["MIRROR"] = f"https://{host}/"
+        assert box.explain(host, "-p", "node")["verdict"] == "allowed"

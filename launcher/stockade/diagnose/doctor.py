@@ -77,7 +77,9 @@ def _trial_launch(places: Places, state: State) -> Finding:
 
     def launch() -> str:
         policy = layers.load(_TRIAL, places, state)
-        outcome = run.execute(policy, places, ["/bin/sh", "-c", "exit 0"], None, lambda _: None)
+        outcome = run.execute(
+            policy, places, ["/bin/sh", "-c", "exit 0"], None, lambda _: None, probe=False
+        )
         if outcome.status:
             raise StockadeError(f"/bin/sh ended with status {outcome.status} inside the sandbox")
         return "a real sandbox started and passed its checks"

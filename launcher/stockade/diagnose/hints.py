@@ -30,7 +30,7 @@ def for_refused(
     for manager, _ in in_use(places, state, argv):
         known = {
             registry_rules.host_of(e.url, Origin(manager.name)).host
-            for e in registry_rules.ask(manager, hostile)
+            for e in manager.answer(hostile).entries
             if e.url
         }
         for host in sorted(known & refused):

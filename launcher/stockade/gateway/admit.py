@@ -122,12 +122,27 @@ class Admission:
         self.write("unreachable", route=route, host=str(host), port=port, reason=reason)
         return Unreachable(f"{join_port(host, port)}: {reason}")
 
+    def fault(self, error: BaseException) -> None:
+        """Log an exception that nothing expected. Its own words could quote a header or a body."""
+        import traceback
+
+        frames = list(traceback.walk_tb(error.__traceback__))
+        places = [f"{os.path.basename(f.f_code.co_filename)}:{line}" for f, line in frames]
+        self.write("error", error=f"{type(error).__name__} at {' > '.join(places[-4:])}")
+
     def inspector_for(self, target: Target) -> "Inspector | None":
         return self.inspector if self.inspector and self.inspector.wants(target) else None
 
     def connect(
-        self, route: str, text: str, port: int, client: socket.socket | None = None
+        self,
+        route: str,
+        text: str,
+        port: int,
+        client: socket.socket | None = None,
+        *,
+        plain: bool | None = None,
     ) -> Link:
+        """`plain` says whether it will carry plain HTTP, where the route and port do not."""
         try:
             host = parse_host(text)
         except ValueError:
@@ -139,7 +154,7 @@ class Admission:
             reason = f"the sandbox has {MAX_CONNECTIONS} connections open, which is the most"
             raise self.refuse(*target, Decision(False, reason))
         try:
-            return Link(self, target, client, *self.dial(target))
+            return Link(self, target, client, *self.dial(target, plain))
         except BaseException:
             self.slots.release()
             raise
@@ -169,12 +184,12 @@ class Admission:
             return decision._replace(reason=refusal) if refusal else self.judge.host(host, port)
         return decision
 
-    def dial(self, target: Target) -> tuple[socket.socket, Proxy | None]:
+    def dial(self, target: Target, plain: bool | None = None) -> tuple[socket.socket, Proxy | None]:
         route, host, port = target
         decision = self._decide(target)
         if not decision.allowed or not decision.rule:
             raise self.refuse(*target, decision)
-        plain = route == "http" or port == 80
+        plain = (route == "http" or port == 80) if plain is None else plain
         addresses: list[Address] = []
         try:
             try:

@@ -4,21 +4,18 @@ import os
 from ipaddress import ip_network
 from typing import Any
 
-import h11
-
 from stockade.errors import StockadeError
-from stockade.gateway import dial, gitwire, swap, tls, wire
-from stockade.gateway.admit import Admission, Link, Refused, Unreachable
-from stockade.gateway.decide import Decision, Judge
-from stockade.gateway.exchange import request_head
+from stockade.gateway import dial, gitwire, swap, tls
+from stockade.gateway.admit import Admission, Refused, Unreachable
+from stockade.gateway.client import Client
+from stockade.gateway.decide import Judge
 from stockade.gateway.journal import Journal
 from stockade.gateway.pushes import Push
-from stockade.gateway.relay import Stream
 from stockade.gateway.secrets import Secret
 from stockade.gateway.wire import Headers, Request
 from stockade.plan.model import Trust
 from stockade.policy.hostile import Hostile
-from stockade.policy.model import Credential, HostRule, Origin, Source
+from stockade.policy.model import Credential, HostRule, Origin, Policy, Source
 from stockade.records import audit, runs
 from stockade.state import State
 
@@ -26,7 +23,8 @@ _ORIGIN = Origin("stockade approve")
 _SECONDS = 600
 
 
-def deliver(push: Push, run: runs.Record, state: State) -> None:
+def deliver(push: Push, run: runs.Record, state: State, policy: Policy) -> None:
+    """The policy is the workspace's as it is now. Its denials and its lock hold for the push."""
     facts, body = push.facts, push.body()
     host, port, address = facts["host"], facts["port"], facts["address"]
     headers, mask = _authorised(facts, Hostile({*state.writable_places(), state.path}))
@@ -37,14 +35,22 @@ def deliver(push: Push, run: runs.Record, state: State) -> None:
         HostRule(host, (port,), _ORIGIN),
         HostRule(address, (port,), _ORIGIN, ip_network(address)),
     ]
+    if "network.allow" in policy.managed.locks:
+        allow = list(policy.allow)
+    deny = [
+        *policy.deny,
+        *(HostRule(h, tuple(p), Origin(o), ip_network(h)) for h, p, o in facts.get("denied", ())),
+    ]
+    trust = Trust(facts["system"], tuple(map(bytes.fromhex, facts["authorities"])), (), ())
+    context = tls.verifying_context(trust) if facts["secure"] else None
+    used = ", ".join(each["name"] for each in facts["credentials"]) or None
     log = audit.AuditLog(run.id, [audit.open_log(run.log_path)])
-    admission = Admission(Judge(allow, (), dial.is_local), Journal(log))
+    admission = Admission(Judge(allow, deny, dial.is_local), Journal(log))
     try:
-        with admission.connect("approve", host, port) as link:
-            status, reply = _send(request, body, link, admission, facts)
-            used = ", ".join(each["name"] for each in facts["credentials"]) or None
-            more = {"method": "POST", "path": facts["path"], "status": status, "credential": used}
-            admission.record(*link.target, Decision(True, f"{push.id} approved"), "request", **more)
+        with admission.connect("approve", host, port, plain=not context) as link:
+            client = Client(admission, context, _SECONDS)
+            response, reply = client.send(link, request, body, used, f"{push.id} approved")
+        status = response.status
         faults = [f"HTTP status {status}"]
         if status == 200:
             faults = gitwire.read_report(mask.whole(reply), gitwire.parse_commands(body))
@@ -70,22 +76,3 @@ def _authorised(facts: dict[str, Any], hostile: Hostile) -> tuple[Headers, swap.
         headers = swap.put_in(headers, each["placeholder"].encode(), real)
         hidden |= dict.fromkeys(swap.forms(real), b"")
     return headers, swap.Mask(hidden)
-
-
-def _send(
-    request: Request, body: bytes, link: Link, admission: Admission, facts: dict[str, Any]
-) -> tuple[int, bytes]:
-    server: Stream = link.server
-    if facts["secure"]:
-        trust = Trust(facts["system"], tuple(map(bytes.fromhex, facts["authorities"])), (), ())
-        server = tls.connect(link, tls.verifying_context(trust), admission)
-    server.settimeout(_SECONDS)
-    server.sendall(request_head(link, request, again=False) + body)
-    link.sent.count += len(body)
-    replies = wire.Reader(server, b"", h11.CLIENT)
-    replies.expect(request)
-    while (response := replies.response()).status < 200:
-        pass
-    reply = b"".join(replies.body())
-    link.received.count += len(reply)
-    return response.status, reply

@@ -3,7 +3,6 @@
 import re
 import socket
 import time
-from contextlib import suppress
 from ipaddress import IPv4Address
 
 from stockade.gateway import dns
@@ -30,10 +29,14 @@ class Stub:
         self._last_refusal = ("", 0.0)
 
     def answer(self, server: socket.socket) -> None:
-        with suppress(OSError, ValueError):
+        try:
             data, client = server.recvfrom(1500)
             query = dns.parse_query(data)
             server.sendto(dns.reply(query, *self._look_up(query)), client)
+        except OSError:
+            pass  # the client has gone
+        except ValueError as error:
+            self._admission.fault(error)
 
     def _look_up(self, query: dns.Query) -> tuple[int, bytes]:
         try:

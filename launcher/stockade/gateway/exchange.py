@@ -67,7 +67,7 @@ class Conversation:
     def _addressed(self, request: Request) -> Request:
         """The request with a path for its target, and no site in it but the connection's."""
         target = self._link.target
-        path, headers = request.target.decode(), request.headers.without(*wire.HOP_BY_HOP)
+        path, headers = request.target.decode(), request.headers.end_to_end()
         sites = [headers.get(b"host").decode("latin-1") or str(target.host)]
         if url := split_url(path):
             sites.append(url[1])
@@ -155,7 +155,9 @@ class Conversation:
                     server.sendall(piece)
                     self._link.sent.count += len(piece)
             self._link.sent.idle = True
-        except (OSError, EOFError, ValueError):
+        except Exception as error:
+            if not isinstance(error, OSError | EOFError):
+                self._admission.fault(error)
             relay.abort(self._client, server)
 
     def _response(
@@ -180,7 +182,7 @@ class Conversation:
 
     def _send_head(self, response: Response, again: bool) -> None:
         line = b"HTTP/%s %d %s" % (response.version, response.status, response.reason)
-        headers = response.headers.without(*wire.HOP_BY_HOP)
+        headers = response.headers.end_to_end()
         head = wire.head(line, headers, _connection(response.status == 101, again))
         self._client.sendall(head)
         self._link.received.count += len(head)

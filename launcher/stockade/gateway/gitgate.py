@@ -78,7 +78,8 @@ class Gate:
         """Returns if the push may be sent now. Otherwise Declined, or ValueError."""
         commands = gitwire.parse_commands(body.read(_MAX_COMMANDS))
         size, count = body.seek(0, os.SEEK_END), len(commands.updates)
-        if not count and size > commands.end:
+        # A `shallow` line can carry any bytes as capabilities, so only the bare end mark passes.
+        if not count and size > len(b"0000"):
             raise ValueError("a push that names no branch carries data")
         body.seek(commands.end)
         bare = body.read(4) in (b"", b"PACK")  # whatever a server takes as a capability's name
@@ -139,6 +140,11 @@ class Gate:
             "host": str(host),
             "port": port,
             "address": self._link.server.getpeername()[0],
+            "denied": [  # the name may lead to one of these addresses by then
+                (rule.host, rule.ports, str(rule.origin))
+                for rule in self._inspector.policy.deny
+                if rule.network and not rule.narrow
+            ],
             "path": path,
             "secure": secure,
             "headers": [pair for pair in headers.items() if pair[1]],

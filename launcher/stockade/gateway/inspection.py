@@ -3,11 +3,11 @@
 import socket
 import ssl
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cached_property, lru_cache
 
 from stockade.gateway import tls
-from stockade.gateway.admit import Admission, Link, Secured, Target
+from stockade.gateway.admit import Admission, Link, Secured, Target, Unreachable
 from stockade.gateway.decide import Decision, Host
 from stockade.gateway.material import Material
 from stockade.gateway.pieces import Index
@@ -63,8 +63,13 @@ class Inspector:
         """Both at once. A server that fails is reported in the answer to the first request."""
         pool = ThreadPoolExecutor(1)
         server = pool.submit(self.connect, link)
+        server.add_done_callback(self._note_fault)  # no request may come to wait for it
         pool.shutdown(wait=False)
         return self._accept(client, hello, link.target), server.result
+
+    def _note_fault(self, handshake: Future[Stream]) -> None:
+        if (error := handshake.exception()) and not isinstance(error, Unreachable):
+            self.admission.fault(error)
 
     def _accept(self, client: socket.socket, hello: bytes, target: Target) -> Stream:
         stream = tls.Tls(client, self._site(target.host), None)

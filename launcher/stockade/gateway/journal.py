@@ -1,7 +1,7 @@
 """The gateway's lines in the audit log, whose number the sandbox chooses.
 
-No event is dropped to save room, or a flood could hide one. Only a refusal that is already in the
-log many times is counted instead of written, and a log that still reaches its limit ends the run.
+No event is dropped to save room, or a flood could hide one. Only a refusal or error that is already
+in the log many times is counted instead, and a log that still reaches its limit ends the run.
 """
 
 import os
@@ -49,7 +49,7 @@ class Journal:
 
     def write(self, event: str, **fields: object) -> None:
         with self._or_exit():
-            if fields.get("decision") == "deny":
+            if fields.get("decision") == "deny" or event == "error":
                 self._count((event, tuple(fields.items())))
             else:
                 self._log.write(event, **fields)

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from stockade.errors import StockadeError
@@ -53,7 +54,9 @@ class Push(NamedTuple):
 def stored(folder: str) -> Iterator[Push]:
     """Oldest first."""
     held = os.path.join(folder, "pushes")
-    paths = [f"{held}/{name}" for name in os.listdir(held)] if os.path.isdir(held) else []
+    paths = []
+    with suppress(FileNotFoundError):
+        paths = [f"{held}/{name}" for name in os.listdir(held)]
     for path in sorted((p for p in paths if p.endswith(".json")), key=os.path.getmtime):
         with open(path) as file:
             yield Push(os.path.basename(path)[:-5], path[:-5], json.load(file))

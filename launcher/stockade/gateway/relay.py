@@ -89,7 +89,7 @@ def _large_pipe() -> Iterator[tuple[int, int] | None]:
         yield ends
 
 
-Filter = Callable[[bytes], bytes]  # is given b"" at the end, and raises ValueError to refuse
+Filter = Callable[[bytes], bytes]  # is given b"" at the end, and refuses with an OSError
 
 
 def copy(source: Stream, sink: Stream, meter: Meter, early: bytes, check: Filter | None) -> None:
@@ -112,8 +112,11 @@ def copy(source: Stream, sink: Stream, meter: Meter, early: bytes, check: Filter
         if check:
             sink.sendall(check(b""))
         sink.shutdown(socket.SHUT_WR)
-    except (OSError, ValueError):
+    except OSError:
         abort(source, sink)
+    except Exception:
+        abort(source, sink)
+        raise  # to be logged
     finally:
         meter.idle = True
 

@@ -220,7 +220,7 @@ class Review(ExitStack):
                 return frames.feed(data) if frames else data
             except tripwire.Tripped as error:
                 self._record(Decision(False, str(error)), None)
-                raise
+                raise ConnectionAbortedError from None
 
         return outgoing, self._mask.feed if self._mask else None
 

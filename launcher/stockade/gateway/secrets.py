@@ -24,6 +24,8 @@ _REMEMBERED = 8
 class Missing(StockadeError):
     """The source has no value. The message never quotes what it holds."""
 
+    failed = False  # it may have one, and could not be read
+
 
 def make_placeholder(name: str, value: str) -> str:
     """As long as the value and with its vendor's prefix, since clients check both."""
@@ -36,18 +38,28 @@ def make_placeholder(name: str, value: str) -> str:
 
 
 class Secret:
-    def __init__(self, credential: Credential, hostile: Hostile, env: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        credential: Credential,
+        hostile: Hostile,
+        env: Mapping[str, str],
+        value: str | None = None,
+        placeholder: str = "",
+    ) -> None:
+        """The source is read unless its value is given, as a registry's always is."""
         self.credential = credential
         self._hostile = hostile
         self._env = env
         self._lock = allocate_lock()
-        self._value = self._read()
+        self._value = self._read() if value is None else self._checked(value)
         self._read_at, self._rejected = time.time(), False
         self.known = [self._value]  # a server may still repeat an earlier one
-        self.placeholder = make_placeholder(credential.name, self._value)
+        self.placeholder = placeholder or make_placeholder(credential.name, self._value)
 
     def value(self) -> str:
         source = self.credential.source
+        if source.kind == "registry":
+            return self._value
         with self._lock:
             lasts = min(source.ttl, _RETRY_SECONDS) if self._rejected else source.ttl
             if source.kind == "file" or time.time() > self._read_at + lasts:
@@ -59,33 +71,43 @@ class Secret:
     def rejected(self) -> None:
         self._rejected = True
 
-    def _missing(self, why: str, hint: str = "provide it, or add optional: true") -> Missing:
+    def _missing(self, why: str, *, failed: bool = False) -> Missing:
         message = f"the credential {self.credential.name} is missing: {why}"
-        return Missing(message, where=self.credential.origin, hint=hint)
+        hint = (
+            "repair its source" if self.credential.optional else "provide it, or add optional: true"
+        )
+        error = Missing(message, where=self.credential.origin, hint=hint)
+        error.failed = failed
+        return error
 
     def _read(self) -> str:
         kind, words, field, _ = self.credential.source
         origin = self.credential.origin
         if kind == "env":
             text = self._env.get(words[0], "")
-        elif kind == "value":
-            text = words[0]
         elif kind == "command":
             text = self._run(words)
         else:
             try:
                 data = read_regular(self._hostile.follow(words[0], origin).path, _MAX_BYTES)
             except OSError as error:
-                raise self._missing(f"{words[0]}: {error.strerror}") from None
+                failed = not isinstance(error, FileNotFoundError | NotADirectoryError)
+                raise self._missing(f"{words[0]}: {error.strerror}", failed=failed) from None
             text = data.decode("utf-8-sig", "replace")
         if field and not (text := _field(text, field)):
             raise self._missing(f"{words[0]} has no text at the JSON field {'.'.join(field)}")
+        return self._checked(text)
+
+    def _checked(self, text: str) -> str:
+        kind, words, _, _ = self.credential.source
         if not (text := text.strip()):
+            if kind == "registry":
+                raise self._missing(f"{words[0]} did not give its log-in")
             raise self._missing(f"{words[0]} is {'not set' if kind == 'env' else 'empty'}")
         if not re.fullmatch(r"[ -~]{1,16384}", text):
             raise StockadeError(
                 f"the value of {self.credential.name} cannot go in a header",
-                where=origin,
+                where=self.credential.origin,
                 hint="it must be one line of ASCII; for JSON, add field: NAME",
             )
         return text
@@ -117,9 +139,11 @@ class Secret:
                 timeout=_COMMAND_SECONDS,
             )
         except (OSError, subprocess.TimeoutExpired):
-            raise self._missing(f"{words[0]} did not start, or did not finish") from None
+            raise self._missing(
+                f"{words[0]} did not start, or did not finish", failed=True
+            ) from None
         if done.returncode:
-            raise self._missing(f"{words[0]} exited with {done.returncode}")
+            raise self._missing(f"{words[0]} exited with {done.returncode}", failed=True)
         return done.stdout.decode(errors="replace")
 
 

@@ -38,6 +38,7 @@ class Server:
         limit = policy.limits.get("log")
         self._journal = Journal(log, limit.value if limit else DEFAULT_LIMIT)
         self._admission = Admission(Judge.of(policy, dial.is_local), self._journal, questions)
+        threading.excepthook = lambda died: self._admission.fault(died.exc_value or Exception())
         if material:
             from stockade.gateway.inspection import Inspector
 
@@ -59,6 +60,13 @@ class Server:
         signal.set_wakeup_fd(wakeup.fileno())
         signal.signal(signal.SIGTERM, lambda *_: None)
         self._doors.add({signals: Door("stop")})
+        try:
+            self._attend()
+        except Exception as error:
+            self._admission.fault(error)
+            raise
+
+    def _attend(self) -> None:
         while True:
             for listener, door in self._doors.ready(None):
                 if door.route == "stop":
@@ -94,7 +102,7 @@ class Server:
 
     def _handle(self, client: socket.socket, door: Door) -> None:
         try:
-            with client, suppress(OSError, EOFError, ValueError, Refused, Unreachable):
+            with client, suppress(OSError, EOFError, Refused, Unreachable):
                 if door.route == "proxy":
                     _proxy(client, self._admission)
                 elif door.route == "control":
@@ -104,6 +112,8 @@ class Server:
                 else:
                     with self._admission.connect(*door, client) as link:
                         tunnel.serve(client, link, self._admission)
+        except Exception as error:  # here, so that it is logged before the gateway may end
+            self._admission.fault(error)
         finally:
             self._clients.discard(client)
 

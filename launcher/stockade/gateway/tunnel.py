@@ -92,7 +92,7 @@ def _no_late_request(link: Link, admission: Admission) -> relay.Filter:
     def check(data: bytes) -> bytes:
         if line.is_http(data):
             admission.record(*link.target, Decision(False, "an HTTP request line came in pieces"))
-            raise ValueError
+            raise ConnectionAbortedError
         return data
 
     return check

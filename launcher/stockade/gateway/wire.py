@@ -12,7 +12,9 @@ from stockade.gateway.relay import Meter, Stream
 from stockade.messages import in_ascii
 
 _MAX_HEAD = 64 * 1024
-HOP_BY_HOP = (b"connection", b"keep-alive", b"proxy-connection", b"proxy-authorization")
+_HOP_BY_HOP = (b"connection", b"keep-alive", b"proxy-connection", b"proxy-authorization")
+# The gateway has acted on these, so without them the next hop would read another message.
+_NEEDED = {b"host", b"content-length", b"transfer-encoding", b"content-encoding", b"upgrade"}
 
 Header = tuple[bytes, bytes]
 
@@ -25,6 +27,11 @@ class Headers(tuple[Header, ...]):
 
     def without(self, *names: bytes) -> "Headers":
         return Headers(header for header in self if header[0].lower() not in names)
+
+    def end_to_end(self) -> "Headers":
+        """Without those for one connection, which `Connection` may name (RFC 9110, 7.6.1)."""
+        named = {name.strip() for name in self.get(b"connection").lower().split(b",")}
+        return self.without(*_HOP_BY_HOP, *(named - _NEEDED))
 
     def with_only(self, name: bytes, value: bytes) -> "Headers":
         return Headers((*self.without(name), (name.title(), value)))

@@ -16,6 +16,7 @@ from stockade.policy import layers
 from stockade.policy.document import Node
 from stockade.policy.model import Kind, Origin, PathRule, Places, Policy, Setting
 from stockade.policy.sources import is_builtin
+from stockade.records.audit import AuditLog
 from stockade.state import State
 
 MAX_SIZE = 8 * 1024 * 1024  # each agent has a copy of its own of every profile that it uses
@@ -111,6 +112,23 @@ class Compiled:
             remedy = "keep other people's text from it, and remove 'untrusted: true'"
             reasons.insert(0, Reason(Property.UNTRUSTED, "is marked untrusted", origin, remedy))
         return Exposure(tuple(reasons), sharing.reach(plan))
+
+    def add_download_hosts(self, log: AuditLog) -> None:
+        """Ask the agents' registries. The analysis must pass again before any agent starts."""
+        if not any(policy.registries for policy, _ in self.jobs.values()):
+            return
+        from stockade.runtime import registries
+
+        self.state.record_writable(self._writable)
+        for name, (policy, argv) in self.jobs.items():
+            if policy.registries:
+                plan = self._plan(name)
+                rules = registries.download_rules(plan, self.state, log)
+                self.jobs[name] = Job(policy._replace(allow=(*policy.allow, *rules)), argv)
+                found = self._exposure(name, plan._replace(policy=self.jobs[name].policy))
+                reasons = dict.fromkeys((*self._exposures[name].reasons, *found.reasons))
+                self._exposures[name] = found._replace(reasons=tuple(reasons))
+        self.analysis = Analysis(self.graph, self._exposures)
 
     def remember(self, finished: Iterable[tuple[str, Property]], run: str) -> None:
         """A kept result carries what its agent had then, whatever the file says now."""

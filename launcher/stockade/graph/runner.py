@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple, Protocol
 
-from stockade.errors import StockadeError
+from stockade.errors import EXIT_REFUSED, StockadeError
 from stockade.graph import report, store
 from stockade.graph.compiled import Compiled
 from stockade.graph.flow import FLOWING, Analysis
@@ -78,6 +78,13 @@ class Runner:
             self._log = audit.AuditLog(record.id, [audit.open_log(record.log_path)])
             stack.callback(os.close, *self._log.descriptors)
             self._log.write("start", program=path, workspace=record.workspace)
+            try:
+                self._compiled.add_download_hosts(self._log)
+                require_pass(self._compiled.analysis)
+            except StockadeError as error:
+                self._log.write("end", status=EXIT_REFUSED, error=str(error))
+                record.save(status=EXIT_REFUSED)
+                raise
             for name, done in kept.items():
                 self.results[name] = done.result
                 self._set(name, Status("done", "kept from before", done.run))

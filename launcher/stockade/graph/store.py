@@ -77,7 +77,10 @@ class Handoff(NamedTuple):
 def waiting(record: runs.Record) -> Iterator[Handoff]:
     """For `stockade approve`. Any run may be asked."""
     folder = os.path.join(record.folder, "graph", "held")
-    for file in sorted(os.listdir(folder)) if os.path.isdir(folder) else ():
+    files = []
+    with suppress(FileNotFoundError):
+        files = os.listdir(folder)
+    for file in sorted(files):
         name = file.removesuffix(".json")
         if name != file and (found := _read(record, "held", name)):
             handoff = Handoff(record, name, **found)

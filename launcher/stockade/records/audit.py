@@ -6,11 +6,14 @@ import os
 import stat
 import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from functools import cache
 from typing import Any
+
+from stockade.messages import say
 
 FORMAT = 1
 FILE_NAME = "audit.jsonl"
+REGISTRY_ROUTE = "registry"  # the launcher's own requests, whose refusal is not the command's
 # Text in a value cannot look like any of these, since its quotes are escaped.
 _LINE_START = b'{"v": '
 _ALLOWED, _CLOSED = b'"decision": "allow"', b'"event": "close"'
@@ -53,10 +56,21 @@ class AuditLog:
         return min((disk.f_bavail * disk.f_frsize for disk in disks), default=float("inf"))
 
 
-def _parse(line: bytes) -> Iterator[dict[str, Any]]:
+def _parse(line: bytes, path: str) -> Iterator[dict[str, Any]]:
     """A line that a full disk cut short is passed over, but not the one that was appended to it."""
-    with suppress(ValueError):
-        yield json.loads(line[max(0, line.rfind(_LINE_START)) :])
+    try:
+        event = json.loads(line[max(0, start := line.rfind(_LINE_START)) :])
+    except ValueError:
+        start = line.endswith(b"\n")  # otherwise it may still be being written
+    else:
+        yield event
+    if start:
+        _say_damaged(path)
+
+
+@cache
+def _say_damaged(path: str) -> None:
+    say(f"a line of {path} is damaged, so an event is missing from this report")
 
 
 def incidents(path: str, start: int = 0) -> Iterator[dict[str, Any]]:
@@ -65,7 +79,7 @@ def incidents(path: str, start: int = 0) -> Iterator[dict[str, Any]]:
         file.seek(start)
         for line in file:
             if line.rfind(_LINE_START) or (_ALLOWED not in line and _CLOSED not in line):
-                yield from _parse(line)
+                yield from (e for e in _parse(line, path) if e.get("route") != REGISTRY_ROUTE)
 
 
 def follow(path: str, live: Callable[[], bool]) -> Iterator[dict[str, Any]]:
@@ -75,7 +89,7 @@ def follow(path: str, live: Callable[[], bool]) -> Iterator[dict[str, Any]]:
         while True:
             line += file.readline()
             if line.endswith(b"\n"):
-                yield from _parse(line)
+                yield from _parse(line, path)
                 line = b""
             elif not going:
                 return

@@ -3,12 +3,12 @@
 import fcntl
 import json
 import os
-from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple
 
 from stockade.errors import StockadeError
 from stockade.files import write_atomically
+from stockade.messages import say
 from stockade.records import audit
 from stockade.state import State
 
@@ -56,13 +56,17 @@ def read(folder: str) -> Record:
 
 
 def newest_first(state: State) -> list[Record]:
-    def readable() -> Iterator[Record]:
-        with suppress(FileNotFoundError):
-            for name in os.listdir(state.join("runs")):
-                with suppress(FileNotFoundError, NotADirectoryError, ValueError):
-                    yield read(state.join("runs", name))
-
-    return sorted(readable(), key=lambda record: -record.facts["started"])
+    names, found = [], []
+    with suppress(FileNotFoundError):
+        names = os.listdir(state.join("runs"))
+    for name in names:
+        try:
+            found.append(read(state.join("runs", name)))
+        except (FileNotFoundError, NotADirectoryError):
+            continue  # it is starting, or being removed
+        except ValueError:
+            say(f"{state.join('runs', name, _RECORD)} is damaged, so that run is left out")
+    return sorted(found, key=lambda record: -record.facts["started"])
 
 
 def find(state: State, workspace: str, name: str | None, *, live: bool = False) -> Record:

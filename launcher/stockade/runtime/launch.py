@@ -56,7 +56,7 @@ def run(
     limit = plan.policy.time.value if plan.policy.time else None
 
     with ExitStack() as stack:
-        network = Network(plan, state, folder, log, stack)
+        network = Network(plan, state, folder, log, warn, stack)
         plan = streams.with_input_file(network.plan)
         words = agents.command(plan, argv)
         if warning := agents.missing_login(plan, argv[0]):

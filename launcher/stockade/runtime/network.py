@@ -4,6 +4,7 @@ import os
 import signal
 import socket
 import time
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
 import prctl
@@ -23,7 +24,13 @@ class Network:
     """A launch calls the methods in order. The run ends when one of the `helpers` does."""
 
     def __init__(
-        self, plan: Plan, state: State, folder: str, log: AuditLog, stack: ExitStack
+        self,
+        plan: Plan,
+        state: State,
+        folder: str,
+        log: AuditLog,
+        warn: Callable[[str], None],
+        stack: ExitStack,
     ) -> None:
         self.plan = plan
         self.helpers: list[Child] = []
@@ -38,8 +45,9 @@ class Network:
         self._shield = None
         if plan.policy.inspects:
             from stockade.runtime.shield import Shield
+            from stockade.runtime.vault import Vault
 
-            self._shield = Shield(plan, folder, stack)
+            self._shield = Shield(plan, Vault(plan, state, warn, stack), folder, stack)
             self.plan = self._shield.plan
 
     def _add(self, doors: dict[socket.socket, Door]) -> None:
@@ -88,7 +96,7 @@ class Network:
             prctl.set_name("stockade-net")
             die_with(launcher)
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
-            maker = _socket_maker(self._namespace)  # first, so that it never holds the CA's key
+            maker = _socket_maker(self._namespace)  # first, so that it never holds a secret
             material = shield.material() if shield else None
             # Its sockets already queue connections, so this import need not delay the command.
             from stockade.gateway.server import Server

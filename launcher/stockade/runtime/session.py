@@ -57,6 +57,8 @@ class Run:
         log_copy: str | None,
         warn: Callable[[str], None],
         at_gate: Callable[[int], None] | None = None,
+        *,
+        probe: bool = True,
     ) -> Outcome:
         with ExitStack() as stack:
             copies = []
@@ -71,7 +73,7 @@ class Run:
                 stack.callback(os.close, descriptor)
             name = self.record.id
             plan = build(policy, places, self._state, command=argv[0], run=name, audit=log_copy)
-            return self.launch(plan, argv, warn, copies, at_gate)
+            return self.launch(plan, argv, warn, copies, at_gate, probe=probe)
 
     def launch(
         self,
@@ -80,8 +82,13 @@ class Run:
         warn: Callable[[str], None],
         log_copies: Sequence[int] = (),
         at_gate: Callable[[int], None] | None = None,
+        *,
+        probe: bool = False,
     ) -> Outcome:
-        """`at_gate` gets the pid of the checked process, just before it becomes the command."""
+        """`at_gate` gets the pid of the checked process, just before it becomes the command.
+
+        With `probe`, registries are first asked where their downloads come from.
+        """
         record, state = self.record, self._state
         for warning in plan.warnings:
             warn(warning)
@@ -93,6 +100,11 @@ class Run:
             log = audit.AuditLog(record.id, [audit.open_log(record.log_path), *log_copies])
             stack.callback(os.close, log.descriptors[0])
             try:
+                if probe and plan.policy.registries:
+                    from stockade.runtime import registries
+
+                    allow = (*plan.policy.allow, *registries.download_rules(plan, state, log))
+                    plan = plan._replace(policy=plan.policy._replace(allow=allow))
                 outcome = launch.run(plan, argv, state, record.folder, log, warn, at_gate)
             except Exception as error:
                 with suppress(OSError, StockadeError):

@@ -10,7 +10,9 @@ from stockade.cli import options, output
 from stockade.errors import StockadeError, nearest
 from stockade.gateway import control, pushes
 from stockade.graph import store
+from stockade.messages import say
 from stockade.policy.hosts import join_port
+from stockade.policy.model import Policy
 from stockade.records import runs
 from stockade.state import State
 from stockade.workspace import layout
@@ -117,5 +119,19 @@ def _answer_push(push: pushes.Push, run: runs.Record, state: State, approved: bo
     if approved:
         from stockade.gateway.deliver import deliver
 
-        deliver(push, run, state)
+        deliver(push, run, state, _policy_now(run, state))
     push.remove()
+
+
+def _policy_now(run: runs.Record, state: State) -> Policy:
+    from stockade.policy import layers, registry_rules
+
+    places = layout.locate("/")._replace(workspace=run.workspace, start=run.workspace)
+    with registry_rules.without_asking():
+        try:
+            return layers.load(layers.Request(), places, state)
+        except StockadeError as error:
+            # The run may have left it out, or its agent have changed it.
+            policy = layers.load(layers.Request(project_profile=False), places, state)
+            say(f"the workspace's profile is left out: {error}")
+            return policy

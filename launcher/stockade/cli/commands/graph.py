@@ -45,10 +45,12 @@ def _compile(file: str, workspace: str | None, no_project_profile: bool) -> "Com
 def check(mermaid: bool, as_json: bool, **given: Any) -> int:
     """Apply the Rule of Two, and run nothing. Exit 1 if an agent has all three."""
     from stockade.graph import report
+    from stockade.policy import registry_rules
 
     if mermaid and as_json:
         raise click.UsageError("give --mermaid or --json, not both")
-    analysis = _compile(**given).analysis
+    with registry_rules.without_asking():
+        analysis = _compile(**given).analysis
     if as_json:
         output.as_json(report.as_data(analysis))
     elif mermaid:

@@ -49,7 +49,7 @@ def run(plan: Plan, argv: Sequence[str], this: Run) -> tuple[Outcome, list[trace
                 )
 
     with open(kernel.memfd_create("attempts"), "w+") as report, ExitStack() as stack:
-        outcome = trial.run(plan, argv, this, {1: 2}, attach)
+        outcome = trial.run(plan, argv, this, {1: 2}, attach, probe=True)
         [tracer] = tracers
         if not tracer.ended(START_SECONDS) or tracer.status():
             raise StockadeError(f"the trace is incomplete: {tracer.last_words()}")

@@ -1,0 +1,156 @@
+"""Finds a registry's download hosts by following one download, under the gateway's rules."""
+
+import re
+import signal
+from functools import cached_property
+from ssl import SSLContext
+from urllib.parse import quote, unquote_to_bytes, urljoin
+
+from stockade.errors import StockadeError
+from stockade.gateway import dial, swap, tls
+from stockade.gateway.admit import Admission, Refused, Unreachable
+from stockade.gateway.client import Client
+from stockade.gateway.decide import Decision, Host, Judge
+from stockade.gateway.journal import Journal
+from stockade.gateway.wire import Headers, Request, Response
+from stockade.plan.model import Plan
+from stockade.policy.hosts import LOCALHOST, covers, parse_host, split_url
+from stockade.policy.model import Origin
+from stockade.policy.registries import HIDDEN, USER_INFO, Manager
+from stockade.policy.registry_rules import host_of
+from stockade.records.audit import REGISTRY_ROUTE, AuditLog
+
+_SECONDS = 5
+_MAX_REDIRECTS = 10
+
+
+def _site(url: str) -> str:
+    scheme, authority, _ = split_url(USER_INFO.sub("", url)) or ("", "", "")
+    if scheme not in ("http", "https"):
+        raise ValueError("not a download")
+    return f"{scheme}://{authority}"
+
+
+def _time_out(*_: object) -> None:
+    raise TimeoutError(f"no answer in {_SECONDS} seconds")
+
+
+class Probe:
+    """For a process of its own: it holds the registry's log-in, and takes over SIGALRM."""
+
+    def __init__(
+        self, plan: Plan, manager: Manager, url: str, origin: Origin, log: AuditLog
+    ) -> None:
+        self._plan, self._manager, self._url, self._origin = plan, manager, url, origin
+        self._admission = Admission(Judge.of(plan.policy, dial.is_local), Journal(log))
+        self._home = self._place(url)
+        self.sites: set[str] = set()  # those that the rules admitted
+
+    def run(self) -> bool:
+        """Returns whether a download was followed to its end."""
+        login = self._login()
+        signal.signal(signal.SIGALRM, _time_out)
+        reason = "it led to no download"
+        for steps in self._manager.probes():
+            try:
+                if self._follow(steps, login):
+                    return True
+            except (Refused, Unreachable):
+                return False  # either is in the log
+            except (OSError, EOFError, ValueError, StockadeError):
+                reason = "it gave no valid answer"
+                break
+            finally:
+                signal.alarm(0)
+        self._admission.unreachable(REGISTRY_ROUTE, *self._home, reason)
+        return False
+
+    def _place(self, url: str) -> tuple[Host, int]:
+        rule = host_of(_site(url), self._origin)
+        return parse_host(str(rule.network[0]) if rule.network else rule.host), rule.ports[0]
+
+    @cached_property
+    def _context(self) -> SSLContext:
+        return tls.verifying_context(self._plan.network.trust)
+
+    def _login(self) -> tuple[str, bytes] | None:
+        """The credential's name and header, if the policy has kept it."""
+        for each in self._plan.policy.gateway.credentials:
+            if (
+                (each.source.kind, each.source.words[0]) != ("registry", self._manager.name)
+                or not covers(each.hosts[0], *self._home)
+                or self._plan.environment.decide(each.name).verdict == "denied"
+            ):
+                continue
+            login = each.source.words[1]
+            if (found := USER_INFO.search(login)) and login != self._url:
+                continue
+            secret = self._manager.login(login, self._plan.hostile)
+            if not re.fullmatch(r"[ -~]+", secret):
+                return None  # the launch refuses it, and says why
+            if not found:
+                return each.name, f"Bearer {secret}".encode()
+            user, _, password = found[1].partition(":")
+            pair = unquote_to_bytes(f"{user}:{password}").replace(HIDDEN.encode(), secret.encode())
+            return each.name, b"Basic " + swap.base64(pair)
+        return None
+
+    def _follow(self, steps: list[str], login: tuple[str, bytes] | None) -> bool:
+        """From a first page, by each expression's link in turn, to a file."""
+        url = urljoin(f"{USER_INFO.sub('', self._url).rstrip('/')}/", steps[0])
+        for expression in (*steps[1:], None):
+            for _ in range(_MAX_REDIRECTS):
+                response, page = self._fetch(b"GET" if expression else b"HEAD", url, login)
+                if response.status // 100 != 3 or not (to := response.headers.get(b"location")):
+                    break
+                url = urljoin(url, to.decode("latin-1"))
+            else:
+                return False
+            if not expression:
+                # A file that is missing shows its host too, but an outage or a bad log-in may not.
+                return response.status < 500 and response.status not in (401, 429)
+            link = re.search(expression, page.decode(errors="replace"))
+            if response.status != 200 or not link:
+                return False
+            url = urljoin(url, link[1])
+        return False
+
+    def _admit(self, site: str) -> None:
+        """A registry chooses its download hosts, but cannot open what a name may not lead to."""
+        judge, (host, port) = self._admission.judge, self._place(site)
+        if judge.denial(host, port):
+            return  # the connection is refused and logged
+        rule = host_of(site, self._origin)
+        verdict = Decision(True, "")
+        if str(host) in LOCALHOST:
+            local = str(self._home[0]) in LOCALHOST or judge.host(host, port).allowed
+            verdict = Decision(local, "a registry elsewhere cannot choose a port of this machine")
+        elif not isinstance(host, str):
+            verdict = judge.address(rule, host, port)
+        if not verdict.allowed:
+            raise self._admission.refuse(REGISTRY_ROUTE, host, port, verdict)
+        judge.widen(rule)
+
+    def _fetch(
+        self, method: bytes, url: str, login: tuple[str, bytes] | None
+    ) -> tuple[Response, bytes]:
+        site = _site(url)
+        host, port = self._place(site)
+        if site != _site(self._url):
+            login = None
+            self._admit(site)
+        scheme, authority, path = split_url(USER_INFO.sub("", url)) or ("", "", "")
+        target = quote(f"/{path.partition('#')[0].removeprefix('/')}", "%/?&=:@+,;!$'()*")
+        headers = [(b"Host", authority.encode("idna")), (b"User-Agent", b"stockade")]
+        headers += [(b"Authorization", login[1])] if login else []
+        request = Request(method, target.encode(), b"1.1", Headers(headers))
+        client = Client(self._admission, self._context if scheme == "https" else None, _SECONDS)
+        signal.alarm(_SECONDS)
+        try:
+            link = self._admission.connect(REGISTRY_ROUTE, str(host), port, plain=scheme == "http")
+        except Unreachable:
+            self.sites.add(site)
+            raise
+        self.sites.add(site)
+        with link:
+            return client.send(link, request, b"", login and login[0])

@@ -1,0 +1,39 @@
+"""The start of a run with registries: their download hosts join its rules."""
+
+from functools import partial
+
+from stockade import forks
+from stockade.plan.model import Plan
+from stockade.policy.model import HostRule, Origin
+from stockade.policy.registries import Manager
+from stockade.policy.registry_rules import download_sites, host_of
+from stockade.records.audit import AuditLog
+from stockade.state import State
+
+
+def download_rules(plan: Plan, state: State, log: AuditLog) -> list[HostRule]:
+    """Those that the plan lacks. A registry whose downloads are already known is sent nothing."""
+    rules: list[HostRule] = []
+    if "network.allow" in plan.policy.managed.locks:
+        return rules
+    for name, origin in dict(plan.policy.registries).items():
+        manager = Manager(name, plan.home, state)
+        entries = manager.answer(plan.hostile).entries if manager.probes() else []
+        for url in dict.fromkeys(entry.url for entry in entries if entry.url):
+            if not (sites := download_sites(state, name, url)):
+                job = partial(_probe, plan, manager, url, origin, log)
+                sites, whole = forks.call(f"following a download of {name}", job)
+                if whole:
+                    download_sites(state, name, url, sites.copy)
+            rules += (host_of(site, origin) for site in sites)
+    return [rule for rule in dict.fromkeys(rules) if rule not in plan.policy.allow]
+
+
+def _probe(
+    plan: Plan, manager: Manager, url: str, origin: Origin, log: AuditLog
+) -> tuple[list[str], bool]:
+    from stockade.gateway.downloads import Probe  # h11 and ssl are slow to import
+
+    probe = Probe(plan, manager, url, origin, log)
+    whole = probe.run()
+    return sorted(probe.sites), whole

@@ -1,0 +1,117 @@
+"""Reads credentials and private files in a fork, which hands them to the gateway alone.
+
+The mounts and the environment need placeholders before there is a gateway. The launcher learns
+those and no value, so neither does any helper that it forks.
+"""
+
+import marshal
+import os
+import stat
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+
+from stockade.errors import StockadeError
+from stockade.files import read_regular
+from stockade.forks import Fork
+from stockade.gateway import pieces
+from stockade.gateway.secrets import Missing, Secret
+from stockade.plan.model import Plan
+from stockade.policy.model import Credential, Kind
+from stockade.state import State
+
+_MAX_PRIVATE = 8 * 1024 * 1024
+
+
+class Vault:
+    """The launcher's handle. It never reads `descriptor`, which is for the gateway."""
+
+    def __init__(
+        self, plan: Plan, state: State, warn: Callable[[str], None], stack: ExitStack
+    ) -> None:
+        self._plan, self._state = plan, state
+        self._credentials = plan.policy.gateway.credentials
+        self._env = {**os.environ, **{n: each.value for n, each in plan.policy.env_set.items()}}
+        self.descriptor, self._writing = os.pipe()
+        stack.callback(os.close, self.descriptor)
+        try:
+            fork = Fork("reading the credentials", self._read, stack, self._hand_over)
+        finally:
+            os.close(self._writing)
+        self.close = fork.stop
+        found, warnings = fork.result()
+        for warning in warnings:
+            warn(warning)
+        self.placeholders: dict[Credential, str] = {}
+        for number, placeholder, exposed in found:
+            self.placeholders[self._credentials[number]] = placeholder
+            plan.environment.shield(self._credentials[number].name, exposed, placeholder)
+
+    def _read(self) -> tuple[list[tuple[int, str, str]], list[str]]:
+        """In the fork. It gives a value back only if one of the launcher's variables holds it."""
+        self._secrets, warnings = {}, []
+        for number, credential in enumerate(self._credentials):
+            if self._plan.environment.decide(credential.name).verdict == "denied":
+                continue
+            try:
+                self._secrets[number] = self._secret(credential)
+            except Missing as error:
+                # Without an exclusive one, the sandbox could send its hosts any key.
+                if not credential.optional or (error.failed and credential.exclusive):
+                    raise
+                warnings += [f"{error}; the run goes on without it"] * error.failed
+        self._private = _private_pieces(self._plan)
+        variables = "\0".join((*os.environ.values(), *self._env.values()))
+        found = [
+            (number, secret.placeholder, secret.known[0] if secret.known[0] in variables else "")
+            for number, secret in self._secrets.items()
+        ]
+        return found, warnings
+
+    def _secret(self, credential: Credential) -> Secret:
+        plan = self._plan
+        if credential.source.kind != "registry":
+            return Secret(credential, plan.hostile, self._env)
+        from stockade.policy.registries import Manager
+
+        name, login = credential.source.words
+        text = Manager(name, plan.home, self._state).login(login, plan.hostile)
+        return Secret(credential, plan.hostile, self._env, text)
+
+    def _hand_over(self) -> None:
+        """In the fork. What the pipe cannot hold waits here for the gateway."""
+        secrets = {n: (s.known[0], s.placeholder) for n, s in self._secrets.items()}
+        with open(self._writing, "wb") as file:
+            file.write(marshal.dumps((secrets, self._private)))
+
+    def take(self) -> tuple[list[Secret], dict[bytes, str]]:
+        """In the gateway: the credentials, and the pieces of the private files."""
+        with open(self.descriptor, "rb") as file:
+            values, private = marshal.loads(file.read())
+        secrets = [
+            Secret(self._credentials[number], self._plan.hostile, self._env, *pair)
+            for number, pair in values.items()
+        ]
+        return secrets, private
+
+
+def _private_pieces(plan: Plan) -> dict[bytes, str]:
+    found: dict[bytes, str] = {}
+    room = _MAX_PRIVATE
+    for rule in plan.rules.of(Kind.TRIPWIRE):
+        try:
+            for path in _files(rule.path) if rule.mode else ():
+                room -= len(content := read_regular(path, room))
+                found |= dict.fromkeys(pieces.of(content), path)
+        except OSError as error:
+            hint = "private files may hold 8 MiB in all; hide others with filesystem.deny"
+            message = f"cannot watch for {error.filename}: {error.strerror}"
+            raise StockadeError(message, where=rule.origin, hint=hint) from None
+    return found
+
+
+def _files(path: str) -> Iterator[str]:
+    mode = os.lstat(path).st_mode
+    if stat.S_ISREG(mode):
+        yield path
+    for name in os.listdir(path) if stat.S_ISDIR(mode) else ():
+        yield from _files(f"{path}/{name}")
