@@ -4,6 +4,7 @@ Portable builds, such as conda's, leave out whatever an old C library did not ha
 """
 
 import ctypes
+import errno
 import fcntl
 import os
 from contextlib import suppress
@@ -18,7 +19,7 @@ _AT_FDCWD, _AT_EMPTY_PATH, _AT_RECURSIVE = -100, 0x1000, 0x8000
 _OPEN_TREE_CLONE, _MOVE_MOUNT_F_EMPTY_PATH, _MOUNT_ATTR_IDMAP = 1, 4, 0x100000
 # Calls this new have the same number on every architecture.
 _PIDFD_SEND_SIGNAL, _OPEN_TREE, _MOVE_MOUNT, _PIDFD_OPEN, _MOUNT_SETATTR = 424, 428, 429, 434, 442
-_CLOSE_RANGE = 436
+_CLOSE_RANGE, _FACCESSAT2, _AT_EACCESS = 436, 439, 0x200
 _MFD_CLOEXEC = 1
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -49,6 +50,15 @@ def close_range(first: int, last: int) -> None:
     _syscall("close_range", _CLOSE_RANGE, first, last, 0)
 
 
+def denied(path: str, mode: int) -> bool:
+    """Do the permissions refuse it? Unlike access(2), this counts the process's capabilities."""
+    try:
+        _syscall("faccessat2", _FACCESSAT2, _AT_FDCWD, os.fsencode(path), mode, _AT_EACCESS)
+    except OSError as error:
+        return error.errno == errno.EACCES  # the use itself reports any other error
+    return False
+
+
 def memfd_create(name: str) -> int:
     return _checked("memfd_create", _libc.memfd_create(name.encode(), _MFD_CLOEXEC))
 
@@ -64,7 +74,8 @@ def setns(namespace: int) -> None:
 def enter_owner(namespace: int) -> None:
     """Join the user namespace that owns one of a sandbox's, and so gain power over that."""
     owner = fcntl.ioctl(namespace, _NS_GET_USERNS)
-    setns(owner)
+    if not os.path.samestat(os.fstat(owner), os.stat("/proc/self/ns/user")):
+        setns(owner)
     os.close(owner)
 
 

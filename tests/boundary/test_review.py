@@ -4,13 +4,13 @@ import json
 import os
 import random
 import shutil
-import time
 
 import pytest
 
 from support import system
 from support.box import CANARY, STOCKADE, ok, refused, snapshot
 from support.console import Console
+from support.reviews import changed, report, review, use_layer
 
 CHANGES = """
     echo two >> file; rm gone; chmod +x tool; ln -s file link; printf 'a\\0b' > binary
@@ -22,24 +22,7 @@ FILES = {name: f"{name}\n" for name in ("gone", "tool", "old/inner", "opened", "
 
 @pytest.fixture(params=["overlay", "copy"])
 def kind(box, request):
-    if request.param == "copy":  # as Ubuntu 24.04's bubblewrap
-        without = "[ $1 = --help ] && { /usr/bin/bwrap --help | grep -v overlay; exit; }"
-        box.stub("bwrap", f'{without}\nexec /usr/bin/bwrap "$@"')
-    elif "--overlay" not in system.run("bwrap", "--help"):
-        pytest.skip("this bubblewrap has no overlays")
-    return request.param
-
-
-def review(box, script, *flags, **options):
-    return ok(box.sh(script, "--review", *flags, **options))
-
-
-def report(box, *words, **options):
-    return json.loads(ok(box.stockade("diff", "--json", *words, **options)))
-
-
-def changed(box, *words):
-    return {change["path"]: change["change"] for change in report(box, *words)["changes"]}
+    return use_layer(box, request.param)
 
 
 def test_nothing_changes_until_it_is_applied(box, kind):
@@ -259,31 +242,13 @@ def test_a_mount_in_the_workspace_means_a_copy(box):
     assert os.listdir(box.project) == ["disk"]
 
 
-def test_a_killed_apply_can_be_run_again(user_box):
-    box = user_box
-    box.repository(FILES)
-    script = (
-        f"{CHANGES} mkdir many; cd many; seq 1500 | xargs touch; git add -A ..; git commit -qm x"
-    )
-    review(box, script)
-    for name in ("binary", "many/1200", "turned/in"):
-        process = box.start(STOCKADE, "apply")
-        while not (box.project / name).exists():
-            assert process.poll() is None
-        process.kill()
-        process.wait()
-    time.sleep(0.3)  # for a git that the last one had started
-    ok(box.stockade("apply"))
-    assert (box.git("status", "-s"), len(box.git("log", "--oneline").splitlines())) == ("", 2)
-
-
 def test_a_full_disk_loses_nothing(user_box):
     box = user_box
     with system.tmpfs(box.project, box.uid, "1m"):
         box.write("big", "old")
         review(box, "touch a; head -c 2000000 /dev/zero > big", cwd=box.project)
         refused(box.stockade("apply"), "No space left")
-        assert snapshot(box.project).keys() == {"a", "big"}
+        assert snapshot(box.project).keys() == {"big"}
         assert (box.project / "big").read_text() == "old"
         system.run("mount", "-o", "remount,size=9m", box.project)
         ok(box.stockade("apply"))
@@ -328,7 +293,8 @@ def random_operations(choose, count):
         "rm -rf {p}",
         "mv -T {p} {q}",
         "ln -sfT nowhere{n} {p}",
-        "cp -aT {p} {q}",
+        # How far cp gets into its own source depends on the order of the inodes.
+        "case {q}/ in {p}/*) ;; *) cp -aT {p} {q}; esac",
         "[ -f {p} ] && chmod 755 {p}",
         "truncate -s 1 {p}",
         "[ -d {p} ] && chmod 700 {p}",

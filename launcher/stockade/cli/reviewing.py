@@ -14,7 +14,7 @@ from stockade.policy.hostile import Hostile
 from stockade.records import audit, runs
 from stockade.runtime import session
 from stockade.state import State
-from stockade.workspace import layout
+from stockade.workspace import closed, journal, layout, originals
 from stockade.workspace.changes import Change
 from stockade.workspace.git import Git
 from stockade.workspace.review import Review
@@ -23,7 +23,8 @@ from stockade.workspace.review import Review
 def choose(workspace: str | None, words: Sequence[str]) -> tuple[runs.Record, State, list[str]]:
     """The run, and the paths. The first word is a run if it looks like one and is no file."""
     state = options.open_state()
-    for crashed in session.recover(state):
+    recovered = closed.in_child(state, lambda: session.recover(state)) if state.unswept() else []
+    for crashed in recovered:
         closing.about_files(crashed, audit.incidents(crashed.log_path), say)
     places = layout.locate(workspace)
     named = bool(
@@ -34,10 +35,17 @@ def choose(workspace: str | None, words: Sequence[str]) -> tuple[runs.Record, St
 
 
 @contextmanager
-def opened(record: runs.Record, state: State) -> Iterator[Review]:
+def opened(
+    record: runs.Record, state: State, *, join: bool = False, to_write: bool = False
+) -> Iterator[Review]:
     """No sandbox can have the layers while they are read, nor can another apply."""
     with ExitStack() as stack:
         record.hold(stack)
+        stack.enter_context(closed.beside_runs(state, join=join))
+        if to_write:
+            journal.recover(record.folder)
+        elif journal.interrupted(record.folder):
+            say(f"an apply of run {record.id} was interrupted", "to finish it: stockade apply")
         yield Review(record.folder, Git(Hostile(state.writable_places())), state)
 
 
@@ -48,18 +56,19 @@ def listed(changes: list[Change]) -> list[Change]:
         change
         for change in changes
         if change.path not in parents
-        or not (stat.S_ISDIR(change.old | change.new) and not (change.old and change.new))
+        or not (stat.S_ISDIR(change.original | change.new) and not (change.original and change.new))
     ]
 
 
 def describe(change: Change, pending: Review, workspace: str) -> dict[str, Any]:
-    mode = change.new or change.old
+    mode = change.new or change.original
     return {
         "path": change.path.removeprefix(f"{workspace}/"),
-        "change": "added" if not change.old else "modified" if change.new else "deleted",
+        "change": "added" if not change.original else "modified" if change.new else "deleted",
         "type": "folder" if stat.S_ISDIR(mode) else "link" if stat.S_ISLNK(mode) else "file",
-        "old_mode": f"{change.old:o}" if change.old else None,
+        "old_mode": f"{change.original:o}" if change.original else None,
         "new_mode": f"{change.new:o}" if change.new else None,
         "protected": pending.protected(change),
         "conflict": change.conflict,
+        "original_known": not change.conflict or originals.known(change.layer, change.name),
     }

@@ -15,7 +15,7 @@ from stockade.plan.model import Mount, Plan, Type
 from stockade.runtime import mounttable
 from stockade.runtime.bubblewrap import Bubblewrap
 from stockade.state import State
-from stockade.workspace import held, index, repos, review, tree
+from stockade.workspace import closed, held, index, journal, originals, repos, review, tree
 from stockade.workspace.changes import View
 from stockade.workspace.git import Git
 from stockade.workspace.held import Layer
@@ -29,6 +29,15 @@ def prepare(
     plan: Plan, bwrap: Bubblewrap, state: State, folder: str, warn: Callable[[str], None]
 ) -> Plan:
     """The plan with each overlay given its layer. A resumed run finds its layers there already."""
+    if journal.interrupted(folder):
+        raise StockadeError("an apply of that run was interrupted", hint="apply it again first")
+    with closed.opened_by(None, lambda path: within(path, folder)):
+        return _prepare(plan, bwrap, state, folder, warn)
+
+
+def _prepare(
+    plan: Plan, bwrap: Bubblewrap, state: State, folder: str, warn: Callable[[str], None]
+) -> Plan:
     git = Git(plan.hostile)
     shown = {m.target: m for m in plan.mounts if not m.buried}
     targets = [target for target, mount in shown.items() if mount.type is Type.OVERLAY]
@@ -46,6 +55,7 @@ def prepare(
         if not earlier:
             layers[target] = _new_layer(target, below, bwrap, folder, warn)
             _freeze_refs(layers[target], inside)
+            originals.begin(layers[target], inside, below)
         layers[target].excluded.extend(below.keys() - layers[target].excluded)
         layers[target].save()
     review.save(folder, plan.watch.baseline, refs | (earlier["refs"] if earlier else {}))
@@ -119,12 +129,14 @@ def _own_index(view: View, repo: repos.Repo) -> str:
     return f"{layer.files}/{name}"
 
 
-def _survey(target: str, below: dict[str, Mount]) -> Iterator[tuple[str, os.stat_result]]:
+def _survey(
+    target: str, below: dict[str, Mount], unread: list[str]
+) -> Iterator[tuple[str, os.stat_result]]:
     """Every name in the host's folder, parents first, short of what other mounts cover."""
     pending = [""]
     while pending:
         prefix = pending.pop()
-        with suppress(FileNotFoundError, PermissionError):
+        try:
             for entry in list(os.scandir(f"{target}/{prefix}")):
                 with suppress(FileNotFoundError):
                     yield prefix + entry.name, entry.stat(follow_symlinks=False)
@@ -133,18 +145,26 @@ def _survey(target: str, below: dict[str, Mount]) -> Iterator[tuple[str, os.stat
                         and f"{target}/{prefix}{entry.name}" not in below
                     ):
                         pending.append(f"{prefix}{entry.name}/")
+        except FileNotFoundError:
+            continue
+        except PermissionError:
+            unread.append(prefix)
 
 
 def _new_layer(
     target: str, below: dict[str, Mount], bwrap: Bubblewrap, run: str, warn: Callable[[str], None]
 ) -> Layer:
     layer = held.new_layer(run, held.OVERLAY, target)
-    found = dict(_survey(target, below))
+    unread: list[str] = []
+    found = dict(_survey(target, below, unread))
     layer.before.update((name, held.stamp(status)) for name, status in found.items())
     if why := _no_overlay(layer, found, bwrap):
         warn(f"copying {target} for review, because {why}")
-        _copy(layer, found, below, warn)
+        unread += _copy(layer, found, below, warn)
         layer = layer._replace(kind=held.COPY)
+    if unread:
+        more = f" and {len(unread) - 5} more" if len(unread) > 5 else ""
+        warn(f"the review leaves out what you may not read: {', '.join(unread[:5])}{more}")
     os.chmod(layer.files, os.stat(target).st_mode & 0o777)
     # By the filesystem's own clock, and strictly before anything that the sandbox does.
     return layer._replace(made=os.stat(layer.files).st_ctime_ns - 1)
@@ -175,7 +195,9 @@ def _copy(
     found: dict[str, os.stat_result],
     below: dict[str, Mount],
     warn: Callable[[str], None],
-) -> None:
+) -> list[str]:
+    """Returns the names that may not be read."""
+    unread = []
     next_report = time.monotonic() + _PROGRESS_SECONDS
     for done, (name, status) in enumerate(found.items()):
         source, copy = f"{layer.target}/{name}", f"{layer.files}/{name}"
@@ -190,7 +212,8 @@ def _copy(
                 _clone(source, copy)
             else:
                 raise FileNotFoundError
-        except (FileNotFoundError, PermissionError):
+        except (FileNotFoundError, PermissionError) as error:
+            unread += [name] if isinstance(error, PermissionError) else []
             del layer.before[name]  # or its absence from the copy would be a deletion
         if time.monotonic() > next_report:
             warn(f"copied {done} of {len(found)} files")
@@ -200,6 +223,7 @@ def _copy(
         os.utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns), follow_symlinks=False)
         if not stat.S_ISLNK(status.st_mode):
             os.chmod(copy, status.st_mode & 0o1777)
+    return unread
 
 
 def _clone(source: str, copy: str) -> None:

@@ -52,16 +52,18 @@ class Remounter:
         self._missing: dict[str, float] = {}
         self._activity: object = None
         self._next_sample = time.monotonic() + _SAMPLE_SECONDS / 2
+        self._unwatched: set[str] = set()
         self._uses = inotify.Inotify()
         for mount in self._mounts.values():
             self._watch(mount)
 
     def _watch(self, mount: Mount) -> None:
         used = 0 if mount.buried else _CHANGED | (inotify.OPEN if mount.type is Type.FILE else 0)
-        with suppress(PermissionError):
-            self._uses.watch(
-                os.path.dirname(mount.target), inotify.APPEARED | inotify.REMOVED | used
-            )
+        folder, mask = os.path.dirname(mount.target), inotify.APPEARED | inotify.REMOVED | used
+        try:
+            self._uses.watch(folder, mask)
+        except PermissionError:
+            self._unwatched.add(mount.target)
 
     @property
     def waiting(self) -> bool:
@@ -99,6 +101,10 @@ class Remounter:
             self.table: select.POLLPRI,
             self._uses.descriptor: select.POLLIN * bool(self._missing),
         }
+
+    def join(self) -> None:
+        """Enter the sandbox's user namespace. From any other, no mount could be put back."""
+        kernel.enter_owner(self._namespace)
 
     def close(self) -> None:
         self._uses.close()
@@ -197,6 +203,8 @@ class Remounter:
     def _was_used(self, mount: Mount, events: list[inotify.Event]) -> bool:
         if self._sample() == self._activity:
             return False
+        if mount.target in self._unwatched:
+            return True  # without events, nothing shows that it was not
         found = tree.status(mount.target)
         if found and stat.S_ISREG(found.st_mode) and found.st_nlink > 1:
             return True

@@ -10,8 +10,8 @@ import signal
 import socket
 import stat
 import time
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 
 import prctl
 
@@ -23,7 +23,7 @@ from stockade.runtime import inotify, remount
 from stockade.runtime.children import Child, wait_readable
 from stockade.runtime.sources import Sources
 from stockade.state import State
-from stockade.workspace import aftercare, tree
+from stockade.workspace import aftercare, closed, tree
 from stockade.workspace.git import Git
 from stockade.workspace.sweep import Sweeper
 
@@ -49,6 +49,8 @@ class Watcher:
             run, tools = os.path.basename(folder), (Git(plan.hostile), state)
             care = aftercare.Care.begin(run, baseline, tracked, tools, log.write)
             _Loop(care, far, log.write).run(plan, sources, folders)
+            if plan.policy.workspace.value == "review":
+                _keep_originals(folder, tools)
 
         def job() -> None:
             prctl.set_name("stockade-watch")  # `killall stockade` then leaves it to sweep
@@ -106,6 +108,15 @@ class Watcher:
             self._channel.close()
 
 
+def _keep_originals(folder: str, tools: tuple[Git, State]) -> None:
+    """Listing the changes does it. It cannot wait for a diff: the user may edit before that."""
+    from stockade.workspace.review import Review
+
+    # The diff meets the same fault, and reports it.
+    with suppress(OSError, StockadeError), closed.beside_runs(tools[1], join=True):
+        _ = Review(folder, *tools).files
+
+
 class _Loop:
     def __init__(
         self, care: aftercare.Care, launcher: socket.socket, report: Callable[..., None]
@@ -117,31 +128,45 @@ class _Loop:
         self._events = inotify.Inotify()
         self._unfinished: dict[str, float] = {}
         self._touched = False
+        self._ended = False
+        self._closed: set[str] = set()
 
     def run(self, plan: Plan, sources: Sources, folders: list[str]) -> None:
         with ExitStack() as stack:  # each step of the end comes whatever went wrong before it
             stack.callback(self._events.close)
+            means = stack.enter_context(ExitStack())
             stack.callback(lambda: self._care.end(sweep=self._touched))
-            self._watch_folders(folders)
+            refused = self._watch_folders(folders)
             pid, descriptors, _, _ = socket.recv_fds(self._launcher, 16, 1)
             if descriptors:
                 [self._init] = descriptors
                 zones = self._sweeper.baseline.zones
                 self._remounter = remount.Remounter(plan, sources, int(pid), zones)
                 stack.callback(self._remounter.close)
+                means.enter_context(closed.opened_by(self._remounter.join, lambda _: self._ended))
                 stack.callback(self._end_sandbox)
+                for folder, mask in refused:
+                    # If it is another user's, the sandbox cannot list or open it up either.
+                    with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+                        self._enter(folder, mask)
                 if self._released():
                     self._remounter.restore(self._report, table_changed=True)
                     self._watch()
         if self._sweeper.faults:
             raise StockadeError(f"{self._sweeper.faults[0]}, so the run was stopped")
 
-    def _watch_folders(self, folders: list[str]) -> None:
-        for folder in filter(self._sweeper.writable, folders):
-            with suppress(PermissionError):  # another user's
-                self._events.watch(folder, inotify.APPEARED)
-        for path in self._sweeper.baseline.links:
-            self._events.watch(os.path.dirname(path), inotify.REMOVED)
+    def _watch_folders(self, folders: list[str]) -> list[tuple[str, int]]:
+        """Returns those that are closed, which must wait for the sandbox's user namespace."""
+        wanted = [(folder, inotify.APPEARED) for folder in filter(self._sweeper.writable, folders)]
+        wanted += ((os.path.dirname(p), inotify.REMOVED) for p in self._sweeper.baseline.links)
+        refused = []
+        for folder, mask in wanted:
+            try:
+                self._events.watch(folder, mask)
+            except PermissionError:
+                self._touched = True  # whatever comes of it, the last sweep is due
+                refused.append((folder, mask))
+        return refused
 
     def _released(self) -> bool:
         """Until the checks have passed, a missing mount is theirs to find, not ours to mend."""
@@ -152,6 +177,7 @@ class _Loop:
     def _end_sandbox(self) -> None:
         kernel.pidfd_send_signal(self._init, signal.SIGKILL)
         wait_readable([self._init], None)
+        self._ended = True
         while events := list(self._events.read()):
             self._note(events)
         self._remounter.follow_renames()
@@ -166,7 +192,7 @@ class _Loop:
             resting = {self._events.descriptor: 0 if events else select.POLLIN}
             for descriptor, mask in (self._remounter.interest() | resting).items():
                 poller.register(descriptor, mask)
-            busy = events or self._unfinished or self._remounter.waiting
+            busy = events or self._unfinished or self._closed or self._remounter.waiting
             ready = dict(poller.poll((_BUSY_SECONDS if busy else _IDLE_SECONDS) * 1000))
             self._remounter.restore(self._report, table_changed=self._remounter.table in ready)
             self._remounter.note_activity()
@@ -189,16 +215,31 @@ class _Loop:
             folders = self._sweeper.guards.roots
         if any(mask & inotify.MOVED_TO and mask & inotify.IS_FOLDER for _, mask in events):
             self._remounter.follow_renames()
-        for path in {*(event.path for event in events), *self._unfinished}:
+        again, self._closed = self._closed, set()
+        for path in {*(event.path for event in events), *self._unfinished, *again}:
             if path and self._sweeper.guards.rule_for(path, link=True):
-                self._examine(path, tree.status(path))
-        for folder in folders:
-            for path, status in self._sweeper.scan(folder, self._enter):
-                self._examine(path, status)
+                with self._once_open(path):
+                    self._examine(path, tree.status(path))
+        for folder in (*folders, *again):
+            with self._once_open(folder):
+                for path, status in self._sweeper.scan(folder, self._enter):
+                    self._examine(path, status)
 
-    def _enter(self, folder: str) -> None:
-        with tree.readable(folder) as name:
-            self._events.watch(folder, inotify.APPEARED, by=name)
+    @contextmanager
+    def _once_open(self, path: str) -> Iterator[None]:
+        """A folder that nobody can search can wait: no program on the host gets into it either."""
+        try:
+            yield
+        except closed.ClosedError as error:
+            if error.mode & 0o111 or not stat.S_ISDIR(error.mode):
+                raise StockadeError(f"{error}, so the run was stopped") from None
+            self._closed.add(path)
+
+    def _enter(self, folder: str, mask: int = inotify.APPEARED) -> None:
+        with self._once_open(folder), tree.readable(folder) as name:
+            self._events.watch(folder, mask, by=name)
+            return
+        raise NotADirectoryError(folder)  # so that a scan goes on with the others
 
     def _examine(self, path: str, status: os.stat_result | None) -> None:
         deadline = self._unfinished.pop(path, None)
@@ -211,8 +252,9 @@ class _Loop:
                 if time.monotonic() < deadline:
                     self._unfinished[path] = deadline
                     return
-            with suppress(OSError), tree.readable(path) as name:
+            # What cannot be watched for later changes is not spared.
+            with suppress(OSError, closed.ClosedError), tree.readable(path) as name:
                 self._events.watch(path, inotify.MODIFY | inotify.CLOSE_WRITE, by=name)
-            if self._sweeper.committed(path, status):
-                return
+                if self._sweeper.committed(path, status):
+                    return
         self._sweeper.take(path, rule)

@@ -1,25 +1,22 @@
 """Brings held changes over to the host.
 
-Nothing is written until every change is known to fit. Each file arrives by one rename, and the held
-copy stays until all have arrived, so an apply that was interrupted can simply be run again.
+All of them arrive, or none. What can be checked is checked first, and a step that fails all the
+same has the earlier ones undone. The held copy stays until the end.
 """
 
-import errno
-import os
-import shutil
 import stat
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
 from typing import NamedTuple
 
 from stockade.errors import StockadeError
+from stockade.messages import say
 from stockade.paths import enclosing, lineage, within
 from stockade.workspace import changes, held, review, tree
 from stockade.workspace.changes import Change
 from stockade.workspace.commits import Work
+from stockade.workspace.journal import Journal
+from stockade.workspace.refs import Update
 from stockade.workspace.review import Review
-
-_WRITE = stat.S_IWUSR | stat.S_IXUSR
 
 
 class Result(NamedTuple):
@@ -49,106 +46,59 @@ def apply(pending: Review, paths: Sequence[str], *, protected: bool) -> Result:
     held_back = [] if protected else [change for change in selected if pending.protected(change)]
     withheld = {change.path for change in held_back}
     chosen = [change for change in selected if not enclosing(change.path, withheld)]
+    if pending.unreadable and not paths:
+        raise StockadeError(
+            pending.unreadable[0],
+            hint="nothing was applied; to apply the files alone: stockade apply RUN .",
+        )
     work = [] if paths else pending.work
+    update = Update(pending.folder, [] if paths else pending.repositories)
     conflicts = [*changes.blocked(chosen), *(text for each in work for text in each.conflicts())]
-    if conflicts:
+    if conflicts or (conflicts := update.check()):
         return Result([], [], held_back, sorted(set(conflicts)))
-    for each in work:
-        each.fetch()
-    layers = {change.layer.folder: change.layer for change in chosen}
-    for change in chosen:
-        change.layer.applying.append(change.name)
-    for layer in layers.values():
-        layer.save()
-    _write(chosen, f".stockade-{os.path.basename(pending.folder)}")
-    for each in work:
-        each.update_index()
-    for each in work:
-        each.move_refs()
-    for layer in layers.values():
-        tree.sync(layer.target)
-    if len(chosen) == len(pending.files) and len(work) == len(pending.work):
-        held.discard(pending.folder)
-    else:
-        _rebase(pending, work)
+    if not held.exists(pending.folder):
+        return Result([], [], [], [])
+    journal = Journal(pending.folder, [view.layer for view in pending.views])
+    try:
+        journal.prepare(chosen)
+        update.prepare()
+        journal.carry_out()
+        journal.commit()
+        update.carry_out()
+        for target in {change.layer.target for change in chosen}:
+            tree.sync(target)
+    except BaseException as error:
+        _undo(journal, update, error)
+        if isinstance(error, OSError | StockadeError):
+            advice = getattr(error, "hint", "") or "mend that, and apply again"
+            raise StockadeError(str(error), hint=f"nothing was applied; {advice}") from None
+        raise
+    everything = len(chosen) == len(pending.files) and len(work) == len(pending.work)
+    try:
+        journal.tidy()
+        if everything and not pending.unreadable:
+            held.discard(pending.folder)
+        else:
+            journal.rebase()
+            if not paths and pending.guards:
+                refs = pending.refs | {
+                    each.repo.gitdir: each.inside for each in pending.repositories
+                }
+                review.save(pending.folder, pending.guards.baseline, refs)
+                update.finish()
+    except (OSError, StockadeError) as error:
+        say(f"everything was applied, but tidying up failed: {error}", "to finish, apply again")
     return Result(chosen, work, held_back, [])
 
 
-def _write(chosen: list[Change], draft: str) -> None:
-    for change in reversed(chosen):
-        replaced = change.new and stat.S_ISDIR(change.old) != stat.S_ISDIR(change.new)
-        if change.old and (not change.new or replaced):
-            _remove(change)
-    for change in chosen:
-        if change.new:
-            _make_parents(change.path)
-            with tree.reach(change.path, _WRITE) as name:
-                if not stat.S_ISDIR(change.new):
-                    _replace(change, name, os.path.join(os.path.dirname(name), draft))
-                elif not stat.S_ISDIR(change.old):
-                    os.mkdir(name)
-    for change in reversed(chosen):
-        if stat.S_ISDIR(change.new) and change.layer.kind != held.QUARANTINE:
-            with tree.reach(change.path) as name, ExitStack() as stack:
-                folder = tree.hold(name, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW, stack)
-                inherited = os.fstat(folder).st_mode & stat.S_ISGID
-                os.chmod(tree.by_descriptor(folder), stat.S_IMODE(change.new) | inherited)
-
-
-def _remove(change: Change) -> None:
-    try:
-        with tree.reach(change.path, _WRITE) as name:
-            (os.rmdir if stat.S_ISDIR(change.old) else os.unlink)(name)
-    except OSError as error:
-        if error.errno != errno.ENOTEMPTY:  # the host has put something of its own there
-            raise
-
-
-def _make_parents(path: str) -> None:
-    parent = os.path.dirname(path)
-    if not tree.status(parent):
-        _make_parents(parent)
-        with tree.reach(parent, _WRITE) as name:
-            os.mkdir(name)
-
-
-def _replace(change: Change, name: str, draft: str) -> None:
-    with suppress(FileNotFoundError):
-        os.unlink(draft)
-    try:
-        if stat.S_ISLNK(change.new):
-            os.symlink(changes.content(change.kept, change.new), draft)
-        else:
-            with (
-                tree.readable(change.kept) as kept,
-                open(kept, "rb") as old,
-                open(draft, "xb") as new,
-            ):
-                shutil.copyfileobj(old, new)
-                os.fchmod(new.fileno(), stat.S_IMODE(change.new))
-        if found := tree.status(change.kept):
-            os.utime(draft, ns=(found.st_atime_ns, found.st_mtime_ns), follow_symlinks=False)
-        os.replace(draft, name)
-    except OSError as error:
-        with suppress(FileNotFoundError):
-            os.unlink(draft)
-        raise StockadeError(
-            f"cannot write {change.path}: {error.strerror}",
-            hint="nothing is lost; mend that, and apply again",
-        ) from None
-
-
-def _rebase(pending: Review, work: list[Work]) -> None:
-    """What has been applied is the new starting point for what is still held."""
-    for view in pending.views:
-        layer = view.layer
-        for name in layer.applying:
-            if found := tree.status(f"{layer.target}/{name}"):
-                layer.before[name] = held.stamp(found)
-            else:
-                layer.before.pop(name, None)
-        layer.applying.clear()
-        layer.save()
-    if work and pending.guards:
-        refs = pending.refs | {each.repo.gitdir: each.inside for each in work}
-        review.save(pending.folder, pending.guards.baseline, refs)
+def _undo(journal: Journal, update: Update, cause: BaseException) -> None:
+    """The files first: on a full disk, that makes the room which git needs."""
+    faults = []
+    for part in (journal, update):
+        try:
+            part.undo()
+        except (OSError, StockadeError) as error:
+            faults.append(f"undoing failed too: {error}")
+    if faults:
+        hint = "\n".join([*faults, "it is partly applied, and nothing is lost; apply again"])
+        raise StockadeError(str(cause) or "interrupted", hint=hint) from None

@@ -1,13 +1,13 @@
 """Compares a held layer with the host's tree: what would change, and what is in the way."""
 
+import errno
 import os
 import stat
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import NamedTuple
 
 from stockade.paths import enclosing, lineage
-from stockade.workspace import held, tree
+from stockade.workspace import held, originals, tree
 from stockade.workspace.held import Layer
 
 _OPAQUE = "user.overlay.opaque"
@@ -16,9 +16,19 @@ _OPAQUE = "user.overlay.opaque"
 class Change(NamedTuple):
     layer: Layer
     name: str  # below the layer's target
-    old: int  # the mode on the host now; 0 if nothing is there
+    seen: held.Stamp  # of what is on the host now; empty if nothing is there
     new: int  # 0 for a deletion
     conflict: bool  # the host's has changed since the run began
+
+    @property
+    def old(self) -> int:
+        """The mode on the host now, or 0."""
+        return self.seen[0] if self.seen else 0
+
+    @property
+    def original(self) -> int:
+        """The mode when the run began, or 0."""
+        return self.layer.before.get(self.name, [0])[0]
 
     @property
     def path(self) -> str:
@@ -29,12 +39,7 @@ class Change(NamedTuple):
         return f"{self.layer.files}/{self.name}"
 
 
-def content(path: str, mode: int) -> bytes:
-    """As git would store it."""
-    if stat.S_ISLNK(mode):
-        with tree.reach(path) as name:
-            return os.fsencode(os.readlink(name))
-    return tree.read(path) if stat.S_ISREG(mode) else b""
+content = tree.content
 
 
 def size(path: str, mode: int) -> int:
@@ -44,7 +49,7 @@ def size(path: str, mode: int) -> int:
 
 def _same_content(one: str, other: str, mode: int) -> bool:
     if not stat.S_ISREG(mode):
-        return content(one, mode) == content(other, mode)
+        return tree.content(one, mode) == tree.content(other, mode)
     with (
         tree.readable(one) as left_name,
         tree.readable(other) as right_name,
@@ -81,10 +86,15 @@ class View:
                     self._opaque.add(f"/{prefix}{name}")
 
     def _is_opaque(self, name: str) -> bool:
-        if self.layer.kind == held.OVERLAY:
-            with suppress(OSError), tree.readable(f"{self.layer.files}/{name}") as folder:
+        if self.layer.kind != held.OVERLAY:
+            return False
+        with tree.readable(f"{self.layer.files}/{name}") as folder:
+            try:
                 return os.getxattr(folder, _OPAQUE) == b"y"
-        return False
+            except OSError as error:
+                if error.errno != errno.ENODATA:
+                    raise
+                return False
 
     def shows_host(self, name: str) -> bool:
         return name not in self.upper and not enclosing(f"/{name}", self._opaque)
@@ -126,20 +136,33 @@ class View:
             meanwhile = (held.stamp(host) if host else None) != before
         if not host and name in layer.applying:
             meanwhile = False
-        change = Change(layer, name, old, new, meanwhile)
+        change = Change(layer, name, held.stamp(host) if host else [], new, meanwhile)
         if not new:
             return change if old and before else None
         if stat.S_ISDIR(new) and stat.S_ISDIR(old):
             # A folder that both have made keeps the host's mode.
             ours = name in layer.applying or (before and not self.untouched(name))
-            return change._replace(conflict=False) if ours and _plain(old) != new else None
-        if stat.S_ISDIR(new) and self.untouched(name) and not old:
-            return None  # the host removed it; an apply makes the parents that it needs
+            conflict = meanwhile and name not in layer.applying
+            return change._replace(conflict=conflict) if ours and _plain(old) != new else None
+        if stat.S_ISDIR(new) and self.untouched(name):
+            return None  # the host removed or replaced it, and the run did not
         if meanwhile and self.untouched(name) and not stat.S_ISDIR(new):
             return None
         if _plain(old) == new and _same_content(change.path, change.kept, new):
             return None
         return change
+
+
+def as_it_was(change: Change) -> bool:
+    """Has the run merely written the file's own content again, so that only the host changed it?"""
+    layer, name = change.layer, change.name
+    if layer.kind == held.QUARANTINE or not originals.has_content(layer, name):
+        return False
+    if _plain(change.original) != change.new:
+        return False
+    if stat.S_ISREG(change.new) and size(change.kept, change.new) != layer.before[name][1]:
+        return False
+    return originals.read(layer, name) == tree.content(change.kept, change.new)
 
 
 def blocked(changes: list[Change]) -> Iterator[str]:
@@ -160,5 +183,9 @@ def blocked(changes: list[Change]) -> Iterator[str]:
 
 
 def _below(folder: str) -> Iterator[str]:
-    for parent, folders, files in os.walk(folder):
-        yield from (f"{parent}/{name}" for name in (*folders, *files))
+    pending = [folder]
+    while pending:
+        parent = pending.pop()
+        names, folders = tree.listing(parent)
+        yield from (f"{parent}/{name}" for name in names)
+        pending += (f"{parent}/{name}" for name in folders)

@@ -27,7 +27,7 @@ class Layer(NamedTuple):
     made: int  # when it was ready, in nanoseconds
     before: dict[str, Stamp]  # by path below the target
     excluded: list[str]  # hidden or read-only inside, so never changed by an apply
-    applying: list[str]  # paths that an interrupted apply may have half replaced
+    applying: list[str]  # paths that an apply without a journal may have half replaced
 
     @property
     def files(self) -> str:
@@ -54,14 +54,14 @@ def layers(run_folder: str) -> list[Layer]:
     found = []
     for name in os.listdir(root(run_folder)) if exists(run_folder) else ():
         folder = f"{root(run_folder)}/{name}"
-        if os.path.exists(f"{folder}/layer.json"):
+        if tree.exists(f"{folder}/layer.json"):
             with open(f"{folder}/layer.json") as file:
                 found.append(Layer(folder, **json.load(file)))
     return sorted(found, key=lambda layer: layer.target)
 
 
 def exists(run_folder: str) -> bool:
-    return os.path.isdir(root(run_folder))
+    return tree.exists(root(run_folder))
 
 
 def discard(run_folder: str) -> None:

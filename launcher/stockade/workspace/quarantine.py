@@ -6,7 +6,7 @@ import stat
 from contextlib import suppress
 
 from stockade.paths import enclosing, lineage
-from stockade.workspace import held, tree
+from stockade.workspace import held, originals, tree
 
 _MAX_PATH = 4000
 _MAX_OPEN = 256
@@ -59,6 +59,8 @@ class Quarantine:
                     self._clear_the_way(layer, kept)
                 self._move(path, name, kept, found)
         except (FileNotFoundError, NotADirectoryError):
+            if not tree.exists(layer.files):
+                raise  # what has gone is the place to put it
             return False
         return True
 
@@ -83,8 +85,10 @@ class Quarantine:
         """Stockade itself has put something there, which is no conflict for a later apply."""
         layer = self._layer(path)
         if found := tree.status(path):
-            layer.before[path.removeprefix(f"{layer.target}/")] = held.stamp(found)
+            name = path.removeprefix(f"{layer.target}/")
+            layer.before[name] = held.stamp(found)
             layer.save()
+            originals.keep(layer, [name])
 
     def settle(self, keep: int = 0) -> None:
         """Copy again what the sandbox may have written to since, by a descriptor or a hard link."""

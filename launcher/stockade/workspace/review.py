@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
+from stockade.errors import StockadeError
 from stockade.files import write_atomically
 from stockade.paths import enclosing, lineage
 from stockade.state import State
-from stockade.workspace import changes, git, held, repos, tree
+from stockade.workspace import changes, git, held, originals, repos, tree
 from stockade.workspace.changes import Change, View
 from stockade.workspace.commits import Work
 from stockade.workspace.guards import Baseline, Guards
@@ -23,7 +24,7 @@ def _record(run_folder: str) -> str:
 
 
 def load(run_folder: str) -> dict[str, Any] | None:
-    if not os.path.exists(_record(run_folder)):
+    if not tree.exists(_record(run_folder)):
         return None
     with open(_record(run_folder)) as file:
         data: dict[str, Any] = json.load(file)
@@ -36,6 +37,8 @@ def save(run_folder: str, baseline: Baseline, refs: dict[str, Refs]) -> None:
 
 
 class Review:
+    """The changes to files and to repositories in one run's layers."""
+
     def __init__(self, run_folder: str, asker: git.Git, state: State) -> None:
         self.folder = run_folder
         self._tools = asker, state
@@ -49,6 +52,7 @@ class Review:
         )
         self._old = {folder for repo in self._repos for folder in repo[:2]}
         self._gitdirs: dict[str, bool] = {}
+        self.notes: list[str] = []  # why an original could not be had from git
 
     def _exists(self, path: str) -> int:
         target = enclosing(os.path.dirname(path), self._reviewed)
@@ -80,25 +84,60 @@ class Review:
             for change in view.changes()
             if view.layer.kind == held.QUARANTINE or not self._in_old_gitdir(change.path)
         ]
+        for view in self.views:
+            self._keep_originals(view.layer, [c for c in found if c.layer is view.layer])
+        found = [change for change in found if not (change.conflict and changes.as_it_was(change))]
         return sorted(found, key=lambda change: change.path.split("/"))
 
+    def _keep_originals(self, layer: held.Layer, found: list[Change]) -> None:
+        originals.keep(layer, (change.name for change in found if not change.conflict))
+        tops = {repo.top: repo for repo in self._repos if repo.top}
+        lost: dict[str, list[str]] = {}
+        for change in found:
+            unknown = change.conflict and not originals.known(layer, change.name)
+            if unknown and (top := enclosing(os.path.dirname(change.path), tops)):
+                lost.setdefault(top, []).append(change.name)
+        for top, names in lost.items():
+            try:
+                originals.recover(layer, names, tops[top], self._tools)
+            except (OSError, StockadeError) as error:
+                self.notes.append(f"cannot look in {top} for files as the run found them: {error}")
+
     @cached_property
-    def work(self) -> list[Work]:
+    def _read_work(self) -> tuple[list[Work], list[str]]:
         scratch = f"{held.root(self.folder)}/scratch"
         tree.remove(scratch)
-        work = [
-            Work(repo, self.refs[repo.gitdir], self._reviewed, f"{scratch}/{number}", self._tools)
-            for number, repo in enumerate(sorted(self._repos, key=lambda each: not each.top))
-            if enclosing(repo.common, self._reviewed)
-        ]
-        # Worktrees of one repository share its branches, and each has a HEAD of its own.
-        seen: set[str] = set()
-        for each in work:
-            if each.repo.common in seen:
-                each.moves = [move for move in each.moves if move.ref == "HEAD"]
-                each.stashes = []
-            seen.add(each.repo.common)
-        return [each for each in work if each.pending]
+        work: list[Work] = []
+        faults = []
+        for number, repo in enumerate(sorted(self._repos, key=lambda each: not each.top)):
+            if not enclosing(repo.common, self._reviewed):
+                continue
+            start, folder = self.refs[repo.gitdir], f"{scratch}/{number}"
+            try:
+                each = Work(repo, start, self._reviewed, folder, self._tools)
+                # Worktrees of one repository share its branches, and each has a HEAD of its own.
+                if any(other.repo.common == repo.common for other in work):
+                    each.moves = [move for move in each.moves if move.ref == "HEAD"]
+                    each.stashes = []
+                each.commits()
+                work.append(each)
+            except (OSError, StockadeError) as error:
+                faults.append(f"cannot read the run's commits for {repo.gitdir}: {error}")
+        return work, faults
+
+    @property
+    def repositories(self) -> list[Work]:
+        """Also those in which there is nothing to do."""
+        return self._read_work[0]
+
+    @property
+    def work(self) -> list[Work]:
+        return [each for each in self.repositories if each.pending]
+
+    @property
+    def unreadable(self) -> list[str]:
+        """A message for each repository that `work` lacks. The files can still be had."""
+        return self._read_work[1]
 
     def protected_in(self, work: Work, commit: Commit) -> list[str]:
         top = work.repo.top or work.repo.gitdir
@@ -132,4 +171,4 @@ class Review:
 
     @property
     def empty(self) -> bool:
-        return not self.files and not self.work
+        return not (self.files or self.work or self.unreadable)

@@ -6,20 +6,13 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from stockade.errors import StockadeError
+from stockade.workspace.closed import open_up
 
 FOLDER = os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
 def by_descriptor(descriptor: int, name: str = "") -> str:
     return f"/proc/self/fd/{descriptor}/{name}".removesuffix("/")
-
-
-def open_up(descriptor: int, needed: int, stack: ExitStack) -> None:
-    """Give the owner these permissions until the stack closes."""
-    status = os.fstat(descriptor)
-    if status.st_uid == os.getuid() != 0 and status.st_mode & needed != needed:
-        os.chmod(by_descriptor(descriptor), status.st_mode | needed)
-        stack.callback(os.chmod, by_descriptor(descriptor), status.st_mode)
 
 
 def hold(path: str, flags: int, stack: ExitStack) -> int:
@@ -77,6 +70,23 @@ def read(path: str, limit: int = -1) -> bytes:
         return file.read(limit)
 
 
+def content(path: str, mode: int) -> bytes:
+    """As git would store it."""
+    if stat.S_ISLNK(mode):
+        with reach(path) as name:
+            return os.fsencode(os.readlink(name))
+    return read(path) if stat.S_ISREG(mode) else b""
+
+
+def exists(path: str) -> bool:
+    """For Stockade's own files. Unlike `os.path.exists`, it raises when it cannot tell."""
+    try:
+        os.lstat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    return True
+
+
 def listing(
     folder: str, wanted: Callable[[str], object] = bool
 ) -> tuple[dict[str, os.stat_result], list[str]]:
@@ -95,16 +105,22 @@ def listing(
 def _system(*argv: str) -> None:
     import subprocess
 
-    done = subprocess.run(argv, env={"PATH": "/usr/bin:/bin:/run/current-system/sw/bin"})
+    path = "/usr/bin:/bin:/run/current-system/sw/bin"
+    done = subprocess.run(argv, env={"PATH": path}, capture_output=True)
     if done.returncode:
-        raise StockadeError(f"{argv[0]} failed on {argv[-1]}")
+        said = done.stderr.decode(errors="replace").partition("\n")[0][-500:]
+        raise StockadeError(f"{argv[0]} failed on {argv[-1]}: {said}")
 
 
 def remove(folder: str) -> None:
     """By the system's tools, which cope with any depth of nesting."""
-    if os.path.lexists(folder):
-        _system("chmod", "-R", "u+rwX", "--", folder)
-        _system("rm", "-rf", "--", folder)
+    if exists(folder):
+        try:
+            _system("rm", "-rf", "--", folder)
+        except StockadeError:
+            # Only now: a file there may be a hard link to one of the user's.
+            _system("chmod", "-R", "u+rwX", "--", folder)
+            _system("rm", "-rf", "--", folder)
 
 
 def sync(folder: str) -> None:

@@ -19,11 +19,13 @@ def command(workspace: str | None, protected: bool, as_json: bool, words: tuple[
     Exits 1, having changed nothing, if you have changed the same files meanwhile.
     """
     record, state, paths = reviewing.choose(workspace, words)
-    with reviewing.opened(record, state) as pending:
+    with reviewing.opened(record, state, join=True, to_write=True) as pending:
         if protected:
             _refuse_if_watched(record, state)
         commits = [(work, commit) for work in pending.work for commit in work.commits()]
         result = apply.apply(pending, paths, protected=protected)
+    for fault in pending.unreadable:
+        say(fault)
 
     def names(found: list[str]) -> list[str]:
         return [path.removeprefix(f"{record.workspace}/") for path in found]

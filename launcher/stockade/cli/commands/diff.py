@@ -6,8 +6,9 @@ from typing import Any
 import click
 
 from stockade.cli import closing, options, output, reviewing
+from stockade.errors import StockadeError
 from stockade.messages import printable, say
-from stockade.workspace import apply, changes, patch
+from stockade.workspace import apply, changes, originals, patch, tree
 from stockade.workspace.changes import Change
 from stockade.workspace.review import Review
 
@@ -32,8 +33,10 @@ def command(
 ) -> None:
     """Show what a run holds back: reviewed changes, and quarantined files."""
     record, state, paths = reviewing.choose(workspace, words)
-    with reviewing.opened(record, state) as pending:
+    with reviewing.opened(record, state, join=True) as pending:
         files = reviewing.listed(apply.select(pending.files, paths))
+        for note in (*pending.notes, *pending.unreadable):
+            say(note)
         if as_patch:
             _print_patch(files, pending, record.workspace, protected)
             return
@@ -41,6 +44,7 @@ def command(
             "run": record.id,
             "changes": [reviewing.describe(change, pending, record.workspace) for change in files],
             **_git(pending),
+            "errors": pending.unreadable,
         }
         if as_json:
             output.as_json(report)
@@ -86,6 +90,8 @@ def _print_summary(report: dict[str, Any]) -> None:
         if each["change"] == "modified" and each["old_mode"] != each["new_mode"]:
             notes.append(f"mode {each['old_mode']} -> {each['new_mode']}")
         notes += (flag.upper() for flag in ("protected", "conflict") if each[flag])
+        if not each["original_known"]:
+            notes.append("original not known")
         rows.append((each["change"], each["path"], ", ".join(notes)))
     for each in report["commits"]:
         note = f"PROTECTED: {', '.join(each['protected'])}" if each["protected"] else ""
@@ -100,13 +106,28 @@ def _print_summary(report: dict[str, Any]) -> None:
 
 def _lines(change: Change, workspace: str, *, binary: bool) -> Iterator[bytes]:
     name = os.path.relpath(change.path, workspace)
-    sides = ((change.path, change.old), (change.kept, change.new))
-    if not binary and any(changes.size(*side) > _MAX_SHOWN_BYTES for side in sides):
-        yield os.fsencode(f"diff --git a/{name} b/{name}\n")
-        yield b"Too large to show\n"
-        return
-    old, new = ((patch.git_mode(mode), changes.content(path, mode)) for path, mode in sides)
-    yield from patch.lines(name, old, new, binary=binary)
+    heading = os.fsencode(f"diff --git a/{name} b/{name}\n")
+    sizes = change.layer.before.get(change.name, [0, 0])[1], changes.size(change.kept, change.new)
+    if not binary and max(sizes) > _MAX_SHOWN_BYTES:
+        yield from (heading, b"Too large to show\n")
+    elif (original := originals.read(change.layer, change.name)) is not None:
+        old = patch.git_mode(change.original), original
+        new = patch.git_mode(change.new), tree.content(change.kept, change.new)
+        yield from patch.lines(name, old, new, binary=binary)
+    elif binary:
+        raise _no_patch([change], workspace)
+    else:
+        yield from (heading, b"Changed on the host too, and its original is not known\n")
+        if change.new:
+            yield os.fsencode(f"The run's version is {change.kept}\n")
+
+
+def _no_patch(unknown: list[Change], workspace: str) -> StockadeError:
+    names = (os.path.relpath(change.path, workspace) for change in unknown)
+    return StockadeError(
+        "no patch was made: these have also changed on the host, and their originals are not known",
+        hint="\n".join([*map(printable, names), "name the other paths, or see: stockade diff"]),
+    )
 
 
 def _print_lines(lines: Iterator[bytes]) -> None:
@@ -119,6 +140,8 @@ def _print_lines(lines: Iterator[bytes]) -> None:
 
 def _print_patch(files: list[Change], pending: Review, workspace: str, protected: bool) -> None:
     chosen = [change for change in files if protected or not pending.protected(change)]
+    if unknown := [change for change in chosen if not originals.known(change.layer, change.name)]:
+        raise _no_patch(unknown, workspace)
     if left_out := len(files) - len(chosen):
         say(f"left out {closing.counted(left_out, 'protected path')}; --protected includes them")
     for change in chosen:

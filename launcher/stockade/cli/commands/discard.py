@@ -4,7 +4,7 @@ import click
 
 from stockade.cli import options, output, reviewing
 from stockade.errors import StockadeError
-from stockade.workspace import held
+from stockade.workspace import closed, held, journal
 
 
 @click.command("discard")
@@ -13,11 +13,13 @@ from stockade.workspace import held
 @click.argument("run", required=False)
 def command(workspace: str | None, as_json: bool, run: str | None) -> None:
     """Drop what a run holds back."""
-    record, _, paths = reviewing.choose(workspace, [] if run is None else [run])
+    record, state, paths = reviewing.choose(workspace, [] if run is None else [run])
     if paths:
         raise StockadeError(f"'{run}' names no run", hint="see: stockade runs")
     with ExitStack() as stack:
         record.hold(stack)
+        with closed.beside_runs(state, join=True):
+            journal.recover(record.folder)
         had = held.exists(record.folder)
         held.discard(record.folder)
     if as_json:
