@@ -151,6 +151,7 @@ def test_a_users_profile_does_not_stand_in_for_one_that_it_extends(box, manage):
             "limits: {memory: 1T}",
         ),
         ("limits.tmp", "limits: {tmp: 1G}", "limits: {tmp: 1 GiB}", "limits: {tmp: 1025M}"),
+        ("limits.log", "version: 1", "limits: {log: 1G}", "limits: {log: 2G}"),
         ("limits.log", "limits: {log: 2M}", "limits: {log: 2mb}", "limits: {log: 2G}"),
         (
             "limits.processes",

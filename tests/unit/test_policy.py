@@ -56,6 +56,7 @@ def test_host_rules(load, written, rule):
         ("", 1, "empty"),
         ("# only a comment\n", 1, "empty"),
         ("just words", 1, "must be a mapping"),
+        ("```yaml\nversion: 1\n```", 1, "Markdown"),
         ("version: 2", 1, "upgrade"),
         ("version: 1\nnetwrok: {}", 2, "did you mean 'network'?"),
         ("builtin: {}", 1, "unknown key"),

@@ -33,7 +33,7 @@ class Resolver:
         self.state = state
         self.granted_by_name: set[str] = set()
         self.unmatched: set[PathRule] = set()
-        self._secrets = secrets.named(policy, places)
+        self._secrets = {rule: resolve(rule.base) for rule in secrets.named(policy, places)}
         self.rules = Rules(policy.managed.files)
         self.links: list[Link] = []
         self.restricted_links: list[Link] = []
@@ -129,17 +129,18 @@ class Resolver:
         tools.search(search_path.split(":"), command)
         self.links += tools.links
         self.toolchains = tools.used
-        hidden = {self.state.path, *(resolve(rule.base).path for rule in self._secrets)}
+        hidden = {self.state.path, *(found.path for found in self._secrets.values())}
         for found, origin in tools.found.values():
             parent = os.path.dirname(found.path)
             if not enclosing(parent, tools.found) and not enclosing(found.path, hidden):
                 self.add(Kind.TOOL, found, origin)
 
     def add_restrictions(self) -> None:
-        written = self.written(Kind.DENY, Kind.PROTECT, Kind.GUARD, Kind.TRIPWIRE)
-        for rule in (*written, *self._secrets):
+        for rule in self.written(Kind.DENY, Kind.PROTECT, Kind.GUARD, Kind.TRIPWIRE):
             if not self.restrict(rule.kind, rule.base, rule.origin).mode:
                 self.unmatched.add(rule)
+        for rule, found in self._secrets.items():
+            self._restrict(rule.kind, found, rule.origin)
         for rule in self.written(Kind.UNPROTECT):
             self.add(rule.kind, found := self.hostile.follow(rule.base, rule.origin), rule.origin)
             if not found.mode:
@@ -206,10 +207,10 @@ class Resolver:
 
     def hide_closed_system_folders(self) -> None:
         """Root may not enter these either, so a rule below one needs a mask to be mounted on."""
-        for path in list(self.rules.at):
-            for folder in reversed(list(lineage(path))[1:]):
-                verdict = self.rules.verdict(folder)
-                if verdict.access.visible and verdict.grant and verdict.grant.kind is Kind.SYSTEM:
-                    found = resolve(folder)
-                    if found.folder and not found.mode & stat.S_IXOTH:
-                        self.add(Kind.DENY, found, CLOSED)
+        parents = {folder for path in self.rules.at for folder in list(lineage(path))[1:]}
+        for folder in sorted(parents):  # each before those below it
+            verdict = self.rules.verdict(folder)
+            if verdict.access.visible and verdict.grant and verdict.grant.kind is Kind.SYSTEM:
+                found = resolve(folder)
+                if found.folder and not found.mode & stat.S_IXOTH:
+                    self.add(Kind.DENY, found, CLOSED)

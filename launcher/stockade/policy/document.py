@@ -150,6 +150,8 @@ def _joined_surrogates(data: bytes) -> bytes:
 def _syntax_hint(line: str) -> str:
     if unquoted := re.search(r"(?:^|[\s\[,])(\*[^\s,\]]*|\$\{[^\s,\]]*)", line):
         return f'add quotes: "{unquoted[1]}"'
+    if line.lstrip("\ufeff ").startswith("```"):
+        return "remove the ``` lines, which belong to Markdown"
     if "\t" in line:
         return "indent with spaces, not tabs"
     return "check the indentation, brackets and quotes on this line and the one before"

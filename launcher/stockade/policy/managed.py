@@ -12,6 +12,7 @@ from stockade.policy import secrets
 from stockade.policy.document import Node
 from stockade.policy.links import resolve
 from stockade.policy.model import (
+    DEFAULT_LOG_LIMIT,
     GPU,
     WILDCARD,
     Credential,
@@ -293,8 +294,9 @@ class _Ceiling:
         workspace = self._scalar("workspace", policy.workspace, own.workspace)
         # Forwards, git entries, trusted hosts and registries are all among these by now.
         allow = self._only_own("network.allow", policy.allow, own.allow, host, _within_host)
+        ceilings = {"log": Setting[float](DEFAULT_LOG_LIMIT, Origin("the default"))} | own.limits
         limits = {
-            name: self._amount(f"limits.{name}", limit, own.limits.get(name)) or limit
+            name: self._amount(f"limits.{name}", limit, ceilings.get(name)) or limit
             for name, limit in policy.limits.items()
         }
         gateway = gateway._replace(

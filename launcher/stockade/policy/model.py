@@ -61,6 +61,7 @@ class Entry(NamedTuple):
 
 
 RESTRICTIONS = (Kind.DENY, Kind.PROTECT, Kind.TRIPWIRE)
+DEFAULT_LOG_LIMIT = 1024**3
 SHORTEST_PRIVATE = 8  # bytes: a shorter private file cannot be recognised in a request
 GPU = "gpu"  # as the base of a device rule, every graphics and compute card
 
