@@ -77,7 +77,6 @@ def _keep(
     pid = _spawn(argv)
     doomed: list[int] = []
     try:
-        prctl.set_dumpable(0)  # it has a copy of the launcher's environment
         for descriptor in inherited:
             os.close(descriptor)
         _serve(channel, pid, doomed)
