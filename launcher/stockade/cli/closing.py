@@ -19,6 +19,12 @@ from stockade.workspace import held
 Tell = Callable[..., None]
 Events = Iterable[dict[str, Any]]
 _SHOWN = 10
+_HEADINGS = {
+    "commit": "new commits touch protected paths",
+    "notice": "read these changes before you next use git here",
+    "remount": "replaced from outside during the run, and covered again",
+    "relink": "protected links were removed, and have been put back",
+}
 
 
 def counted(number: int, noun: str) -> str:
@@ -49,7 +55,7 @@ def about_registries(
 
 def about_files(record: Record, events: Events, tell: Tell) -> int:
     """Returns the number of quarantined files."""
-    found: dict[str, list[str]] = {"quarantine": [], "commit": [], "remount": [], "relink": []}
+    found: dict[str, list[str]] = {kind: [] for kind in ("quarantine", *_HEADINGS)}
     for event in events:
         if event["event"] in found:
             paths = event.get("paths") or [event["path"]]
@@ -64,11 +70,7 @@ def about_files(record: Record, events: Events, tell: Tell) -> int:
             f"to see: stockade diff {record.id}",
             f"to bring back: stockade apply --protected {record.id}",
         )
-    for kind, heading in {
-        "commit": "new commits touch protected paths",
-        "remount": "replaced from outside during the run, and covered again",
-        "relink": "protected links were removed, and have been put back",
-    }.items():
+    for kind, heading in _HEADINGS.items():
         if found[kind]:
             tell(heading, *_some(list(dict.fromkeys(found[kind]))))
     return len(taken)

@@ -47,7 +47,7 @@ def build(
         resolver.restrict(Kind.PROTECT, audit, Origin("the audit log"))
     expansion = Expansion(resolver)
     found = expansion.apply(repositories)
-    repositories.protect(git.carried.get("core.hookspath"))
+    repositories.protect()
     resolver.guard_link_targets()
     if os.getuid() == 0:
         resolver.hide_closed_system_folders()

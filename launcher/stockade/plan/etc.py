@@ -63,6 +63,6 @@ def ssh_drop_ins(rules: Rules) -> Iterator[Mount]:
         for line in re.findall(rb"(?mi)^[ \t]*include[ \t=]+(.*)", content):
             for word in os.fsdecode(line).replace('"', "").split():
                 folder, pattern = os.path.split(os.path.join("/etc/ssh", word))
-                with suppress(OSError):
+                with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
                     names = (name for name in os.listdir(folder) if fnmatchcase(name, pattern))
                     pending += (f"{folder}/{name}" for name in names)

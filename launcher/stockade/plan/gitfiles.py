@@ -4,21 +4,19 @@ import os
 import re
 import stat
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 
 from stockade.files import read_regular
 from stockade.plan.access import GRANTS
 from stockade.plan.environment import GIT_CONFIG
 from stockade.plan.model import Mount, Type
-from stockade.plan.repos import Repositories
+from stockade.plan.repos import SYSTEM_CONFIG, Repositories
 from stockade.plan.rules import Resolver
 from stockade.policy.links import resolve
 from stockade.policy.model import Origin
 from stockade.workspace import git, repos
 
 _EXCLUDES = "/run/stockade/gitignore"
-_SYSTEM_CONFIG = "/etc/gitconfig"
-_CARRIED = r"^(user\.name|user\.email|init\.defaultbranch|core\.(excludesfile|hookspath))$"
+_CARRIED = r"^(user\.name|user\.email|init\.defaultbranch|core\.excludesfile)$"
 # A repository's config is read-only inside, so git should not try to record upstreams there.
 _SETTINGS = (
     ("branch.autosetupmerge", "false"),
@@ -38,19 +36,19 @@ class GitFiles:
         self._repositories = repositories
         self._git = repositories.git
         self._xdg = os.path.join(os.path.dirname(self._places.config), "git")
-        self._global = [f"{self._xdg}/config", f"{self._places.home}/.gitconfig"]
-        self.carried = self._carried()
+        self._global = repositories.global_configs
+        self._warnings = resolver.warnings
 
     def scrubbed(self) -> Iterator[Mount]:
         """A copy without credentials for each visible config, or included file, that has any."""
-        pending, seen = [_SYSTEM_CONFIG, *self._global, *self._repositories.configs], set()
+        pending, seen = [SYSTEM_CONFIG, *self._global, *self._repositories.configs], set()
         while pending:
             named = pending.pop()
             path = os.path.realpath(named)
             if path in seen or not self._rules.verdict(path).access.visible:
                 continue
             seen.add(path)
-            clean, changed = self._repositories.settings(path)
+            clean, changed, _ = self._repositories.settings(path)
             for key, value in clean:
                 if value and git.INCLUDE.fullmatch(key):
                     pending.append(os.path.join(os.path.dirname(named), os.path.expanduser(value)))
@@ -60,21 +58,23 @@ class GitFiles:
 
     def own(self, hidden: Iterable[str]) -> list[Mount]:
         """The system-level config inside, which the private home and a repository can override."""
-        settings = {key: value for key, value in self.carried.items() if key != "core.hookspath"}
+        settings = self._carried()
         ignored = b""
         source = resolve(
             os.path.expanduser(settings.pop("core.excludesfile", f"{self._xdg}/ignore"))
         )
         usable = not self._hostile.planted(source) and not self._denied(source.path)
         if stat.S_ISREG(source.mode) and usable:
-            with suppress(PermissionError):
+            try:
                 ignored = read_regular(source.path, _MAX_BYTES) + b"\n"
+            except PermissionError:
+                self._warnings.append(f"{source.path} cannot be read, so git ignores less inside")
         # Without these lines `git add -A` would stage a mask, or stop at an unreadable one.
         for path in hidden:
             name = path.removeprefix(self._places.workspace)
             ignored += os.fsencode(re.sub(r"([\\*?\[ ])", r"\\\1", name).replace("\n", "?") + "\n")
         entries = [
-            ("include.path", _SYSTEM_CONFIG),
+            ("include.path", SYSTEM_CONFIG),
             ("core.excludesfile", _EXCLUDES),
             *_SETTINGS,
             *settings.items(),
@@ -103,7 +103,7 @@ class GitFiles:
     def _ask_global(self, folder: str) -> list[tuple[str, str, str]]:
         env = {"HOME": self._places.home, "XDG_CONFIG_HOME": os.path.dirname(self._xdg)}
         options = ("-z", "--show-scope", "--show-origin", "--get-regexp", _CARRIED)
-        fields = os.fsdecode(self._git.ask("config", *options, folder=folder, env=env) or b"")
+        fields = os.fsdecode(self._git.run("config", *options, folder=folder, env=env, ok=(0, 1)))
         rows = zip(*[iter(fields.split("\0"))] * 3, strict=False)
         return [
             (source.removeprefix("file:"), *entry.partition("\n")[::2])

@@ -4,6 +4,7 @@ What a sandbox could have written (a link, a `#!` line, `pyvenv.cfg`) may only c
 toolchains that the base profile lists. It never names a folder itself.
 """
 
+import errno
 import os
 import re
 import stat
@@ -16,6 +17,7 @@ from stockade.plan.access import Rules
 from stockade.policy.hostile import Hostile
 from stockade.policy.links import Link, Resolved, resolve
 from stockade.policy.model import Conventions, Kind, Origin, Places, Toolchain
+from stockade.workspace import repos
 
 _VENVS = (".venv", "venv")
 
@@ -126,7 +128,8 @@ class Tools:
     def _venv(self, prefix: str, *, trusted: bool) -> None:
         try:
             config = read_regular(os.path.join(prefix, "pyvenv.cfg"), 65536)
-        except OSError:
+        except OSError as error:
+            _unless_unusable(error)
             return
         origin = Origin("behind a venv")
         trusted = trusted and not self._hostile.holds(os.path.realpath(prefix))
@@ -137,10 +140,17 @@ class Tools:
             self._toolchain(os.path.normpath(os.fsdecode(base[1])))
 
 
+def _unless_unusable(error: OSError) -> None:
+    """A fault of the disk must not pass for a tool that is not there."""
+    if error.errno not in (*repos.NO_FILE, errno.EACCES, errno.EFBIG):
+        raise error
+
+
 def _interpreter(path: str) -> str | None:
     try:
         with open(path, "rb", buffering=0) as file:
             line = re.match(rb"#![ \t]*(/[^\s\0]+)", file.read(256))
-    except OSError:
+    except OSError as error:
+        _unless_unusable(error)
         return None
     return os.fsdecode(line[1]) if line else None

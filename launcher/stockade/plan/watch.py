@@ -44,6 +44,12 @@ def build(
         zones={m.target: m.direct for m in mounts if not m.buried and m.type is not Type.LINK},
         links=links,
         repos=[repo for repo in repositories.found.values() if exposed(f"{repo.gitdir}/HEAD")],
+        hook_paths=tuple(repositories.hook_paths),
+        runs_next={
+            path: why
+            for path, why in repositories.runs_next.items()
+            if rules.verdict(os.path.realpath(path)).access is Access.WRITE
+        },
     )
     parents = {step for path in (*literals, *links) for step in lineage(os.path.dirname(path))}
     return Watch(baseline, [*folders, *parents.difference(folders)], tracked)

@@ -11,8 +11,9 @@ from stockade.errors import StockadeError
 from stockade.files import write_atomically
 from stockade.messages import say
 from stockade.state import State
-from stockade.workspace import index, repos
+from stockade.workspace import gitsweep, index, repos
 from stockade.workspace.git import Git
+from stockade.workspace.gitsweep import GitSweep
 from stockade.workspace.guards import Baseline
 from stockade.workspace.repos import Repo
 from stockade.workspace.store import Store
@@ -26,6 +27,7 @@ class Care:
         self, run: str, debt: dict[str, Any], git: Git, state: State, report: Report
     ) -> None:
         self._path = state.join("unswept", run)
+        self._scratch = state.join("runs", run, "git")
         self._debt = debt
         self._git = git
         self._state = state
@@ -47,6 +49,7 @@ class Care:
         refs = {repo.gitdir: repos.read_refs(repo, git) for repo in baseline.repos if repo.top}
         debt: dict[str, Any] = {"baseline": baseline.to_json(), "refs": refs, "passed_over": []}
         care = cls(run, debt, git, state, report)
+        debt["git"] = gitsweep.snapshot(care.sweeper, git, care._scratch)
         with _alone(state):
             for repo, names in tracked.items():
                 if care.sweeper.writable(f"{repo.gitdir}/index"):
@@ -70,12 +73,21 @@ class Care:
                     names.update(n for other, some in entries if Repo(*other) == repo for n in some)
         return names
 
+    def _passed_over(self, repo: Repo) -> set[str]:
+        ours = (
+            n for other, some in self._debt["passed_over"] if Repo(*other) == repo for n in some
+        )
+        return {*ours, *self._passed_over_by_others(repo)}
+
     def end(self, *, sweep: bool) -> None:
         if not self._debt.get("swept"):
-            if sweep:
-                self.sweeper.last_sweep()
-            with self.sweeper.carrying_on("the list of new commits"):
-                self.sweeper.name_commits()
+            markers = self.sweeper.last_sweep() if sweep else []
+            start, tools = self._debt.get("git", {}), (self._git, self._state)
+            repositories = GitSweep(self.sweeper, start, tools, self._scratch, self._passed_over)
+            repositories.run(markers)
+            repositories.name_commits(self._debt["refs"])
+            self.sweeper.settle()
+            gitsweep.remove_copies(self._scratch)
         with _alone(self._state):
             try:
                 for fields, names in self._debt["passed_over"]:

@@ -12,16 +12,29 @@ Entry = tuple[str, str | None]
 
 INCLUDE = re.compile(r"include\.path|includeif\..*\.path")
 # For the few commands that do read a repository's config: no hooks, no monitor, no lazy fetch.
-_INERT = ("-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false")
+# A sandbox may also have written the cache of commits.
+_INERT = (
+    *("-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false"),
+    *("-c", "core.commitGraph=false"),
+)
 _ISOLATED = {"GIT_CONFIG_NOSYSTEM": "1", "GIT_ALLOW_PROTOCOL": "none", "GIT_OPTIONAL_LOCKS": "0"}
 # An allowlist, since every release of git and of its add-ons brings new keys that name a program.
 _HARMLESS_KEY = (
     r"core\.(repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|symlinks|autocrlf"
-    r"|safecrlf|eol|precomposeunicode|quotepath|sparsecheckout(cone)?|untrackedcache|worktree)"
+    r"|safecrlf|eol|precomposeunicode|quotepath|sparsecheckout(cone)?|untrackedcache)"
     r"|remote\..*\.(url|pushurl|fetch|push|tagopt|mirror|promisor|partialclonefilter)"
     r"|branch\..*\.(remote|pushremote|merge|rebase|description)|submodule\.(active|.*\.(url|active"
-    r"|branch))|user\.(name|email)|(extensions|advice|color|index)\..*|lfs\.repositoryformatversion"
+    r"|branch))|user\.(name|email)|(advice|color|index)\..*|lfs\.repositoryformatversion"
     r"|init\.defaultbranch|(commit|tag)\.gpgsign|pull\.(rebase|ff)|push\.default|gc\.auto"
+    r"|extensions\.(objectformat|refstorage|worktreeconfig|relativeworktrees|partialclone)"
+)
+# `ext::` and an unknown scheme name a program, and a dash starts an option.
+_HARMFUL_VALUE = r"-|[\w+.-]+::|(?!(https?|ssh|git|file)://)[\w+.-]+://|.*refs/replace"
+# The settings whose value is a command line, or a file that one is read from.
+_COMMAND_KEY = re.compile(
+    r"(alias|pager)\..*|.*\.(fsmonitor|clean|smudge|process|textconv|external|driver|difffilter"
+    r"|\w*(command|cmd|editor|pager|program|hook)|askpass|gitproxy|helper|tunnel|smtpserver"
+    r"|(upload|receive)pack|update)|(\w*tool|browser|man|lfs\.customtransfer)\..*\.path"
 )
 # Git cuts a key at a NUL in its heading, so what it lists as the last name can be any text.
 _WELL_FORMED = r".*\.[a-z][a-z0-9-]*"
@@ -31,7 +44,10 @@ _SECRET_KEY = (
 # Over HTTP a lone user name is often the token. Elsewhere, as in ssh://git@host, it is a name.
 _USER_INFO = r"(?i)(https?://)[^/\s]*@|(?<=://)[^/\s:@]*:[^/\s]*@"
 _WORTH_READING = (
-    rb"(?i)credential|extraheader|cookiefile|token|pass|secret|apikey|include|hookspath"
+    rb"(?i)credential|extraheader|cookiefile|token|pass|secret|apikey|include|path|attributesfile"
+    rb"|templatedir|alias|pager|fsmonitor|clean|smudge|process|textconv|external|driver|difffilter"
+    rb"|command|cmd|editor|program|hook|gitproxy|helper|tunnel|smtpserver|(upload|receive)pack"
+    rb"|update\s*="
     rb"|https?://[^/\s]*@|://[^/\s:@]*:[^/\s]*@|\\\r?\n"
 )
 
@@ -43,6 +59,20 @@ class GitError(StockadeError):
         super().__init__(f"{message}: {said}" if said else message)
         self.said = said
         self.status = status
+
+    @property
+    def fatal(self) -> bool:
+        """Did git itself give up on its input, and not the machine on git?"""
+        machine = re.search(r"(?i)out of memory|no space|input/output|cannot allocate", self.said)
+        return self.status == 128 and "fatal: " in self.said and not machine
+
+
+class InvalidConfig(GitError):
+    """Git rejects a config file at this line."""
+
+    def __init__(self, line: int) -> None:
+        super().__init__(f"git cannot read line {line} of a config")
+        self.line = line
 
 
 class Git:
@@ -120,11 +150,13 @@ class Git:
             ) from None
         return done.stdout if done.returncode == 0 else None
 
-    def entries(self, config: bytes) -> list[Entry] | None:
-        """One file's settings, without those of the files it includes. None if it is invalid."""
-        output = self.ask("config", "-z", "--no-includes", "--file", "-", "--list", data=config)
-        if output is None:
-            return None
+    def entries(self, config: bytes) -> list[Entry]:
+        """One file's settings, without those of the files it includes."""
+        try:
+            output = self.run("config", "-z", "--no-includes", "--file", "-", "--list", data=config)
+        except GitError as error:
+            line = re.search(r"bad config line (\d+)", error.said)
+            raise InvalidConfig(int(line[1])) if line else error from None
         pairs = (entry.partition("\n") for entry in os.fsdecode(output).split("\0")[:-1])
         return [(key, value if newline else None) for key, newline, value in pairs]
 
@@ -142,14 +174,24 @@ def without_credentials(entries: Iterable[Entry]) -> list[Entry]:
     ]
 
 
+def commands(entries: Iterable[Entry]) -> list[tuple[str, str]]:
+    """The entries that name a program, each without the credentials that its key may hold."""
+    return [
+        (re.sub(_USER_INFO, r"\1", key), value)
+        for key, value in entries
+        if value and _COMMAND_KEY.fullmatch(key)
+    ]
+
+
 def harmless(entries: Iterable[Entry]) -> list[Entry]:
-    """The entries that cannot make git run a program. `ext::` and its like name one in a URL."""
+    """The entries that cannot make git run a program, or write outside the repository."""
     return [
         (key, value)
         for key, value in entries
         if re.fullmatch(_WELL_FORMED, key)
         and re.fullmatch(_HARMLESS_KEY, key)
-        and not re.match(r"[\w+.-]+::|-", value or "")
+        and not re.match(_HARMFUL_VALUE, value or "")
+        and not (key.startswith("extensions.") and ":" in (value or ""))
     ]
 
 

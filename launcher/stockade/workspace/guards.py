@@ -27,10 +27,15 @@ class Baseline(NamedTuple):
     zones: dict[str, bool]  # each mount, and whether the sandbox writes the host's files there
     links: dict[str, str]  # protected links, which no mount can hold in place
     repos: list[Repo]
+    hook_paths: tuple[str, ...] = ()  # each relative core.hooksPath of the user's own configs
+    runs_next: dict[str, str] = {}  # noqa: RUF012  # writable files that git would run, and why
+
+    def git_directories(self) -> set[str]:
+        return {folder for repo in self.repos for folder in repo[:2]}
 
     def hook_folders(self) -> set[str]:
         """Each core.hooksPath that lies in a working tree, relative to it."""
-        return {
+        return {*self.hook_paths} | {
             path.removeprefix(f"{top}/")
             for path, rule in self.literals.items()
             if rule == HOOKS_PATH and (top := enclosing(path, {r.top or "" for r in self.repos}))

@@ -8,7 +8,7 @@ import os
 import re
 from collections.abc import Iterable
 
-from stockade.errors import StockadeError
+from stockade.workspace.git import GitError
 from stockade.workspace.store import Store, lines
 
 _SECONDS = 2  # a planted pipe can stall git, and a suspect file is waiting for the answer
@@ -19,28 +19,28 @@ class History:
         self._store = store
         self._tips = tips
         self._depth = depth
-        self._stalled = False
+        self.failure = ""  # once git has failed, nothing counts as committed
         self._trees: dict[str, set[str]] = {}  # every version of a folder
         self._objects: dict[str, bytes] = {}
 
     def has(self, path: str, content: bytes) -> bool:
         blob = self._store.object_id(b"blob", content)
-        if not self._tips or self._ask("cat-file", "-e", blob) is None:
+        if not self._tips or b"missing" in self._ask(
+            "cat-file", "--batch-check", data=lines([blob])
+        ):
             return False
         return blob in self._versions(path, b"100")
 
-    def _ask(self, *arguments: str, data: bytes = b"") -> bytes | None:
+    def _ask(self, *arguments: str, data: bytes) -> bytes:
         try:
-            return (
-                None if self._stalled else self._store.ask(*arguments, data=data, seconds=_SECONDS)
-            )
-        except StockadeError:
-            self._stalled = True
-            return None
+            return b"" if self.failure else self._store.run(*arguments, data=data, seconds=_SECONDS)
+        except GitError as error:
+            self.failure = str(error)
+            return b""
 
     def _load(self, names: Iterable[str]) -> None:
         wanted = lines(name for name in names if name not in self._objects)
-        output = (wanted and self._ask("cat-file", "--batch", data=wanted)) or b""
+        output = wanted and self._ask("cat-file", "--batch", data=wanted)
         position = 0
         while (end := output.find(b"\n", position)) > 0:
             name, kind, *size = output[position:end].split()
@@ -53,7 +53,7 @@ class History:
 
     def _root_trees(self) -> set[str]:
         options = (f"--max-count={self._depth}", "--ignore-missing", "--stdin")
-        hint = self._ask("rev-list", *options, data=lines(self._tips)) or b""
+        hint = self._ask("rev-list", *options, data=lines(self._tips))
         self._load({*self._tips, *hint.decode().split()})
         trees, seen, pending = set(), set(self._tips), list(self._tips)
         while pending:

@@ -6,29 +6,30 @@ from collections.abc import Collection
 
 from stockade.errors import StockadeError
 from stockade.paths import enclosing
-from stockade.workspace.repos import MAX_FILE, Repo, contents
+from stockade.workspace.git import GitError
+from stockade.workspace.repos import MAX_FILE, Repo, contents, names_in
 from stockade.workspace.store import Store
 
 
 def may_track(repo: Repo, paths: Collection[str]) -> bool:
     """False spares a start the call of git. Only the plain formats spell out each name."""
-    if not paths or os.path.islink(f"{repo.gitdir}/index"):
+    if not paths or os.path.islink(f"{repo.gitdir}/index"):  # it could be anything's
         return False
     index = contents(f"{repo.gitdir}/index", MAX_FILE)
     unread = len(index) == MAX_FILE or index[4:8] == b"\0\0\0\4"
-    if unread or any(n.startswith("sharedindex") for n in _names(repo.gitdir)):
+    if unread or any(n.startswith("sharedindex") for n in names_in(repo.gitdir)):
         return True
     names = (os.fsencode(path.removeprefix(f"{repo.top}/")) for path in paths)
     return any(name + b"\0" in index or name + b"/" in index for name in names)
 
 
-def _names(folder: str) -> list[str]:
-    return os.listdir(folder) if os.access(folder, os.R_OK) else []
-
-
 def tracked(store: Store, paths: Collection[str]) -> dict[str, bool]:
     """The index's names at or below these paths, and whether git already passes over each."""
-    rows = os.fsdecode(store.ask("ls-files", "-z", "-t", seconds=10) or b"").split("\0")[:-1]
+    try:
+        rows = os.fsdecode(store.run("ls-files", "-z", "-t", seconds=60)).split("\0")[:-1]
+    except GitError as error:
+        hint = "Stockade has to know whether git tracks a hidden file; see what git status says"
+        raise StockadeError(str(error), where=f"{store.repo.gitdir}/index", hint=hint) from None
     return {
         row[2:]: row[0] == "S"
         for row in rows
@@ -42,11 +43,21 @@ def pass_over(store: Store, names: Collection[str], skip: bool) -> None:
         return
     data = b"".join(os.fsencode(name) + b"\0" for name in names)
     option = "--skip-worktree" if skip else "--no-skip-worktree"
-    for _ in range(20):  # an editor's git may hold the lock for a moment
-        if store.ask("update-index", option, "-z", "--stdin", data=data, seconds=10) is not None:
+    update(store, option, "-z", "--stdin", data=data)
+
+
+def update(store: Store, *options: str, data: bytes) -> None:
+    deadline = time.monotonic() + 1  # an editor's git may hold the lock for a moment
+    while True:
+        try:
+            store.run("update-index", *options, data=data, seconds=60)
             return
+        except GitError as error:
+            locked = "index.lock" in error.said
+            if not locked or time.monotonic() > deadline:
+                raise StockadeError(
+                    f"cannot update {store.repo.gitdir}/index: "
+                    + ("it is locked" if locked else str(error)),
+                    hint="if no git is running, remove index.lock beside it" * locked,
+                ) from None
         time.sleep(0.05)
-    raise StockadeError(
-        f"cannot update {store.repo.gitdir}/index for the hidden file {min(names)}",
-        hint="if no git is running, remove index.lock beside it",
-    )

@@ -3,18 +3,20 @@
 import errno
 import os
 import re
-from collections.abc import Callable
+import stat
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from stockade.files import read_regular, read_start
-from stockade.paths import within
+from stockade.paths import lineage, within
 from stockade.workspace.git import Git
 
 MAX_FILE = 64 * 1024 * 1024
+MAX_INDEX = 1024**3
 SYMBOLIC = "ref: "
 _OBJECT_ID = re.compile(r"[0-9a-f]{40}(?:[0-9a-f]{24})?")
-_NO_FILE = (
-    *(errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG, errno.EACCES),
+NO_FILE = (
+    *(errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG),
     *(errno.EISDIR, errno.EINVAL, errno.ENXIO),
 )
 
@@ -27,13 +29,62 @@ class Repo(NamedTuple):
     top: str | None  # the working tree
 
 
-def contents(path: str, first: int = 0) -> bytes:
-    """All of it, or its first bytes. Empty where git too would find no file that it may read."""
+def _nothing_for_git(path: str, error: OSError) -> bool:
+    """Another user's closed file is as good as absent. The user's own can be opened again."""
+    if error.errno != errno.EACCES:
+        return error.errno in NO_FILE
+    for step in lineage(os.path.realpath(path)):
+        try:
+            return os.stat(step).st_uid != os.getuid()
+        except PermissionError:
+            continue
+    return False
+
+
+def contents(path: str, first: int = 0, *, limit: int = MAX_FILE) -> bytes:
+    """All of it, or its first bytes. Empty where git too would find no file."""
     try:
-        return read_start(path, first) if first else read_regular(path, MAX_FILE)
+        return read_start(path, first) if first else read_regular(path, limit)
     except OSError as error:
-        if error.errno in _NO_FILE:
+        if _nothing_for_git(path, error):
             return b""
+        raise
+
+
+def names_in(folder: str) -> list[str]:
+    try:
+        return os.listdir(folder)
+    except OSError as error:
+        if _nothing_for_git(folder, error):
+            return []
+        raise
+
+
+def walk(folder: str) -> Iterator[tuple[str, list[str], list[str]]]:
+    """As os.walk, which by itself passes over every folder that it fails to list."""
+
+    def check(error: OSError) -> None:
+        if not _nothing_for_git(error.filename, error):
+            raise error
+
+    return os.walk(folder, onerror=check)
+
+
+def is_folder(path: str) -> bool:
+    try:
+        return stat.S_ISDIR(os.stat(path).st_mode)
+    except OSError as error:
+        if _nothing_for_git(path, error):
+            return False
+        raise
+
+
+def exists(path: str) -> bool:
+    try:
+        return bool(os.lstat(path))
+    except OSError as error:
+        if _nothing_for_git(path, error):
+            return False
         raise
 
 
@@ -45,7 +96,7 @@ def pointer(file: str, prefix: str = "") -> str | None:
     return os.path.join(os.path.dirname(file), text.removeprefix(prefix))
 
 
-def is_gitdir(folder: str, exists: Callable[[str], object] = os.path.lexists) -> bool:
+def is_gitdir(folder: str, exists: Callable[[str], object] = exists) -> bool:
     pairs = (("objects", "refs"), ("HEAD", "commondir"))
     found = any(all(exists(f"{folder}/{name}") for name in pair) for pair in pairs)
     return found or folder.endswith("/.git")
@@ -59,7 +110,7 @@ def at_gitdir(gitdir: str, top: str | None = None) -> Repo:
 def at_top(top: str) -> Repo | None:
     """The repository that git would use there. It grants nothing until `vouched_for`."""
     marker = os.path.join(top, ".git")
-    gitdir = marker if os.path.isdir(marker) else pointer(marker, "gitdir: ")
+    gitdir = marker if is_folder(marker) else pointer(marker, "gitdir: ")
     return at_gitdir(gitdir, top) if gitdir else None
 
 
@@ -85,7 +136,7 @@ def vouched_for(repo: Repo, git: Git) -> bool:
     """Does the metadata outside the working tree point back at it? A planted pointer's does not."""
     if repo.gitdir != repo.common:
         return is_linked_worktree(repo)
-    named = dict(git.entries(contents(f"{repo.gitdir}/config")) or ()).get("core.worktree")
+    named = dict(git.entries(contents(f"{repo.gitdir}/config"))).get("core.worktree")
     return bool(named) and os.path.realpath(os.path.join(repo.gitdir, named or "")) == repo.top
 
 
@@ -98,25 +149,25 @@ def object_format(repo: Repo) -> str:
 def read_refs(repo: Repo, git: Git) -> Refs:
     """From the files themselves where possible, which spares each start a call of git."""
     packed = contents(f"{repo.common}/packed-refs", MAX_FILE)
-    if os.path.isdir(f"{repo.common}/reftable") or len(packed) == MAX_FILE:
+    if is_folder(f"{repo.common}/reftable") or len(packed) == MAX_FILE:
         env = {"GIT_DIR": repo.gitdir}
-        listed = git.ask("for-each-ref", "--format=%(objectname) %(refname)%(symref)", env=env)
-        branch = git.ask("symbolic-ref", "HEAD", env=env)
-        head = SYMBOLIC.encode() + branch if branch else git.ask("rev-parse", "HEAD", env=env)
+        listed = git.run("for-each-ref", "--format=%(objectname) %(refname)%(symref)", env=env)
+        branch = git.run("symbolic-ref", "-q", "HEAD", env=env, ok=(0, 1))
+        head = SYMBOLIC.encode() + branch if branch else git.run("rev-parse", "HEAD", env=env)
         loose = {}
     else:
         listed, head = packed, contents(f"{repo.gitdir}/HEAD", 4096)
         loose = {
             f"{folder}/{name}".removeprefix(f"{repo.common}/"): f"{folder}/{name}"
-            for folder, _, names in os.walk(f"{repo.common}/refs")
+            for folder, _, names in walk(f"{repo.common}/refs")
             for name in names
             if not name.endswith(".lock")
         }
-    rows = (line.partition(" ") for line in os.fsdecode(listed or b"").splitlines())
+    rows = (line.partition(" ") for line in os.fsdecode(listed).splitlines())
     refs = {name: value for value, _, name in rows if name.startswith("refs/")}
     refs |= {name: os.fsdecode(contents(path, 200)).strip() for name, path in loose.items()}
     refs = {name: value for name, value in refs.items() if _OBJECT_ID.fullmatch(value)}
-    value = os.fsdecode((head or b"")[:4096]).strip()
+    value = os.fsdecode(head[:4096]).strip()
     if _OBJECT_ID.fullmatch(value) or value.startswith(f"{SYMBOLIC}refs/"):
         refs["HEAD"] = value
     return refs

@@ -33,18 +33,26 @@ def lines(words: Iterable[str]) -> bytes:
 
 class Store:
     def __init__(
-        self, repo: Repo, git: Git, state: State, *, more_objects: str = "", index: str = ""
+        self,
+        repo: Repo,
+        git: Git,
+        state: State,
+        *,
+        more_objects: str = "",
+        index: str = "",
+        shallow: str = "",
     ) -> None:
         self.repo = repo
-        self._git = git
-        self._format = repos.object_format(repo)
-        shadow = state.join("git", self._format)
+        self.git = git
+        self._state = state
+        self.format = repos.object_format(repo)
+        shadow = state.join("git", self.format)
         if not os.path.exists(f"{shadow}/HEAD"):
-            empty_repository(shadow, self._format)
+            empty_repository(shadow, self.format)
         self._env = {
             "GIT_DIR": shadow,
             "GIT_OBJECT_DIRECTORY": f"{repo.common}/objects",
-            "GIT_SHALLOW_FILE": f"{repo.common}/shallow",
+            "GIT_SHALLOW_FILE": shallow or f"{repo.common}/shallow",
             "GIT_INDEX_FILE": index or f"{repo.gitdir}/index",
             "GIT_WORK_TREE": repo.top or shadow,
         }
@@ -52,20 +60,23 @@ class Store:
             quoted = more_objects.replace("\\", "\\\\").replace('"', '\\"')
             self._env["GIT_ALTERNATE_OBJECT_DIRECTORIES"] = f'"{quoted}"'
 
+    def with_index(self, path: str) -> "Store":
+        return Store(self.repo, self.git, self._state, index=path)
+
     def run(
         self, *arguments: str, data: bytes = b"", seconds: float = 600, ok: tuple[int, ...] = (0,)
     ) -> bytes:
         folder = self._env["GIT_WORK_TREE"]
-        return self._git.run(
+        return self.git.run(
             *arguments, data=data, folder=folder, env=self._env, seconds=seconds, ok=ok
         )
 
     def ask(self, *arguments: str, data: bytes = b"", seconds: float = 600) -> bytes | None:
         folder = self._env["GIT_WORK_TREE"]
-        return self._git.ask(*arguments, data=data, folder=folder, env=self._env, seconds=seconds)
+        return self.git.ask(*arguments, data=data, folder=folder, env=self._env, seconds=seconds)
 
     def object_id(self, kind: bytes, content: bytes) -> str:
-        return hashlib.new(self._format, b"%s %d\0%s" % (kind, len(content), content)).hexdigest()
+        return hashlib.new(self.format, b"%s %d\0%s" % (kind, len(content), content)).hexdigest()
 
     def commits(self, new: set[str], old: set[str]) -> list[Commit]:
         """What the new tips reach and the old ones do not, newest first."""
@@ -74,9 +85,9 @@ class Store:
         wanted = lines([*(new - old), *(f"^{tip}" for tip in old)])
         # No path starts with a slash, so that marks a commit's heading.
         options = ("-z", "--name-only", "--no-renames", "-c", "--root", "--format=/%H %s")
-        output = self.ask("log", *options, "--ignore-missing", "--stdin", data=wanted, seconds=30)
+        output = self.run("log", *options, "--ignore-missing", "--stdin", data=wanted, seconds=120)
         commits: list[Commit] = []
-        for field in os.fsdecode(output or b"").split("\0"):
+        for field in os.fsdecode(output).split("\0"):
             if field.startswith("/"):
                 name, _, subject = field[1:].partition(" ")
                 commits.append(Commit(name, subject, []))

@@ -34,10 +34,10 @@ class Sweeper:
         self.faults: list[str] = []  # each of them ends the run
         self._refs = refs
         self._git, self._state = tools
-        self._report = report
+        self.report = report
         self._quarantine = Quarantine(run_folder, self.guards.roots)
         self._histories: dict[Repo, History] = {}
-        self._taken = 0
+        self._taken = self._noticed = 0
 
     def writable(self, path: str) -> bool:
         return self.baseline.zones.get(enclosing(path, self.baseline.zones) or "", False)
@@ -56,8 +56,10 @@ class Sweeper:
                 entries, folders = tree.listing(folder, self.guards.notable_in(folder))
             except (FileNotFoundError, NotADirectoryError):
                 continue
-            except PermissionError:
-                continue  # another user's, so the sandbox cannot have filled it
+            except OSError as error:
+                if not isinstance(error, PermissionError) or os.access(folder, os.W_OK | os.X_OK):
+                    self._could_not_finish(folder, error)
+                continue  # otherwise it is another user's, and the sandbox cannot have filled it
             pending += (f"{folder}/{name}" for name in folders)
             yield from ((f"{folder}/{name}", status) for name, status in entries.items())
 
@@ -101,7 +103,14 @@ class Sweeper:
         if fault not in self.faults:
             self.faults.append(fault)
 
-    def take(self, path: str, rule: str) -> None:
+    def notice(self, path: str, why: str) -> None:
+        """For a change that stays."""
+        self._noticed += 1
+        if self._noticed <= _MAX_TAKEN:
+            self.report("notice", path=path, rule=why)
+
+    def take(self, path: str, rule: str, harmless: bytes | None = None) -> None:
+        """Quarantine a file, and put `harmless` in its place if that is given."""
         if path in self.baseline.redirects:
             self.redirected(path)
         with self.carrying_on(path):
@@ -110,7 +119,15 @@ class Sweeper:
             except OSError as error:
                 raise StockadeError(f"{error.strerror}; it is now {rename_aside(path)}") from None
             if taken:
-                self._taken_away(path, rule)
+                self._taken_away(path, rule + self._unless_committed())
+            if taken and harmless is not None:
+                with tree.reach(path, stat.S_IRWXU) as name, open(name, "xb") as file:
+                    file.write(harmless)
+                self._quarantine.note_replacement(path)
+
+    def _unless_committed(self) -> str:
+        failures = (each.failure for each in self._histories.values() if each.failure)
+        return next((f"; it may be committed, but {failure}" for failure in failures), "")
 
     def _taken_away(self, path: str, rule: str) -> None:
         self._taken += 1
@@ -120,7 +137,7 @@ class Sweeper:
             self._restore_link(path)
             self._quarantine.note_replacement(path)
         if self._taken <= _MAX_TAKEN:
-            self._report("quarantine", path=path, rule=rule)
+            self.report("quarantine", path=path, rule=rule)
 
     def _restore_link(self, path: str) -> None:
         with (
@@ -133,10 +150,10 @@ class Sweeper:
         """Without it, the next run's rules would not reach what it led to."""
         if self.writable(path) and not tree.status(path):
             self._restore_link(path)
-            self._report("relink", path=path)
+            self.report("relink", path=path)
 
-    def last_sweep(self) -> None:
-        """When nothing inside can interfere any more."""
+    def last_sweep(self) -> list[str]:
+        """When nothing inside can interfere any more. Returns the marks of repositories."""
         found = [entry for root in self.guards.roots for entry in self.scan(root)]
         markers = [path for path, _ in found if path.endswith(("/.git", "/HEAD"))]
         for path, status in found:
@@ -150,7 +167,9 @@ class Sweeper:
         for path in self.baseline.links:
             with self.carrying_on(path):
                 self._check_link(path)
-        self._disarm_new_repositories(markers, found)
+        return markers
+
+    def settle(self) -> None:
         with self.carrying_on("the quarantine"):
             self._quarantine.settle()
 
@@ -160,74 +179,7 @@ class Sweeper:
         try:
             yield
         except (OSError, StockadeError) as error:
-            self.faults.append(
-                f"{what} needs a look, as Stockade could not finish with it: {error}"
-            )
+            self._could_not_finish(what, error)
 
-    def _disarm_new_repositories(
-        self, markers: list[str], found: list[tuple[str, os.stat_result]]
-    ) -> None:
-        known = {folder for repo in self.baseline.repos for folder in repo[:2]}
-        new = {
-            repo for repo in map(repos.from_marker, markers) if repo and repo.gitdir not in known
-        }
-        # Behind a folder that the sandbox has closed, only the scan can see them.
-        gitdirs = {p for p, status in found if p.endswith("/.git") and stat.S_ISDIR(status.st_mode)}
-        for gitdir in sorted(gitdirs.union(*(repo[:2] for repo in new)) - known):
-            with self.carrying_on(gitdir):
-                self._disarm(gitdir)
-        # A new worktree inherits core.hooksPath, which there means its own folder of that name.
-        for top in (repo.top for repo in new if repo.top and repo.common in known):
-            for name in self.baseline.hook_folders():
-                with self.carrying_on(top):
-                    self._take_hooks(os.path.realpath(f"{top}/{name}"))
-
-    def _take_hooks(self, folder: str) -> None:
-        if found := self.writable(folder) and tree.status(folder):
-            names = tree.listing(folder)[0] if stat.S_ISDIR(found.st_mode) else {"": found}
-            for name, status in names.items():
-                path = f"{folder}/{name}".rstrip("/")
-                if not path.endswith(".sample") and not self.committed(path, status):
-                    self.take(path, "a hook in a repository made inside")
-
-    def _disarm(self, gitdir: str) -> None:
-        """A repository made inside may stay, without what would run commands."""
-        self._take_hooks(f"{gitdir}/hooks")
-        for config in (f"{gitdir}/config", f"{gitdir}/config.worktree"):
-            found = self.writable(config) and tree.status(config)
-            if not found or stat.S_ISDIR(found.st_mode):
-                continue
-            regular = stat.S_ISREG(found.st_mode)
-            entries = self._git.entries(tree.read(config, repos.MAX_FILE)) if regular else None
-            kept = git.harmless(entries or ())
-            if kept != entries:
-                keys = sorted({key for key, _ in set(entries or ()) - set(kept)})
-                self.take(config, f"a repository made inside sets {', '.join(keys[:5]) or '?'}")
-                with tree.reach(config, stat.S_IRWXU) as name, open(name, "xb") as file:
-                    file.write(git.render(kept))
-                self._quarantine.note_replacement(config)
-
-    def _new_detached_heads(self, repo: Repo) -> Iterator[tuple[str, str]]:
-        """A worktree made inside can hold commits that no branch reaches."""
-        known = {each.gitdir for each in self.baseline.repos}
-        with suppress(FileNotFoundError, NotADirectoryError):
-            for name in os.listdir(f"{repo.common}/worktrees"):
-                if (gitdir := f"{repo.common}/worktrees/{name}") not in known:
-                    refs = repos.read_refs(Repo(gitdir, repo.common, None), self._git)
-                    yield f"worktrees/{name}/HEAD", refs.get("HEAD", repos.SYMBOLIC)
-
-    def name_commits(self) -> None:
-        """A commit carries a protected file to whoever checks it out."""
-        for repo in self.baseline.repos:
-            if (before := self._refs.get(repo.gitdir)) is None:
-                continue
-            now = repos.read_refs(repo, self._git) | dict(self._new_detached_heads(repo))
-            if now == before:
-                continue
-            # Remote branches hold other people's work, until a local one takes it in.
-            local = {n: value for n, value in now.items() if not n.startswith("refs/remotes/")}
-            store = Store(repo, self._git, self._state)
-            for commit in store.commits(repos.tips(local), repos.tips(before)):
-                paths = [f"{repo.top}/{path}" for path in commit.paths]
-                if touched := [path for path in paths if self.guards.rule_for(path)]:
-                    self._report("commit", commit=commit.id, paths=touched[:20])
+    def _could_not_finish(self, what: str, error: Exception) -> None:
+        self.faults.append(f"{what} needs a look, as Stockade could not finish with it: {error}")
