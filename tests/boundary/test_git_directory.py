@@ -42,7 +42,7 @@ def bare_then_inside(box, script, harmed, flags=()):
     ok(done)
     if flags:
         assert "--protected" in box.stockade("apply").stderr
-    assert not harmed()
+    assert not harmed(), done.stderr
     return done.stderr
 
 

@@ -1,11 +1,12 @@
 """An interactive shell on a pty, used as a person would."""
 
 import os
+import re
 import termios
 
 import pytest
 
-from support import system
+from support import helpers, system
 from support.box import STOCKADE
 from support.console import Console
 
@@ -159,3 +160,41 @@ def test_closing_the_terminal_ends_the_run(box):
     console.expect("waiting")
     os.close(console.master)
     assert console.process.wait(20) == 129
+
+
+FULL_SCREEN = r"""
+tty.setraw(0)
+os.write(1, b"\x1b[?1049h\x1b[?1000;1006h\x1b[>1u\x1b[?2004h\x1b[31m\x1b[?2")
+time.sleep(0.1)
+os.write(1, b"5lready\x1b]0;half a title")
+"""
+UNDONE = ("[?1049l", "[?1000l", "[?1006l", "[<1u", "[?2004l", "[?25h", "[m", "\\")
+
+
+@pytest.mark.parametrize("ending", ["exit", "time limit", "gateway", "launcher"])
+def test_a_full_screen_program_leaves_a_usable_terminal(box, shell, ending):
+    box.write("job.py", f"import os, time, tty\n{FULL_SCREEN}\nos.read(0, 1)")
+    shell.type(f"stockade run {'--timeout 3s' * (ending == 'time limit')} python3 job.py\n")
+    shell.expect("half a title")
+    [launcher] = (
+        pid
+        for pid, (up, _) in system.descendants(shell.process.pid).items()
+        if up == shell.process.pid
+    )
+    if ending == "exit":
+        shell.type("q")
+    elif ending != "time limit":
+        os.kill(launcher if ending == "launcher" else helpers.named(launcher, ending)[0], 9)
+    message = {"time limit": "stockade: the time", "gateway": "stockade: the gateway"}
+    undone = "".join(rf"(?=.*\x1b{re.escape(code)}.*{message.get(ending, '')})" for code in UNDONE)
+    shell.expect(f"(?s){undone}", seconds=15)
+    system.until(lambda: shell.modes() == shell.cooked)
+
+
+def test_a_tidy_program_gets_nothing_added(box, shell):
+    start(
+        box,
+        shell,
+        r'os.write(1, b"start\x1b[?1049h\x1b[?25l\x1b[1mx\x1b[0m\x1b[?25h\x1b[?1049lend")',
+    )
+    assert shell.expect(f"(?s)end(.*){PROMPT}")[1] == ""

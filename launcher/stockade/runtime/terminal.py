@@ -1,12 +1,17 @@
 """A private pty for the command, relayed to the real terminal, which the sandbox never holds."""
 
 import fcntl
+import marshal
+import mmap
 import os
 import select
 import stat
 import termios
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import Any
+
+from stockade.runtime.screen import Screen
 
 _IFLAG, _OFLAG, _LFLAG, _CC = 0, 1, 3, 6
 
@@ -23,10 +28,15 @@ class Terminal:
         termios.tcsetattr(self.slave, termios.TCSANOW, termios.tcgetattr(self._input))
         self.resize()
         self._saved: list[Any] | None = None
+        self._raw: list[Any] | None = None
+        self._screen = Screen()
+        # The keeper mends the terminal if the launcher is killed, from what is written here.
+        self._repairs = mmap.mmap(-1, 4096)
+        self._note_repairs()
         self._typed = b""
         self._hung_up = False
         self.interrupted = False  # the last thing typed held Ctrl-C
-        stack.callback(self.release)
+        stack.callback(self.close)
 
     @classmethod
     def open(cls, stack: ExitStack) -> "Terminal | None":
@@ -60,7 +70,8 @@ class Terminal:
             raw[_LFLAG] &= ~(termios.ECHO | termios.ICANON | termios.ISIG | termios.IEXTEN)
             raw[_CC][termios.VMIN], raw[_CC][termios.VTIME] = 1, 0
             termios.tcsetattr(self._input, termios.TCSADRAIN, raw)
-            self._saved = saved
+            self._saved, self._raw = saved, termios.tcgetattr(self._input)
+            self._note_repairs()
         self.resize()
 
     def release(self) -> None:
@@ -72,6 +83,35 @@ class Terminal:
             with suppress(termios.error):
                 termios.tcsetattr(self._input, termios.TCSADRAIN, self._saved)
             self._saved = None
+            self._note_repairs()
+
+    def close(self) -> None:
+        """A program that is killed leaves its screen, mouse reports and hidden cursor behind."""
+        self.release()
+        if undo := self._screen.undo():
+            self._write(undo)
+            if self.in_foreground():
+                with suppress(termios.error):  # reports on their way would be typed at the shell
+                    termios.tcflush(self._input, termios.TCIFLUSH)
+
+    def _note_repairs(self) -> None:
+        notes = marshal.dumps((self._saved, self._raw, self._screen.undo()))
+        self._repairs[: len(notes)] = notes
+
+    def rescuer(self, stack: ExitStack) -> tuple[Callable[[], None], list[int]]:
+        """What a fork calls once the launcher has died, and the descriptors that this takes."""
+        keyboard, display = descriptors = [os.dup(self._input), os.dup(self._output)]
+        for descriptor in descriptors:
+            stack.callback(os.close, descriptor)
+
+        def rescue() -> None:
+            with suppress(OSError, termios.error):
+                saved, raw, undo = marshal.loads(self._repairs[:])
+                if saved and termios.tcgetattr(keyboard) == raw:  # or the shell has been quicker
+                    termios.tcsetattr(keyboard, termios.TCSANOW, saved)
+                os.write(display, undo)
+
+        return rescue, descriptors
 
     def resize(self) -> None:
         with suppress(OSError):
@@ -109,12 +149,16 @@ class Terminal:
             data = os.read(self.master, 65536)
         except OSError:
             return False
-        if not self.held:
-            data = data.replace(b"\r\n", b"\n")  # the real terminal adds the return again
+        self._screen.feed(data)
+        self._note_repairs()
+        # Unless it is held, the real terminal adds the return again.
+        self._write(data if self.held else data.replace(b"\r\n", b"\n"))
+        return True
+
+    def _write(self, data: bytes) -> None:
         with suppress(OSError):  # after a hang-up the output has nowhere to go
             while data:
                 try:
                     data = data[os.write(self._output, data) :]
                 except BlockingIOError:  # another program left the terminal non-blocking
                     select.select([], [self._output], [])
-        return True

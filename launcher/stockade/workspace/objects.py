@@ -53,7 +53,9 @@ def forged(
     for name in sorted(packs):
         with suppress(FileNotFoundError, NotADirectoryError):
             intact = name in touched and _checksum_holds(f"{common}/{name}", store.format)
-            if not intact and (danger := _reindexed(store, f"{common}/{name}", scratch)):
+            if not intact and (
+                danger := _reindexed(store.without_objects(), f"{common}/{name}", scratch)
+            ):
                 yield f"{name}.idx", danger
     if packs - touched or any(name.startswith(_MULTI_PACK[0]) for name in changed):
         yield from _unless_verified(store, "multi-pack-index", _MULTI_PACK)

@@ -63,6 +63,11 @@ class Store:
     def with_index(self, path: str) -> "Store":
         return Store(self.repo, self.git, self._state, index=path)
 
+    def without_objects(self) -> "Store":
+        empty = Store(self.repo, self.git, self._state)
+        del empty._env["GIT_OBJECT_DIRECTORY"]
+        return empty
+
     def run(
         self, *arguments: str, data: bytes = b"", seconds: float = 600, ok: tuple[int, ...] = (0,)
     ) -> bytes:
