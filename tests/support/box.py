@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import textwrap
+from contextlib import suppress
 from pathlib import Path
 
 from support import system
@@ -28,6 +29,7 @@ class Box:
         self.state = self.home / ".local/state/stockade"
         self.env = {"HOME": str(self.home), "PATH": "/usr/bin:/bin", "LANG": "C.UTF-8"}
         self._started = []
+        self._never_ran = []
 
     def end_started(self):
         """Those that wait for their input to close."""
@@ -40,6 +42,8 @@ class Box:
             process.kill()
             process.wait()
         shutil.rmtree(self.base, ignore_errors=True)
+        unexpected = [(done.args, done.stderr) for done in self._never_ran if not done.expected]
+        assert not unexpected, "the command never ran; if that is meant, use refused or never_ran"
 
     def mkdir(self, path):
         path = self.base / "project" / path
@@ -109,7 +113,15 @@ class Box:
         return cwd
 
     def stockade(self, *arguments, **options):
-        return self.host(STOCKADE, *arguments, **options)
+        """A sandbox that did not start forbids everything, so a test has to say that it expects so."""
+        if arguments[:1] != ("run",) or "--help" in arguments:
+            return self.host(STOCKADE, *arguments, **options)
+        env = self.env | options.get("env", {})
+        before = _starts(env)
+        done = self.host(STOCKADE, *arguments, **options)
+        done.ran, done.expected = bool(_starts(env) - before), False
+        self._never_ran += [done] * (not done.ran)
+        return done
 
     def run(self, *arguments, **options):
         return self.stockade("run", *arguments, **options)
@@ -160,6 +172,16 @@ class Box:
         system.until(lambda: not set(pids) & set(system.processes()))
 
 
+def _starts(env):
+    """The lines of the audit logs that say that a command was released."""
+    state = Path(env.get("XDG_STATE_HOME") or f"{env.get('HOME')}/.local/state", "stockade")
+    found = set()
+    for log in state.glob("runs/*/audit.jsonl"):
+        with suppress(FileNotFoundError), open(log, "rb") as file:
+            found.update(line for line in file.readlines(1 << 20) if b'"event": "start"' in line)
+    return found
+
+
 def snapshot(folder, skip=()):
     """Every name below a folder, with its mode and content."""
     found = {}
@@ -178,8 +200,16 @@ def ok(done):
     return done.stdout
 
 
+def never_ran(done):
+    """For a run whose command must not have started."""
+    assert (done.returncode, getattr(done, "ran", False)) == (125, False), done.stderr
+    done.expected = True
+    return done
+
+
 def refused(done, *words):
     """Stockade's own refusal, in one message that holds these words."""
+    done.expected = True
     assert done.returncode == 125, f"{done.stdout}\n{done.stderr}"
     assert done.stderr.count("stockade: ") == 1, done.stderr
     assert "internal error" not in done.stderr, done.stderr

@@ -9,7 +9,7 @@ from support import system
 
 PAGE = system.REPOSITORY / "docs/threat-model.md"
 LINK = re.compile(r"\[([^\]]+)\]\(([^)#]*)[^)]*\)")
-TABLES = ("Prevented", "When a part fails", "Detected only")
+TABLES = ("Prevented", "When a part fails", "Detected only", "What the host's git will run or believe")
 
 
 def defined(node, prefix=""):
@@ -37,7 +37,7 @@ def test_every_linked_file_function_and_test_exists():
 @pytest.mark.parametrize("heading", TABLES)
 def test_every_promise_links_to_code_and_to_a_test(heading):
     section = PAGE.read_text().partition(f"\n## {heading}\n")[2].partition("\n## ")[0]
-    rows = [line for line in section.splitlines() if line.startswith("|")][2:]
+    rows = re.search(r"(?m)(^\|.*\n)+", section)[0].splitlines()[2:]
     assert rows
     for row in rows:
         files = [target for _, target in LINK.findall(row) if target.endswith(".py")]
