@@ -80,7 +80,7 @@ def _agrees_with_git(data):
     """What is searched and shown must be what a server would store."""
     if objects := attempt(packs.unpack, data, 20):
         with _repository() as repo:
-            assert GIT.ask("unpack-objects", data=data, folder=repo.top) is not None
+            GIT.run("unpack-objects", data=data, folder=repo.top)
             stored = {path.parent.name + path.name for path in Path(repo.top).glob(".git/*/??/*")}
         assert stored == objects.keys()
     return objects
@@ -127,11 +127,18 @@ def git_index(data):
     rows = b"".join(b"100644 %s\t%s\0" % (b"1" * 40, n) for n in data[1:4096].split(b"\0"))
     with _repository() as repo:
         version = f"--index-version={2 + (sum(data[:1]) - 2) % 3}"
-        GIT.ask("update-index", version, "-z", "--index-info", data=rows, folder=repo.top)
-        names = os.fsdecode(GIT.ask("ls-files", "-z", folder=repo.top)).split("\0")[:-1]
+        GIT.run("update-index", version, "-z", "--index-info", data=rows, folder=repo.top)
+        names = os.fsdecode(GIT.run("ls-files", "-z", folder=repo.top)).split("\0")[:-1]
         for name in {*names, *map(os.path.dirname, names)} - {""}:
             assert index.may_track(repo, [f"{repo.top}/{name}"])
     return names
+
+
+def _entries(config):
+    try:
+        return GIT.entries(config)
+    except git.InvalidConfig:
+        return []
 
 
 @target(
@@ -140,13 +147,13 @@ def git_index(data):
     b'[http "https://a.test"]\nextraHeader = "a\\n\\tb"\n[a.b]\nc = ssh://a:b@c\n',
 )
 def git_config(data):
-    if entries := GIT.entries(data):
+    if entries := _entries(data):
         clean = git.without_credentials(entries)
         assert git.worth_reading(data) or clean == entries
         assert git.without_credentials(clean) == clean
         kept = git.harmless(entries)
         assert GIT.entries(git.render(kept)) == kept
-        assert {*(GIT.entries(git.render(clean)) or ())} <= {*clean}
+        assert {*_entries(git.render(clean))} <= {*clean}
     return entries
 
 

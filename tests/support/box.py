@@ -113,7 +113,7 @@ class Box:
         return cwd
 
     def stockade(self, *arguments, **options):
-        """A sandbox that did not start forbids everything, so a test has to say that it expects so."""
+        """A sandbox that never starts forbids everything, so a test must say if it means that."""
         if arguments[:1] != ("run",) or "--help" in arguments:
             return self.host(STOCKADE, *arguments, **options)
         env = self.env | options.get("env", {})

@@ -9,7 +9,12 @@ from support import system
 
 PAGE = system.REPOSITORY / "docs/threat-model.md"
 LINK = re.compile(r"\[([^\]]+)\]\(([^)#]*)[^)]*\)")
-TABLES = ("Prevented", "When a part fails", "Detected only", "What the host's git will run or believe")
+TABLES = (
+    "Prevented",
+    "When a part fails",
+    "Detected only",
+    "What the host's git will run or believe",
+)
 
 
 def defined(node, prefix=""):

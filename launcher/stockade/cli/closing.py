@@ -19,9 +19,10 @@ from stockade.workspace import held
 Tell = Callable[..., None]
 Events = Iterable[dict[str, Any]]
 _SHOWN = 10
+READ_FIRST = "read these changes before you next use git here"
 _HEADINGS = {
     "commit": "new commits touch protected paths",
-    "notice": "read these changes before you next use git here",
+    "notice": READ_FIRST,
     "remount": "replaced from outside during the run, and covered again",
     "relink": "protected links were removed, and have been put back",
 }

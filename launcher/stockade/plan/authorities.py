@@ -58,7 +58,11 @@ def gather(policy: Policy, rules: Rules, hostile: Hostile, warn: Callable[[str],
         if not found:
             hint = "for a DER file, convert it: openssl x509 -inform der -in FILE -out FILE.pem"
             raise StockadeError(f"{path} holds no PEM certificate", where=origin, hint=hint)
+    lock = policy.managed.locks.get("network.ca")
     for path, name in dict(_settings(hostile, warn)).items():
+        if lock and path not in bundles:
+            warn(f"{name} is left out, as {lock} locks network.ca")
+            continue
         try:
             extra += _read(path) if path not in bundles else ()
         except (OSError, ValueError):

@@ -39,9 +39,6 @@ class Change(NamedTuple):
         return f"{self.layer.files}/{self.name}"
 
 
-content = tree.content
-
-
 def size(path: str, mode: int) -> int:
     found = tree.status(path) if stat.S_ISREG(mode) else None
     return found.st_size if found else 0

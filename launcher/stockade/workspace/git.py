@@ -121,35 +121,6 @@ class Git:
             raise GitError(f"{name} failed", said=said, status=done.returncode)
         return done.stdout
 
-    def ask(
-        self,
-        *arguments: str,
-        data: bytes = b"",
-        folder: str = "/",
-        env: dict[str, str] | None = None,
-        seconds: float = 10,
-    ) -> bytes | None:
-        """Git's output, or None if it failed or is not installed."""
-        import subprocess
-
-        if self._program is None:
-            return None
-        try:
-            done = subprocess.run(
-                [self._program, *_INERT, *arguments],
-                input=data,
-                cwd=folder,
-                env=_ISOLATED | (env or {}),
-                capture_output=True,
-                timeout=seconds,
-            )
-        except subprocess.TimeoutExpired:
-            raise StockadeError(
-                f"git {arguments[0]} did not finish in {folder}",
-                hint="check that the repository's metadata holds only regular files",
-            ) from None
-        return done.stdout if done.returncode == 0 else None
-
     def entries(self, config: bytes) -> list[Entry]:
         """One file's settings, without those of the files it includes."""
         try:

@@ -8,11 +8,13 @@ import os
 import re
 import stat
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple
 
 from stockade.workspace import git, gitindex, repos
 
 REDIRECTS = ("commondir", "config.worktree")
+REPLACEMENTS = ("refs/replace/", "refs/notes/textconv/")
 # Everyday git commands write none of these, so they can be read-only.
 _SWITCHES = {
     "info/attributes": "chooses the filters that git runs",
@@ -151,6 +153,24 @@ def in_new(gitdir: str, name: str, area: Area, asker: git.Git) -> Danger | None:
         if f"{name}/".startswith(f"{switch}/"):
             return Danger(f"in a repository made inside, it {why}")
     return in_any(gitdir, name, area, asker)
+
+
+def beyond_repair(gitdir: str, name: str, area: Area) -> bool:
+    """What a sweep has git mend in place. A review can only hold the file back."""
+    path = f"{gitdir}/{name}"
+    if name == "packed-refs":
+        return any(ref.encode() in area.read(path) for ref in REPLACEMENTS)
+    if re.fullmatch(r"index|sharedindex\..*", name):
+        readings = []
+        for object_format in ("sha1", "sha256"):
+            with suppress(ValueError):
+                readings.append(gitindex.parse(area.read(path), object_format))
+        # In a split index, an entry that replaces another has no name.
+        names = (
+            e.name for r in readings for e in r.entries if e.name or b"link" not in r.extensions
+        )
+        return not (readings and all(map(gitindex.safe_path, names)))
+    return name.startswith(REPLACEMENTS)
 
 
 def _worktree_points_back(gitdir: str, area: Area) -> bool:

@@ -15,14 +15,13 @@ from stockade.paths import enclosing
 from stockade.state import State
 from stockade.workspace import gitdir, hooks, repos, tree
 from stockade.workspace.git import Git, GitError
-from stockade.workspace.gitdir import Area, Danger
+from stockade.workspace.gitdir import REPLACEMENTS, Area, Danger
 from stockade.workspace.repos import Refs, Repo
 from stockade.workspace.store import Store
 from stockade.workspace.sweep import Sweeper
 
 _FILE_CLOCK = 5  # CLOCK_REALTIME_COARSE, by which the kernel stamps files
 _BULK = re.compile(r"(lfs/)?objects/[0-9a-f]{2}")
-_REPLACEMENTS = ("refs/replace/", "refs/notes/textconv/")
 _REPORTED = {
     "info/exclude": "hides files from git status",
     "info/sparse-checkout": "chooses the files that git checks out",
@@ -98,13 +97,13 @@ def _replacements(folder: str, git: Git) -> Refs:
     """The refs that make git show one object in another's place, as git itself reads them."""
     packed = repos.contents(f"{folder}/packed-refs", repos.MAX_FILE)
     if not (
-        any(repos.exists(f"{folder}/{name}") for name in (*_REPLACEMENTS, "reftable"))
-        or any(name.encode() in packed for name in _REPLACEMENTS)
+        any(repos.exists(f"{folder}/{name}") for name in (*REPLACEMENTS, "reftable"))
+        or any(name.encode() in packed for name in REPLACEMENTS)
         or len(packed) == repos.MAX_FILE
     ):
         return {}
     form = "--format=%(refname) %(objectname)"
-    listed = git.run("for-each-ref", form, *_REPLACEMENTS, env={"GIT_DIR": folder})
+    listed = git.run("for-each-ref", form, *REPLACEMENTS, env={"GIT_DIR": folder})
     return dict(line.split(" ") for line in os.fsdecode(listed).split("\n")[:-1])
 
 

@@ -11,7 +11,7 @@ from stockade.errors import StockadeError
 from stockade.files import write_atomically
 from stockade.paths import enclosing, lineage
 from stockade.state import State
-from stockade.workspace import changes, git, held, originals, repos, tree
+from stockade.workspace import changes, git, gitdir, held, originals, repos, tree
 from stockade.workspace.changes import Change, View
 from stockade.workspace.commits import Work
 from stockade.workspace.guards import Baseline, Guards
@@ -58,6 +58,12 @@ class Review:
         target = enclosing(os.path.dirname(path), self._reviewed)
         return self._reviewed[target].locate(path.removeprefix(f"{target}/"))[1] if target else 0
 
+    def _content(self, path: str) -> bytes:
+        target = enclosing(os.path.dirname(path), self._reviewed) or ""
+        return tree.read(
+            self._reviewed[target].locate(path.removeprefix(f"{target}/"))[0], repos.MAX_FILE
+        )
+
     def _new_gitdirs(self, path: str) -> Iterator[str]:
         """All that enclose it: one planted inside another must not hide the outer one's hooks."""
         for folder in lineage(os.path.dirname(path)):
@@ -73,7 +79,7 @@ class Review:
             return False
         # New worktrees and submodules keep their own git directories there.
         nests = (f"{old}/worktrees/", f"{old}/modules/")
-        return not any(gitdir.startswith(nests) for gitdir in self._new_gitdirs(f"{path}/x"))
+        return not any(folder.startswith(nests) for folder in self._new_gitdirs(f"{path}/x"))
 
     @cached_property
     def files(self) -> list[Change]:
@@ -155,19 +161,26 @@ class Review:
         # A repository made inside may stay, without what would run commands.
         if not change.new or stat.S_ISDIR(change.new):
             return False
-        names = {change.path.removeprefix(f"{each}/") for each in self._new_gitdirs(change.path)}
         inherited = self.guards.baseline.hook_folders() if self.guards else ()
         if any(f"/{name}/" in f"{change.path}/" for name in inherited):
             return True
-        if any(name.split("/")[0] == "hooks" for name in names):
-            return not change.path.endswith(".sample")
-        if not names & {"config", "config.worktree"}:
-            return False
-        regular = stat.S_ISREG(change.new)
-        entries = (
-            self._tools[0].entries(changes.content(change.kept, change.new)) if regular else None
+        area = gitdir.Area(self._exists, self._content)
+        if change.path.endswith("/.git") and gitdir.marker(change.path, area):
+            return True
+        names = (
+            (each, change.path.removeprefix(f"{each}/")) for each in self._new_gitdirs(change.path)
         )
-        return git.harmless(entries or ()) != entries
+        return any(
+            gitdir.in_new(folder, name, area, self._tools[0])
+            or gitdir.beyond_repair(folder, name, area)
+            for folder, name in names
+            if gitdir.belongs(folder, name)
+        )
+
+    def runs_next(self, change: Change) -> str | None:
+        """What on the host would run the changed file, if anything is known to."""
+        known = self.guards.baseline.runs_next if self.guards else {}
+        return known.get(enclosing(change.path, known) or "")
 
     @property
     def empty(self) -> bool:

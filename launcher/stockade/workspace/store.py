@@ -76,10 +76,6 @@ class Store:
             *arguments, data=data, folder=folder, env=self._env, seconds=seconds, ok=ok
         )
 
-    def ask(self, *arguments: str, data: bytes = b"", seconds: float = 600) -> bytes | None:
-        folder = self._env["GIT_WORK_TREE"]
-        return self.git.ask(*arguments, data=data, folder=folder, env=self._env, seconds=seconds)
-
     def object_id(self, kind: bytes, content: bytes) -> str:
         return hashlib.new(self.format, b"%s %d\0%s" % (kind, len(content), content)).hexdigest()
 

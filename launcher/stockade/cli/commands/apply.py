@@ -51,6 +51,9 @@ def command(workspace: str | None, protected: bool, as_json: bool, words: tuple[
             output.line(f"  {move.ref} {'moved' if move.new else 'deleted'}; it was {move.old}")
         if held_back:
             say("still held, until you add --protected", *held_back)
+    runs_next = ((change.path, pending.runs_next(change)) for change in result.applied)
+    if lines := [f"{names([path])[0]} ({why})" for path, why in runs_next if why]:
+        say(closing.READ_FIRST, *lines)
     for work, commit in commits:
         if touched := pending.protected_in(work, commit):
             say(f"commit {commit.id[:12]} touches protected paths: {', '.join(touched)}")
