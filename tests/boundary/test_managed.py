@@ -250,3 +250,13 @@ def test_one_saved_as_yml_is_not_passed_over(user_box, manage):
     manage.write_text("version: 1")
     manage.rename(manage.with_suffix(".yml"))
     refused(user_box.run("true"), "policy.yml would not be read")
+
+
+def test_a_variable_adds_no_authority_past_a_lock(user_box, manage, network):
+    box = user_box
+    box.env["SSL_CERT_FILE"] = str(network.certificate)
+    script = "cat /run/stockade/ca-extra.pem; true"
+    assert "BEGIN CERTIFICATE" in ok(box.sh(script))
+    manage.write_text("locked: network.ca")
+    done = box.sh(script)
+    assert (ok(done), "locks network.ca" in done.stderr) == ("", True)

@@ -23,8 +23,7 @@ from stockade.workspace.review import Review
 def choose(workspace: str | None, words: Sequence[str]) -> tuple[runs.Record, State, list[str]]:
     """The run, and the paths. The first word is a run if it looks like one and is no file."""
     state = options.open_state()
-    recovered = closed.in_child(state, lambda: session.recover(state)) if state.unswept() else []
-    for crashed in recovered:
+    for crashed in session.recover(state):
         closing.about_files(crashed, audit.incidents(crashed.log_path), say)
     places = layout.locate(workspace)
     named = bool(

@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from stockade.gateway import EXIT_LOG_FULL, EXIT_NO_LOG
+from stockade.policy.model import DEFAULT_LOG_LIMIT
 from stockade.records.audit import AuditLog
 
-DEFAULT_LIMIT = 1024**3
 _ONE_BY_ONE = 100
 _THEN_EVERY_SECONDS = 10
 _REMEMBERED = 1024
@@ -28,7 +28,7 @@ class _Repeats:
 
 
 class Journal:
-    def __init__(self, log: AuditLog, limit: float = DEFAULT_LIMIT) -> None:
+    def __init__(self, log: AuditLog, limit: float = DEFAULT_LOG_LIMIT) -> None:
         self._log = log
         # The other half of a small disk stays for the quarantine, and for the user.
         self._room = min(limit, log.free_space() / 2)

@@ -13,10 +13,11 @@ from stockade.gateway.decide import Decision, Judge
 from stockade.gateway.direct import Stub
 from stockade.gateway.doors import Doors
 from stockade.gateway.inside import Door, Inside
-from stockade.gateway.journal import DEFAULT_LIMIT, Journal
+from stockade.gateway.journal import Journal
 from stockade.gateway.live import Live
 from stockade.gateway.questions import Questions
 from stockade.plan.model import Plan
+from stockade.policy.model import DEFAULT_LOG_LIMIT
 from stockade.records.audit import AuditLog
 
 if TYPE_CHECKING:
@@ -36,7 +37,7 @@ class Server:
         asks = policy.gateway.unlisted.value == "ask"
         questions = Questions(policy.gateway.ask_timeout.value) if asks else None
         limit = policy.limits.get("log")
-        self._journal = Journal(log, limit.value if limit else DEFAULT_LIMIT)
+        self._journal = Journal(log, limit.value if limit else DEFAULT_LOG_LIMIT)
         self._admission = Admission(Judge.of(policy, dial.is_local), self._journal, questions)
         threading.excepthook = lambda died: self._admission.fault(died.exc_value or Exception())
         if material:

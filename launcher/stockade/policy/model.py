@@ -93,7 +93,7 @@ class HostRule(NamedTuple):
 
 
 class Source(NamedTuple):
-    kind: str  # env, file, command, or the value itself for a registry
+    kind: str  # env, file, command, or registry
     words: tuple[str, ...]  # the name, the path, or the arguments
     field: tuple[str, ...] = ()  # the keys that lead to the value, if the text is JSON
     ttl: float = 300  # seconds for which a command's answer is used

@@ -12,23 +12,37 @@ import socket
 import termios
 import time
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 import prctl
 
 from stockade import kernel
 from stockade.errors import StockadeError
 from stockade.runtime.children import Child, exit_status, wait_readable
+from stockade.runtime.terminal import Terminal
 
-_DONE = b"done"
+_DONE, _STOP = b"done", b"stop"
 
 
 class Keeper:
-    def __init__(self, argv: Sequence[str], inherited: Sequence[int], terminal: int | None) -> None:
+    def __init__(
+        self,
+        argv: Sequence[str],
+        inherited: Sequence[int],
+        terminal: Terminal | None,
+        stack: ExitStack,
+    ) -> None:
         self.channel, far = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        keep = [far.fileno(), *inherited, *([] if terminal is None else [terminal])]
+        rescue, real = terminal.rescuer(stack) if terminal else (None, [])
+        slave = terminal.slave if terminal else None
+        keep = [far.fileno(), *inherited, *real, *([] if slave is None else [slave])]
+
+        def job() -> None:
+            if not _keep(far, argv, inherited, slave) and rescue:
+                rescue()
+
         with far:
-            self.child = Child("bubblewrap", lambda: _keep(far, argv, inherited, terminal), keep)
+            self.child = Child("bubblewrap", job, keep)
 
     def _ask(self, message: str, *descriptors: int) -> None:
         try:
@@ -55,6 +69,8 @@ class Keeper:
         return None
 
     def stop(self) -> None:
+        with suppress(OSError):
+            self.channel.send(_STOP)
         self.channel.close()
         self.child.status()
         self.child.stop()
@@ -65,7 +81,8 @@ def _keep(
     argv: Sequence[str],
     inherited: Sequence[int],
     terminal: int | None,
-) -> None:
+) -> bool:
+    """Returns whether the launcher asked for the end, and did not die."""
     prctl.set_name("stockade-keep")
     signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     if terminal is not None:
@@ -79,7 +96,9 @@ def _keep(
     try:
         for descriptor in inherited:
             os.close(descriptor)
-        _serve(channel, pid, doomed)
+        return _serve(channel, pid, doomed)
+    except ConnectionError:
+        return False
     finally:
         os.killpg(pid, signal.SIGKILL)
         for init in doomed:
@@ -98,7 +117,7 @@ def _spawn(argv: Sequence[str]) -> int:
     return pid
 
 
-def _serve(channel: socket.socket, pid: int, doomed: list[int]) -> None:
+def _serve(channel: socket.socket, pid: int, doomed: list[int]) -> bool:
     watched = [channel.fileno(), kernel.pidfd_open(pid)]
     deadline = None
     while True:
@@ -117,7 +136,7 @@ def _serve(channel: socket.socket, pid: int, doomed: list[int]) -> None:
                         os.tcsetpgrp(1, int(group))
                     channel.send(_DONE)
                 case _:
-                    return
+                    return message == _STOP
         elif ready:
             channel.send(b"%d" % exit_status(pid))
             watched.pop()

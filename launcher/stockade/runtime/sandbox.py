@@ -45,7 +45,7 @@ class Sandbox:
             gate = [plan.interpreter, "-IS", "-c", file.read(), str(far.fileno())]
         inherited = [far.fileno(), words, *self.filters, *sources.descriptors]
         argv = [bwrap.path, "--args", str(words), *gate]
-        self.keeper = Keeper(argv, inherited, terminal.slave if terminal else None)
+        self.keeper = Keeper(argv, inherited, terminal, stack)
         stack.callback(self.stop)
         far.close()
 

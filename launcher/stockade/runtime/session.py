@@ -24,17 +24,26 @@ def recover(state: State) -> list[runs.Record]:
     """Finish the runs that a crash left unswept."""
     if not state.unswept():
         return []
-    from stockade.workspace import aftercare
+    from stockade import forks
+
+    # In a fork, since it may join a user namespace, from which no sandbox could be started.
+    names = forks.call("sweeping up after a crash", lambda: _recover(state))
+    return [runs.read(state.join("runs", name)) for name in names]
+
+
+def _recover(state: State) -> list[str]:
+    from stockade.workspace import aftercare, closed
 
     git = Git(Hostile(state.writable_places()))
     with ExitStack() as stack:
+        stack.enter_context(closed.beside_runs(state, join=True))
 
         def report_to(run: str) -> Callable[..., None]:
             descriptor = audit.open_log(state.join("runs", run, audit.FILE_NAME))
             stack.callback(os.close, descriptor)
             return audit.AuditLog(run, [descriptor]).write
 
-        return [runs.read(state.join("runs", r)) for r in aftercare.recover(state, git, report_to)]
+        return aftercare.recover(state, git, report_to)
 
 
 class Run:

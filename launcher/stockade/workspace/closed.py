@@ -8,7 +8,6 @@ only when it meets a closed file, and only if it has no sandbox left to start.
 import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import TypeVar, cast
 
 from stockade import kernel
 from stockade.errors import StockadeError
@@ -16,8 +15,6 @@ from stockade.paths import within
 from stockade.policy.hostile import Hostile
 from stockade.records import runs
 from stockade.state import State
-
-T = TypeVar("T")
 
 
 class ClosedError(StockadeError):
@@ -85,30 +82,6 @@ def _join_new_namespace(hostile: Hostile) -> None:
             raise StockadeError(holder.communicate()[1].decode(errors="replace").strip())
         with open(f"/proc/{int(pid)}/ns/user") as namespace:
             kernel.setns(namespace.fileno())
-
-
-def in_child(state: State, job: Callable[[], T]) -> T:
-    """Do a job `beside_runs` in a fork. Whatever namespace it joins, this process stays out of."""
-    import pickle
-
-    reader, writer = os.pipe()
-    if not (pid := os.fork()):
-        try:
-            with open(writer, "wb") as pipe, beside_runs(state, join=True):
-                try:
-                    pickle.dump((job(), None), pipe)
-                except Exception as error:
-                    pickle.dump((None, (str(error), getattr(error, "hint", ""))), pipe)
-        finally:
-            os._exit(0)
-    os.close(writer)
-    with open(reader, "rb") as answer:
-        data = answer.read()
-    os.waitpid(pid, 0)
-    result, fault = pickle.loads(data) if data else (None, ("a helper was killed", ""))
-    if fault:
-        raise StockadeError(fault[0], hint=fault[1])
-    return cast(T, result)
 
 
 @contextmanager
