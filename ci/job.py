@@ -18,10 +18,10 @@ import prctl
 
 from stockade.cli import flags, loading
 from stockade.errors import EXIT_REFUSED, StockadeError
+from stockade.fs.paths import within
 from stockade.messages import printable, say
-from stockade.paths import within
 from stockade.policy.hostile import Hostile
-from stockade.records import audit, summary
+from stockade.state import audit, summary
 
 GITHUB = os.environ.get("GITHUB_ACTIONS") == "true"
 ENDINGS = (".yaml", ".yml", ".json")

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from stockade.errors import StockadeError
-from stockade.paths import PACKAGE
-from stockade.records import audit
+from stockade.fs.paths import PACKAGE
+from stockade.state import audit
 
 StrPath = str | os.PathLike[str]
 Profile = StrPath | Mapping[str, Any]

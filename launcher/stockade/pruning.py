@@ -3,17 +3,16 @@
 import os
 from contextlib import ExitStack
 
-from stockade.gateway import pushes
-from stockade.graph import store
-from stockade.records import runs
+from stockade.fs import tree
 from stockade.runtime import session
-from stockade.state import State
-from stockade.workspace import held, tree
+from stockade.state import graphs, pushes, runs
+from stockade.state.folder import State
+from stockade.workspace import held
 
 
 def holds_anything(record: runs.Record) -> bool:
     """Changes to apply, or a push or a hand-off to approve."""
-    waiting = (*pushes.stored(record.folder), *store.waiting(record))
+    waiting = (*pushes.stored(record.folder), *graphs.waiting(record))
     return held.exists(record.folder) or bool(waiting)
 
 

@@ -9,7 +9,7 @@ import sys
 import pytest
 from pyroute2 import IPRoute
 
-from stockade import libseccomp
+from stockade.linux import libseccomp
 from support import system
 from support.box import STOCKADE, ok, refused
 from support.network import Web

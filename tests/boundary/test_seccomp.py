@@ -5,7 +5,7 @@ import platform
 
 import pytest
 
-from stockade import libseccomp
+from stockade.linux import libseccomp
 from support.box import ok, refused
 
 PROBE = """

@@ -4,9 +4,8 @@ import os
 import re
 
 from fuzz import target
-from stockade import kernel
 from stockade.diagnose.learn import trace
-from stockade.runtime import mounttable
+from stockade.linux import kernel, mountinfo
 
 
 @target(b"/a b\\040\n\t\r - \xff", b"-")
@@ -15,7 +14,7 @@ def mount_table(data):
     field = re.sub(rb"[ \t\n\\]", lambda found: b"\\%03o" % found[0][0], name)
     with open(kernel.memfd_create("table"), "wb", buffering=0) as table:
         table.write(b"7 1 0:9 /%s /%s ro,nosuid shared:1 - tmpfs %s rw\n" % (field, field, field))
-        entries = mounttable.reread(table.fileno())
+        entries = mountinfo.reread(table.fileno())
     path = os.fsdecode(b"/" + name)
     assert entries == [(7, "0:9", path, path, ("ro", "nosuid"), "tmpfs", True)]
     return entries

@@ -2,7 +2,7 @@ import pytest
 
 from stockade.policy import layers
 from stockade.policy.model import Places
-from stockade.state import State
+from stockade.state.folder import State
 
 
 @pytest.fixture

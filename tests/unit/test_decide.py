@@ -9,7 +9,7 @@ import pytest
 from stockade.gateway import admit, dial, socks
 from stockade.gateway.decide import Judge
 from stockade.policy.hosts import parse_host
-from stockade.records.audit import AuditLog
+from stockade.state.audit import AuditLog
 
 OWN = ip_address("203.0.113.7")
 

@@ -5,7 +5,7 @@ import struct
 
 import pytest
 
-from stockade import libseccomp
+from stockade.linux import libseccomp
 from stockade.plan.seccomp import compile_for
 
 ALLOW, KILL, ERRNO = 0x7FFF0000, 0x80000000, 0x50000

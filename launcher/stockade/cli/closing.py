@@ -6,14 +6,14 @@ from contextlib import suppress
 from typing import Any
 
 from stockade.errors import StockadeError
+from stockade.fs.links import resolve
+from stockade.fs.paths import enclosing
 from stockade.messages import say
-from stockade.paths import enclosing
 from stockade.policy.hostile import Hostile
-from stockade.policy.links import resolve
 from stockade.policy.model import Places, Policy
-from stockade.records import summary
-from stockade.records.runs import Record
-from stockade.state import State
+from stockade.state import summary
+from stockade.state.folder import State
+from stockade.state.runs import Record
 from stockade.workspace import held
 
 Tell = Callable[..., None]

@@ -11,14 +11,14 @@ from typing import Any
 from stockade import cli
 from stockade.cli import closing, loading
 from stockade.errors import EXIT_REFUSED, StockadeError
+from stockade.fs.paths import within
 from stockade.messages import say
-from stockade.paths import within
 from stockade.plan.build import build
 from stockade.policy import layers
 from stockade.policy.document import Node, as_tree
 from stockade.policy.model import Origin, Places
-from stockade.records import audit
 from stockade.runtime import session
+from stockade.state import audit
 from stockade.workspace import layout
 
 

@@ -4,10 +4,10 @@ import os
 from typing import Any, NamedTuple
 
 from stockade.cli import flags
-from stockade.paths import xdg_folder
+from stockade.fs.paths import xdg_folder
 from stockade.policy import layers
 from stockade.policy.model import Places, Policy
-from stockade.state import State
+from stockade.state.folder import State
 from stockade.workspace import layout
 
 

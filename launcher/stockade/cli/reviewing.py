@@ -8,13 +8,14 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from stockade.cli import closing, options
+from stockade.fs import modes
+from stockade.fs.paths import lineage
 from stockade.messages import say
-from stockade.paths import lineage
 from stockade.policy.hostile import Hostile
-from stockade.records import audit, runs
 from stockade.runtime import session
-from stockade.state import State
-from stockade.workspace import closed, journal, layout, originals
+from stockade.state import audit, runs
+from stockade.state.folder import State
+from stockade.workspace import journal, layout, originals
 from stockade.workspace.changes import Change
 from stockade.workspace.git import Git
 from stockade.workspace.review import Review
@@ -40,7 +41,7 @@ def opened(
     """No sandbox can have the layers while they are read, nor can another apply."""
     with ExitStack() as stack:
         record.hold(stack)
-        stack.enter_context(closed.beside_runs(state, join=join))
+        stack.enter_context(modes.beside_runs(state, join=join))
         if to_write:
             journal.recover(record.folder)
         elif journal.interrupted(record.folder):

@@ -9,10 +9,10 @@ from typing import Any
 from stockade.cli import closing, loading
 from stockade.errors import EXIT_BLOCKED, StockadeError
 from stockade.messages import say
-from stockade.records import audit as audit_log
-from stockade.records import runs
 from stockade.runtime import session
-from stockade.state import State
+from stockade.state import audit as audit_log
+from stockade.state import runs
+from stockade.state.folder import State
 from stockade.workspace import held, layout
 
 

@@ -7,15 +7,15 @@ import shutil
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from stockade import libseccomp
 from stockade.errors import StockadeError
+from stockade.linux import libseccomp
+from stockade.linux.children import Child
 from stockade.policy import layers
 from stockade.policy.hostile import Hostile
 from stockade.policy.layers import Flag, Request
 from stockade.policy.model import Places
 from stockade.runtime import bubblewrap, faults, session
-from stockade.runtime.children import Child
-from stockade.state import State
+from stockade.state.folder import State
 
 _TRIAL = Request(
     flags=[Flag("doctor", ("workspace",), "none"), Flag("doctor", ("home",), "temporary")],

@@ -8,14 +8,14 @@ from typing import Any
 
 from stockade.diagnose import network, unmatched
 from stockade.diagnose.answer import Answer, row
-from stockade.paths import enclosing, lineage
+from stockade.fs.links import resolve
+from stockade.fs.paths import enclosing, lineage
 from stockade.plan.access import Access
 from stockade.plan.model import Mount, Plan, Type
 from stockade.policy import hosts
-from stockade.policy.links import resolve
 from stockade.policy.model import Kind, Policy, Setting
 from stockade.runtime import bubblewrap
-from stockade.state import State
+from stockade.state.folder import State
 from stockade.workspace.guards import Guards
 
 _PATH_REASONS = {

@@ -8,7 +8,7 @@ from stockade.policy.hostile import Hostile
 from stockade.policy.model import Origin, Places
 from stockade.policy.registries import Manager
 from stockade.policy.sources import REGISTRIES, names_in
-from stockade.state import State
+from stockade.state.folder import State
 
 
 def in_use(places: Places, state: State, argv: Sequence[str] = ()) -> Iterator[tuple[Manager, str]]:

@@ -10,14 +10,14 @@ from stockade.gateway.admit import Admission, Refused, Unreachable
 from stockade.gateway.client import Client
 from stockade.gateway.decide import Judge
 from stockade.gateway.journal import Journal
-from stockade.gateway.pushes import Push
 from stockade.gateway.secrets import Secret
 from stockade.gateway.wire import Headers, Request
 from stockade.plan.model import Trust
 from stockade.policy.hostile import Hostile
 from stockade.policy.model import Credential, HostRule, Origin, Policy, Source
-from stockade.records import audit, runs
-from stockade.state import State
+from stockade.state import audit, runs
+from stockade.state.folder import State
+from stockade.state.pushes import Push
 
 _ORIGIN = Origin("stockade approve")
 _SECONDS = 600

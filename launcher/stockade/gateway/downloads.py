@@ -18,7 +18,7 @@ from stockade.policy.hosts import LOCALHOST, covers, parse_host, split_url
 from stockade.policy.model import Origin
 from stockade.policy.registries import HIDDEN, USER_INFO, Manager
 from stockade.policy.registry_rules import host_of
-from stockade.records.audit import REGISTRY_ROUTE, AuditLog
+from stockade.state.audit import REGISTRY_ROUTE, AuditLog
 
 _SECONDS = 5
 _MAX_REDIRECTS = 10

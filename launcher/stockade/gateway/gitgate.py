@@ -4,7 +4,7 @@ import os
 import threading
 from typing import IO, TYPE_CHECKING, Any
 
-from stockade.gateway import gitwire, packs, pushes
+from stockade.gateway import gitwire, packs
 from stockade.gateway.admit import Link
 from stockade.gateway.decide import gated
 from stockade.gateway.pieces import Index
@@ -14,6 +14,7 @@ from stockade.gateway.wire import Request
 from stockade.policy import remotes, urlpaths
 from stockade.policy.hosts import covers, join_port
 from stockade.policy.model import Remote
+from stockade.state import pushes
 
 if TYPE_CHECKING:
     from stockade.gateway.inspection import Inspector

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 
 from stockade.gateway import EXIT_LOG_FULL, EXIT_NO_LOG
 from stockade.policy.model import DEFAULT_LOG_LIMIT
-from stockade.records.audit import AuditLog
+from stockade.state.audit import AuditLog
 
 _ONE_BY_ONE = 100
 _THEN_EVERY_SECONDS = 10

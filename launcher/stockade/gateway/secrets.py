@@ -10,9 +10,9 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from stockade.errors import StockadeError
-from stockade.files import read_regular
+from stockade.fs.files import read_regular
+from stockade.fs.links import resolve
 from stockade.policy.hostile import Hostile
-from stockade.policy.links import resolve
 from stockade.policy.model import Credential
 
 _MAX_BYTES = 1024 * 1024

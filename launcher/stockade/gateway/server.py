@@ -18,7 +18,7 @@ from stockade.gateway.live import Live
 from stockade.gateway.questions import Questions
 from stockade.plan.model import Plan
 from stockade.policy.model import DEFAULT_LOG_LIMIT
-from stockade.records.audit import AuditLog
+from stockade.state.audit import AuditLog
 
 if TYPE_CHECKING:
     from stockade.gateway.material import Material

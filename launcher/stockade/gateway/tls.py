@@ -5,9 +5,9 @@ import ssl
 import threading
 from contextlib import suppress
 
-from stockade import kernel
 from stockade.gateway import relay
 from stockade.gateway.admit import Admission, Link
+from stockade.linux import kernel
 from stockade.plan.model import Trust
 
 _RECORD = 16384

@@ -5,19 +5,19 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from stockade.errors import StockadeError
+from stockade.fs.paths import within
 from stockade.graph import properties, sharing
 from stockade.graph.document import Agent, Graph
 from stockade.graph.flow import Analysis, Exposure
 from stockade.graph.properties import PROGRAM, Property, Reason
-from stockade.paths import within
 from stockade.plan.build import build
 from stockade.plan.model import Plan
 from stockade.policy import layers
 from stockade.policy.document import Node
 from stockade.policy.model import Kind, Origin, PathRule, Places, Policy, Setting
 from stockade.policy.sources import is_builtin
-from stockade.records.audit import AuditLog
-from stockade.state import State
+from stockade.state.audit import AuditLog
+from stockade.state.folder import State
 
 MAX_SIZE = 8 * 1024 * 1024  # each agent has a copy of its own of every profile that it uses
 INPUTS = "/run/stockade/inputs"

@@ -7,12 +7,12 @@ import re
 from typing import NamedTuple
 
 from stockade.errors import StockadeError, nearest
-from stockade.files import read_regular
+from stockade.fs.files import read_regular
 from stockade.graph.schema import Schema
 from stockade.policy import document, values
 from stockade.policy.document import Node
 from stockade.policy.model import Origin
-from stockade.state import State, digest
+from stockade.state.folder import State, digest
 
 MAX_AGENTS = 1000
 _KEYS = ("profile", "run", "needs", "output", "approve", "untrusted")

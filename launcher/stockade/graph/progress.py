@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import TextIO
 
 from stockade.graph.runner import Status
-from stockade.graph.store import Handoff
 from stockade.messages import printable
-from stockade.records.runs import Record
+from stockade.state.graphs import Handoff
+from stockade.state.runs import Record
 
 Closing = Callable[[Record, Callable[..., None]], None]
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from enum import Enum
 from typing import Any, NamedTuple
 
-from stockade.paths import within
+from stockade.fs.paths import within
 from stockade.plan.access import GRANTS
 from stockade.plan.model import Plan
 from stockade.policy import remotes

@@ -4,7 +4,7 @@ import json
 from typing import TYPE_CHECKING
 
 from stockade.errors import StockadeError
-from stockade.workspace import tree
+from stockade.fs import tree
 
 if TYPE_CHECKING:
     from stockade.graph.schema import Schema

@@ -8,15 +8,15 @@ from contextlib import ExitStack, contextmanager
 from typing import NamedTuple, Protocol
 
 from stockade.errors import EXIT_REFUSED, StockadeError
-from stockade.graph import report, store
+from stockade.graph import report
 from stockade.graph.compiled import Compiled
 from stockade.graph.flow import FLOWING, Analysis
 from stockade.graph.properties import Property
 from stockade.graph.worker import STOPPING, Worker
-from stockade.records import audit, runs
+from stockade.linux.children import wait_readable
 from stockade.runtime import session
-from stockade.runtime.children import wait_readable
 from stockade.runtime.supervisor import GRACE_SECONDS
+from stockade.state import audit, graphs, runs
 
 EXIT_FAILED = 1
 EXIT_WAITING = 3
@@ -34,7 +34,7 @@ class Observer(Protocol):
     def printed(self, agent: str, lines: list[str]) -> None: ...
     def ended(self, agent: str, record: runs.Record) -> None: ...
     def refresh(self, statuses: Mapping[str, Status]) -> None: ...
-    def ask(self, handoff: store.Handoff) -> bool | None: ...
+    def ask(self, handoff: graphs.Handoff) -> bool | None: ...
 
 
 def require_pass(analysis: Analysis) -> None:
@@ -61,7 +61,7 @@ class Runner:
         self.statuses = dict.fromkeys(self._agents, Status("pending"))
         self.results: dict[str, str] = {}
         self._workers: dict[str, Worker] = {}
-        self._held: dict[str, store.Handoff] = {}
+        self._held: dict[str, graphs.Handoff] = {}
         self._signal = 0
 
     def run(self) -> int:
@@ -97,8 +97,8 @@ class Runner:
             record.save(status=status)
             return status
 
-    def _recall(self) -> dict[str, store.Finished]:
-        kept = {name: done for name in self._agents if (done := store.finished(self.record, name))}
+    def _recall(self) -> dict[str, graphs.Finished]:
+        kept = {name: done for name in self._agents if (done := graphs.finished(self.record, name))}
         for name, done in kept.items():
             if done.task != self._agents[name].task:
                 raise StockadeError(
@@ -169,7 +169,7 @@ class Runner:
                     self._start(name, inputs)
 
     def _approved(self, name: str, inputs: dict[str, str]) -> bool:
-        handoff = store.Handoff(self.record, name, list(self._agents[name].argv), inputs)
+        handoff = graphs.Handoff(self.record, name, list(self._agents[name].argv), inputs)
         verdict = handoff.verdict()
         if verdict is None and name not in self._held:
             handoff.hold()
@@ -223,7 +223,7 @@ class Runner:
             self._fail(name, error, run)
             return
         carries = [kind.value for kind in self._compiled.analysis.held(name) if kind in FLOWING]
-        store.finish(
-            self.record, name, store.Finished(result, self._agents[name].task, run, carries)
+        graphs.finish(
+            self.record, name, graphs.Finished(result, self._agents[name].task, run, carries)
         )
         self._set(name, Status("done", run=run))

@@ -12,7 +12,7 @@ import referencing.exceptions
 from stockade.errors import StockadeError
 from stockade.graph import closed, patterns
 from stockade.policy.model import Origin
-from stockade.state import digest
+from stockade.state.folder import digest
 
 Path = tuple[str | int, ...]
 

@@ -4,8 +4,8 @@ import stat
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from stockade.fs.paths import enclosing
 from stockade.graph import properties
-from stockade.paths import enclosing
 from stockade.plan.access import GRANTS, Access
 from stockade.plan.model import Plan, Type
 from stockade.policy.hosts import LOCALHOST

@@ -6,17 +6,17 @@ import signal
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
-from stockade import kernel
 from stockade.errors import StockadeError
-from stockade.files import write_atomically
+from stockade.fs import tree
+from stockade.fs.files import write_atomically
 from stockade.graph import results
 from stockade.graph.compiled import INPUTS, ORIGIN, OUTPUT
 from stockade.graph.document import Agent
+from stockade.linux import kernel
+from stockade.linux.children import Child, die_with
 from stockade.messages import say
 from stockade.plan.model import Mount, Plan, Type
 from stockade.runtime import session
-from stockade.runtime.children import Child, die_with
-from stockade.workspace import tree
 
 STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _VALIDATE_SECONDS = 30  # a result can be made to keep a careless pattern busy for ever

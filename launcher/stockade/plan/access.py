@@ -4,7 +4,7 @@ from collections.abc import Container
 from enum import Enum
 from typing import NamedTuple
 
-from stockade.paths import lineage
+from stockade.fs.paths import lineage
 from stockade.policy.model import Kind, Origin
 
 

@@ -9,11 +9,11 @@ import struct
 from collections.abc import Callable, Iterator
 
 from stockade.errors import StockadeError
-from stockade.files import read_regular
+from stockade.fs.files import read_regular
+from stockade.fs.links import resolve
 from stockade.plan.access import Access, Rules
 from stockade.plan.model import Mount, Trust, Type
 from stockade.policy.hostile import Hostile
-from stockade.policy.links import resolve
 from stockade.policy.model import Origin, Policy
 
 ORIGIN = Origin("the certificate authorities in use")

@@ -7,7 +7,7 @@ import stat
 from collections.abc import Iterator
 
 from stockade.errors import StockadeError
-from stockade.paths import within
+from stockade.fs.paths import within
 from stockade.plan import mounts, network, own, seccomp, watch
 from stockade.plan.access import Access, Rules
 from stockade.plan.environment import Environment
@@ -17,7 +17,7 @@ from stockade.plan.model import Mount, Plan, Type
 from stockade.plan.repos import Repositories
 from stockade.plan.rules import CLOSED, Resolver
 from stockade.policy.model import Kind, Origin, Places, Policy
-from stockade.state import State, digest
+from stockade.state.folder import State, digest
 from stockade.workspace.layout import project_key
 
 

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
 from stockade.errors import StockadeError
+from stockade.fs.links import Resolved, resolve
 from stockade.plan.model import Mount, Type
-from stockade.policy.links import Resolved, resolve
 from stockade.policy.model import GPU, PathRule
 
 _WHOLE_HOST = r"docker|podman|containerd|crio|lxd|incus|libvirt|dbus|systemd|/bus$"

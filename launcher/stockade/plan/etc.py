@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from fnmatch import fnmatchcase
 
-from stockade.files import read_regular
+from stockade.fs.files import read_regular
+from stockade.fs.links import resolve
 from stockade.plan.access import Access, Rules
 from stockade.plan.model import Mount, Type
-from stockade.policy.links import resolve
 from stockade.policy.model import Origin
 
 STUB = "198.18.0.1"

@@ -5,12 +5,12 @@ import stat
 from collections import Counter
 
 from stockade.errors import StockadeError
-from stockade.paths import enclosing, within
+from stockade.fs.links import resolve
+from stockade.fs.paths import enclosing, within
 from stockade.plan.access import GRANTS, Access
 from stockade.plan.repos import Repositories
 from stockade.plan.rules import CLOSED, Resolver
 from stockade.plan.walk import Found, entries, walk
-from stockade.policy.links import resolve
 from stockade.policy.model import RESTRICTIONS, Kind, Origin, PathRule
 from stockade.policy.patterns import Patterns
 from stockade.workspace.guards import MARKERS

@@ -5,13 +5,13 @@ import re
 import stat
 from collections.abc import Iterable, Iterator
 
-from stockade.files import read_regular
+from stockade.fs.files import read_regular
+from stockade.fs.links import resolve
 from stockade.plan.access import GRANTS
 from stockade.plan.environment import GIT_CONFIG
 from stockade.plan.model import Mount, Type
 from stockade.plan.repos import SYSTEM_CONFIG, Repositories
 from stockade.plan.rules import Resolver
-from stockade.policy.links import resolve
 from stockade.policy.model import Origin
 from stockade.workspace import git, repos
 

@@ -5,13 +5,13 @@ import stat
 from collections.abc import Iterator
 
 from stockade.errors import StockadeError, nearest
+from stockade.fs.links import resolve
 from stockade.plan.access import Rules
 from stockade.plan.model import Mount, Type
 from stockade.policy import remotes
 from stockade.policy.credentials import MARK
 from stockade.policy.hostile import Hostile
 from stockade.policy.hosts import covers
-from stockade.policy.links import resolve
 from stockade.policy.model import SHORTEST_PRIVATE, Credential, HostRule, Kind, Policy, Remote
 
 

@@ -5,7 +5,7 @@ import stat
 from collections.abc import Collection, Iterable, Iterator
 
 from stockade.errors import StockadeError
-from stockade.paths import enclosing, lineage
+from stockade.fs.paths import enclosing, lineage
 from stockade.plan.access import Access, Rules, Verdict
 from stockade.plan.model import Mount, Type
 from stockade.plan.rules import Resolver

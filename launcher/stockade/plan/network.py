@@ -11,7 +11,7 @@ from stockade.policy import company
 from stockade.policy.hostile import Hostile
 from stockade.policy.hosts import LOCALHOST
 from stockade.policy.model import Places, Policy
-from stockade.state import State
+from stockade.state.folder import State
 
 PROXY_PORT = 61080  # above the kernel's ephemeral range, and no dev server's habit
 

@@ -4,7 +4,7 @@ import os
 import sys
 
 from stockade.errors import StockadeError
-from stockade.paths import PACKAGE, within
+from stockade.fs.paths import PACKAGE, within
 from stockade.plan.access import Access, Rules
 from stockade.policy.sources import PROFILES, SECCOMP
 

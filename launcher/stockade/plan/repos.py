@@ -7,11 +7,11 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from stockade.errors import StockadeError
-from stockade.files import read_regular
-from stockade.paths import enclosing, within
+from stockade.fs.files import read_regular
+from stockade.fs.links import resolve
+from stockade.fs.paths import enclosing, within
 from stockade.plan.access import Access
 from stockade.plan.rules import Resolver
-from stockade.policy.links import resolve
 from stockade.policy.model import Kind, Origin
 from stockade.workspace import git, gitdir, hooks, index, repos
 from stockade.workspace.guards import HOOKS_PATH

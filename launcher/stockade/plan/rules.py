@@ -4,17 +4,17 @@ import os
 import stat
 
 from stockade.errors import StockadeError
-from stockade.paths import enclosing, lineage
+from stockade.fs.links import Link, Resolved, resolve
+from stockade.fs.paths import enclosing, lineage
 from stockade.plan import devices, own
 from stockade.plan.access import GRANTS, Access, Rule, Rules
 from stockade.plan.model import Mount
 from stockade.plan.tools import Tools
 from stockade.policy import secrets
 from stockade.policy.hostile import Hostile
-from stockade.policy.links import Link, Resolved, resolve
 from stockade.policy.model import GPU, Kind, Origin, PathRule, Places, Policy, Toolchain
 from stockade.policy.patterns import covers
-from stockade.state import State
+from stockade.state.folder import State
 from stockade.workspace.layout import refuse_home
 
 FRESH = ("/proc", "/dev", "/tmp", "/run", "/var/tmp")

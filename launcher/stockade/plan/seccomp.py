@@ -8,10 +8,10 @@ import errno
 import os
 from typing import Any
 
-from stockade import kernel, libseccomp
 from stockade.errors import StockadeError
+from stockade.linux import kernel, libseccomp
 from stockade.policy.model import Syscalls
-from stockade.state import State
+from stockade.state.folder import State
 
 _ARCHITECTURES = {"x86_64": "X86_64", "aarch64": "AARCH64"}
 _COMPARISONS = {"!=": "NE", ">": "GT", "<": "LT"}

@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from stockade.files import read_regular
+from stockade.fs.files import read_regular
+from stockade.fs.links import resolve
 from stockade.plan.access import Access
 from stockade.plan.rules import Resolver
-from stockade.policy.links import resolve
 from stockade.policy.model import Carried
 
 _MAX_BYTES = 1024 * 1024

@@ -10,10 +10,10 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from stockade.errors import StockadeError
-from stockade.paths import lineage, within
+from stockade.fs.links import resolve
+from stockade.fs.paths import lineage, within
 from stockade.plan.rules import Resolver
 from stockade.policy import values
-from stockade.policy.links import resolve
 from stockade.policy.model import ANY_CASE, ANY_DEPTH, RESTRICTIONS, WILDCARD, Entry, Kind, PathRule
 
 _MAX_SPELLINGS = 8  # of one path, in folders whose names differ only by case

@@ -11,11 +11,11 @@ import stat
 from collections.abc import Iterable
 from contextlib import suppress
 
-from stockade.files import read_regular
-from stockade.paths import enclosing, within
+from stockade.fs.files import read_regular
+from stockade.fs.links import Link, Resolved, resolve
+from stockade.fs.paths import enclosing, within
 from stockade.plan.access import Rules
 from stockade.policy.hostile import Hostile
-from stockade.policy.links import Link, Resolved, resolve
 from stockade.policy.model import Conventions, Kind, Origin, Places, Toolchain
 from stockade.workspace import repos
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from stockade.errors import StockadeError
-from stockade.paths import lineage
+from stockade.fs.paths import lineage
 from stockade.policy.model import Kind, PathRule
 from stockade.policy.patterns import Patterns, States
 

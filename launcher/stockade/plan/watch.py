@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable
 
-from stockade.paths import lineage
+from stockade.fs.paths import lineage
 from stockade.plan.access import Access
 from stockade.plan.model import Mount, Type, Watch
 from stockade.plan.repos import Repositories

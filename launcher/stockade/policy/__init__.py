@@ -1,1 +1,5 @@
-"""Profile files and flags become a Policy."""
+"""Profiles, flags and imported settings become one Policy, in which each rule has its origin.
+
+This package reads the files that it is pointed to. It runs no program, opens no socket and writes
+no file. A rule that it does not understand is an error.
+"""

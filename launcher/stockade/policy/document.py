@@ -10,7 +10,7 @@ from typing import Any
 
 from stockade.errors import StockadeError, nearest
 from stockade.policy.model import Origin
-from stockade.state import State
+from stockade.state.folder import State
 
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 16

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from stockade.paths import within
+from stockade.fs.paths import within
 from stockade.policy import globs, values
 from stockade.policy.document import Node, Tree, as_tree
 from stockade.policy.model import WILDCARD, Kind, Origin, PathRule, Places

@@ -5,10 +5,10 @@ import stat
 from collections.abc import Iterable
 
 from stockade.errors import StockadeError
-from stockade.paths import enclosing
-from stockade.policy.links import Link, Resolved, resolve
+from stockade.fs.links import Link, Resolved, resolve
+from stockade.fs.paths import enclosing
 from stockade.policy.model import Kind, Places, Policy
-from stockade.state import State
+from stockade.state.folder import State
 
 
 class Hostile:

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from stockade.errors import StockadeError
+from stockade.fs.links import present, refuse_broken_link
 from stockade.policy import syscalls, trust
 from stockade.policy.document import Node
-from stockade.policy.links import present, refuse_broken_link
 from stockade.policy.model import Managed, Origin, Places, Policy, Syscalls
 from stockade.policy.schema import KEYS, Draft
 from stockade.policy.sources import BASE, PROFILES, Sources, is_builtin, names_in
-from stockade.state import State
+from stockade.state.folder import State
 
 PROJECT_PROFILE = "stockade.yaml"
 USER_PROFILE = "config.yaml"

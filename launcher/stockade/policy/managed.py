@@ -7,10 +7,10 @@ from functools import cached_property
 from typing import TypeVar
 
 from stockade.errors import StockadeError
-from stockade.paths import enclosing, lineage, within
+from stockade.fs.links import resolve
+from stockade.fs.paths import enclosing, lineage, within
 from stockade.policy import secrets
 from stockade.policy.document import Node
-from stockade.policy.links import resolve
 from stockade.policy.model import (
     DEFAULT_LOG_LIMIT,
     GPU,

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 
-from stockade.paths import within
+from stockade.fs.paths import within
 from stockade.policy.model import ANY_CASE, ANY_DEPTH, WILDCARD, Kind, PathRule
 
 # A pattern in progress: its number, and how many of its names have matched.

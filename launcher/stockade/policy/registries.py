@@ -13,13 +13,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from stockade import forks, libseccomp
-from stockade.files import read_regular
+from stockade.fs.files import read_regular
+from stockade.linux import forks, libseccomp
 from stockade.policy import document, values
 from stockade.policy.document import Node
 from stockade.policy.hostile import Hostile
 from stockade.policy.sources import REGISTRIES, names_in
-from stockade.state import State
+from stockade.state.folder import State
 
 _SECONDS = 20
 USER_INFO = re.compile(r"(?<=://)([^/\s]*)@")

@@ -20,7 +20,7 @@ from stockade.policy.model import (
     Source,
 )
 from stockade.policy.registries import HIDDEN, USER_INFO, Answer, Entry, Manager
-from stockade.state import State
+from stockade.state.folder import State
 
 _READING = ("GET", "HEAD")
 _asking = ContextVar("asking", default=True)

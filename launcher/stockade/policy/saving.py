@@ -8,9 +8,9 @@ from typing import Any
 import yaml
 
 from stockade.errors import StockadeError
-from stockade.files import read_regular, write_atomically
+from stockade.fs.files import read_regular, write_atomically
+from stockade.fs.links import present
 from stockade.policy.document import MAX_BYTES, as_data, measured_tree
-from stockade.policy.links import present
 
 _KEYS = ("network", "allow")
 

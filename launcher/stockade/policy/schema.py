@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterator
 
 from stockade.errors import StockadeError
-from stockade.paths import within
+from stockade.fs.paths import within
 from stockade.policy import agents, values
 from stockade.policy.document import Node
 from stockade.policy.model import (

@@ -4,7 +4,7 @@ import os
 import pwd
 from contextlib import suppress
 
-from stockade.paths import within
+from stockade.fs.paths import within
 from stockade.policy.model import Kind, PathRule, Places, Policy
 
 

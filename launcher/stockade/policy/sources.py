@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from stockade.errors import StockadeError, nearest
-from stockade.files import read_regular
-from stockade.paths import PACKAGE
+from stockade.fs.files import read_regular
+from stockade.fs.links import refuse_broken_link
+from stockade.fs.paths import PACKAGE
 from stockade.policy import document, values
 from stockade.policy.document import Node
-from stockade.policy.links import refuse_broken_link
 from stockade.policy.model import Places
-from stockade.state import State, digest
+from stockade.state.folder import State, digest
 
 PROFILES = os.path.realpath(os.path.join(PACKAGE, "profiles"))
 SECCOMP = os.path.realpath(os.path.join(PACKAGE, "seccomp"))

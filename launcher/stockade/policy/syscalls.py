@@ -3,8 +3,8 @@
 import errno
 import re
 
-from stockade import libseccomp
 from stockade.errors import nearest
+from stockade.linux import libseccomp
 from stockade.policy.document import Node
 from stockade.policy.model import Guard, Syscalls
 from stockade.policy.sources import SECCOMP, Sources, is_builtin

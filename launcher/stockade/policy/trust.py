@@ -5,10 +5,10 @@ import shlex
 from contextlib import suppress
 
 from stockade.errors import StockadeError
-from stockade.files import write_atomically
-from stockade.paths import lineage
-from stockade.policy.links import present
-from stockade.state import State, digest
+from stockade.fs.files import write_atomically
+from stockade.fs.links import present
+from stockade.fs.paths import lineage
+from stockade.state.folder import State, digest
 
 
 def _record_path(state: State, workspace: str) -> str:

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 
 from stockade.errors import StockadeError
-from stockade.files import write_atomically
-from stockade.paths import lineage, within
+from stockade.fs import tree
+from stockade.fs.files import write_atomically
+from stockade.fs.paths import lineage, within
 from stockade.plan.model import Plan
-from stockade.state import digest
-from stockade.workspace import repos, tree
+from stockade.state.folder import digest
+from stockade.workspace import repos
 
 
 def command(plan: Plan, argv: Sequence[str]) -> list[str]:

@@ -9,12 +9,12 @@ from contextlib import ExitStack
 
 import prctl
 
-from stockade import kernel
 from stockade.errors import StockadeError
 from stockade.gateway import MAX_CLIENTS
 from stockade.gateway.inside import Door
+from stockade.linux import kernel
+from stockade.linux.children import START_SECONDS, Child, die_with, wait_readable
 from stockade.plan.network import PROXY_PORT
-from stockade.runtime.children import START_SECONDS, Child, die_with, wait_readable
 
 _BUFFER = 262144  # socat's default of 8 KiB costs two thirds of the download rate
 _AFTER_HALF_CLOSE = 2_000_000  # seconds; the default is 0.5, and the most that fits an int of ms

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from stockade.errors import StockadeError
 from stockade.plan.model import Mount, Plan, Type
 from stockade.runtime import faults
-from stockade.state import State
+from stockade.state.folder import State
 
 OLDEST = (0, 6, 1)
 NAMESPACES = {

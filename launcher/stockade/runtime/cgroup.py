@@ -6,8 +6,8 @@ import time
 from contextlib import ExitStack, suppress
 
 from stockade.errors import StockadeError
+from stockade.linux import mountinfo
 from stockade.plan.model import Plan
-from stockade.runtime import mounttable
 
 _CONTROLLERS = {"memory": "memory", "processes": "pids"}
 # By version of the interface: the limit, and then what keeps swap from extending it.
@@ -32,7 +32,7 @@ def locate(process: int | str, controller: str) -> tuple[str, int]:
     groups = {name: path for _, names, path in rows for name in names.split(",")}
     version = 1 if controller in groups else 2
     path = groups.get(controller) or groups.get("", "")
-    for entry in mounttable.read("self"):
+    for entry in mountinfo.read("self"):
         ours = entry.filesystem == "cgroup" and controller in os.path.basename(entry.target).split(
             ","
         )

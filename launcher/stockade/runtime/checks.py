@@ -6,11 +6,12 @@ from collections import Counter
 from collections.abc import Iterator
 
 from stockade.errors import StockadeError
-from stockade.paths import within
+from stockade.fs.paths import within
+from stockade.linux import mountinfo
+from stockade.linux.mountinfo import Entry
 from stockade.plan.model import Mount, Plan, Type
-from stockade.runtime import mounttable, root
+from stockade.runtime import root
 from stockade.runtime.bubblewrap import NAMESPACES
-from stockade.runtime.mounttable import Entry
 from stockade.runtime.sources import Sources
 
 _CAPABILITIES = ("CapInh", "CapPrm", "CapEff", "CapBnd", "CapAmb")
@@ -67,7 +68,7 @@ def network(gate: int) -> None:
 
 
 def mounts(gate: int, plan: Plan, sources: Sources, terminal: int | None) -> None:
-    table, host = mounttable.read(gate), mounttable.read("self")
+    table, host = mountinfo.read(gate), mountinfo.read("self")
     planned = [mount for mount in plan.mounts if mount.type is not Type.LINK]
     by_number = {entry.number: entry for entry in table}
     host_devices = {entry.device for entry in host}
@@ -77,7 +78,7 @@ def mounts(gate: int, plan: Plan, sources: Sources, terminal: int | None) -> Non
         """The mount that the sandbox sees at a path."""
         descriptor = os.open(f"/proc/{gate}/root{path}", os.O_PATH | os.O_NOFOLLOW)
         try:
-            entry = by_number.get(mounttable.number_of(descriptor))
+            entry = by_number.get(mountinfo.number_of(descriptor))
             _require(entry and entry.target == path, f"{path} is not mounted")
             assert entry
             checked.add(entry.number)

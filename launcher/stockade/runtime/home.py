@@ -12,8 +12,8 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import IO
 
+from stockade.fs import tree
 from stockade.plan.model import Mount, Plan, Type
-from stockade.workspace import tree
 
 
 def prepare(plan: Plan, stack: ExitStack, warn: Callable[[str], None]) -> None:

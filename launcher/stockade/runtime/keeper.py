@@ -16,9 +16,9 @@ from contextlib import ExitStack, suppress
 
 import prctl
 
-from stockade import kernel
 from stockade.errors import StockadeError
-from stockade.runtime.children import Child, exit_status, wait_readable
+from stockade.linux import kernel
+from stockade.linux.children import Child, exit_status, wait_readable
 from stockade.runtime.terminal import Terminal
 
 _DONE, _STOP = b"done", b"stop"

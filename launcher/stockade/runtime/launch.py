@@ -12,17 +12,17 @@ from typing import NamedTuple
 
 import prctl
 
-from stockade import kernel
 from stockade.errors import StockadeError
+from stockade.linux import kernel
+from stockade.linux.children import Child
 from stockade.plan.model import Plan, Type
-from stockade.records.audit import AuditLog
 from stockade.runtime import agents, bubblewrap, faults, home, root, streams
-from stockade.runtime.children import Child
 from stockade.runtime.network import Network
 from stockade.runtime.sandbox import Sandbox
 from stockade.runtime.sources import Sources
 from stockade.runtime.terminal import Terminal
-from stockade.state import State
+from stockade.state.audit import AuditLog
+from stockade.state.folder import State
 
 
 class Outcome(NamedTuple):

@@ -9,15 +9,15 @@ from contextlib import ExitStack, suppress
 
 import prctl
 
-from stockade import kernel
 from stockade.errors import StockadeError
 from stockade.gateway import FLUSH_SECONDS, control, inside
 from stockade.gateway.inside import Door, Inside
+from stockade.linux import kernel
+from stockade.linux.children import Child, die_with, wait_readable
 from stockade.plan.model import Plan
-from stockade.records.audit import AuditLog
 from stockade.runtime.bridge import Bridge
-from stockade.runtime.children import Child, die_with, wait_readable
-from stockade.state import State
+from stockade.state.audit import AuditLog
+from stockade.state.folder import State
 
 
 class Network:

@@ -10,12 +10,13 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from stockade.errors import StockadeError
-from stockade.paths import enclosing, lineage, within
+from stockade.fs import modes, tree
+from stockade.fs.paths import enclosing, lineage, within
+from stockade.linux import mountinfo
 from stockade.plan.model import Mount, Plan, Type
-from stockade.runtime import mounttable
 from stockade.runtime.bubblewrap import Bubblewrap
-from stockade.state import State
-from stockade.workspace import closed, held, index, journal, originals, repos, review, tree
+from stockade.state.folder import State
+from stockade.workspace import held, index, journal, originals, repos, review
 from stockade.workspace.changes import View
 from stockade.workspace.git import Git
 from stockade.workspace.held import Layer
@@ -31,7 +32,7 @@ def prepare(
     """The plan with each overlay given its layer. A resumed run finds its layers there already."""
     if journal.interrupted(folder):
         raise StockadeError("an apply of that run was interrupted", hint="apply it again first")
-    with closed.opened_by(None, lambda path: within(path, folder)):
+    with modes.opened_by(None, lambda path: within(path, folder)):
         return _prepare(plan, bwrap, state, folder, warn)
 
 
@@ -174,7 +175,7 @@ def _no_overlay(layer: Layer, found: dict[str, os.stat_result], bwrap: Bubblewra
     target = layer.target
     if "--overlay" not in bwrap.options:
         return "this bubblewrap has no overlays"
-    if any(within(e.target, target) and e.target != target for e in mounttable.read("self")):
+    if any(within(e.target, target) and e.target != target for e in mountinfo.read("self")):
         return "there is a mount inside it"
     if any((s.st_uid, s.st_gid) != (os.getuid(), os.getgid()) for s in found.values()):
         return "an overlay cannot change files of another user or group"

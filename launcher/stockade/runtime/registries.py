@@ -2,13 +2,13 @@
 
 from functools import partial
 
-from stockade import forks
+from stockade.linux import forks
 from stockade.plan.model import Plan
 from stockade.policy.model import HostRule, Origin
 from stockade.policy.registries import Manager
 from stockade.policy.registry_rules import download_sites, host_of
-from stockade.records.audit import AuditLog
-from stockade.state import State
+from stockade.state.audit import AuditLog
+from stockade.state.folder import State
 
 
 def download_rules(plan: Plan, state: State, log: AuditLog) -> list[HostRule]:

@@ -12,14 +12,13 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 
-from stockade import kernel
 from stockade.errors import StockadeError
-from stockade.paths import enclosing, within
+from stockade.fs import tree
+from stockade.fs.paths import enclosing, within
+from stockade.linux import inotify, kernel, mountinfo
+from stockade.linux.children import Child
 from stockade.plan.model import Mount, Plan, Type
-from stockade.runtime import inotify, mounttable
-from stockade.runtime.children import Child
 from stockade.runtime.sources import Sources, open_real
-from stockade.workspace import tree
 
 # An editor may delete a file and write it again. Later than this, it counts as a new one.
 _REWRITE_SECONDS = 0.1
@@ -109,8 +108,8 @@ class Remounter:
     def close(self) -> None:
         self._uses.close()
 
-    def _mounted(self) -> dict[str, mounttable.Entry]:
-        return {entry.target: entry for entry in mounttable.reread(self.table)}
+    def _mounted(self) -> dict[str, mountinfo.Entry]:
+        return {entry.target: entry for entry in mountinfo.reread(self.table)}
 
     def follow_renames(self) -> None:
         """When the host renames a folder, the mounts in it move along and still protect."""

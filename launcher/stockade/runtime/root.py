@@ -9,13 +9,13 @@ import stat
 from collections.abc import Container, Iterator
 from contextlib import ExitStack
 
-from stockade import kernel
+from stockade.linux import kernel
+from stockade.linux.children import Child, die_with
 from stockade.plan.model import Mount, Plan, Type
 from stockade.plan.mounts import mask
 from stockade.policy.model import Origin
-from stockade.runtime.children import Child, die_with
 from stockade.runtime.sources import Sources, open_real
-from stockade.state import State
+from stockade.state.folder import State
 
 DEVICES = tuple(f"/dev/{name}" for name in ("null", "zero", "full", "random", "urandom", "tty"))
 _MASK = "/dev/shm/.unreadable"

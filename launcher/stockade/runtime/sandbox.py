@@ -8,11 +8,11 @@ import struct
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 
-from stockade import kernel
 from stockade.errors import StockadeError
+from stockade.linux import kernel
+from stockade.linux.children import START_SECONDS, wait_readable
 from stockade.plan.model import Plan
 from stockade.runtime import bubblewrap, faults
-from stockade.runtime.children import START_SECONDS, wait_readable
 from stockade.runtime.keeper import Keeper
 from stockade.runtime.sources import Sources
 from stockade.runtime.terminal import Terminal

@@ -11,10 +11,10 @@ from stockade.plan.build import build
 from stockade.plan.model import Plan
 from stockade.policy.hostile import Hostile
 from stockade.policy.model import Places, Policy
-from stockade.records import audit, runs
 from stockade.runtime import launch
 from stockade.runtime.launch import Outcome
-from stockade.state import State
+from stockade.state import audit, runs
+from stockade.state.folder import State
 from stockade.workspace.git import Git
 
 _STREAMS = {"/dev/stdout": 1, "/dev/stderr": 2}
@@ -24,7 +24,7 @@ def recover(state: State) -> list[runs.Record]:
     """Finish the runs that a crash left unswept."""
     if not state.unswept():
         return []
-    from stockade import forks
+    from stockade.linux import forks
 
     # In a fork, since it may join a user namespace, from which no sandbox could be started.
     names = forks.call("sweeping up after a crash", lambda: _recover(state))
@@ -32,11 +32,12 @@ def recover(state: State) -> list[runs.Record]:
 
 
 def _recover(state: State) -> list[str]:
-    from stockade.workspace import aftercare, closed
+    from stockade.fs import modes
+    from stockade.workspace import aftercare
 
     git = Git(Hostile(state.writable_places()))
     with ExitStack() as stack:
-        stack.enter_context(closed.beside_runs(state, join=True))
+        stack.enter_context(modes.beside_runs(state, join=True))
 
         def report_to(run: str) -> Callable[..., None]:
             descriptor = audit.open_log(state.join("runs", run, audit.FILE_NAME))

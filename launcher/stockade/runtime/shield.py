@@ -7,10 +7,10 @@ from typing import Any
 
 from stockade.errors import StockadeError
 from stockade.gateway.material import Material
+from stockade.linux.children import START_SECONDS, Child, wait_readable
 from stockade.plan import authorities, inspection
 from stockade.plan.model import Mount, Plan
 from stockade.policy.credentials import MARK
-from stockade.runtime.children import START_SECONDS, Child, wait_readable
 from stockade.runtime.vault import Vault
 
 

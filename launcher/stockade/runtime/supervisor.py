@@ -7,10 +7,10 @@ import time
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 
-from stockade import kernel
 from stockade.errors import EXIT_TIME_LIMIT, StockadeError
 from stockade.gateway import EXIT_LOG_FULL, EXIT_NO_LOG
-from stockade.runtime.children import Child, wait_readable
+from stockade.linux import kernel
+from stockade.linux.children import Child, wait_readable
 from stockade.runtime.keeper import Keeper
 from stockade.runtime.terminal import Terminal
 

@@ -11,13 +11,13 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 
 from stockade.errors import StockadeError
-from stockade.files import read_regular
-from stockade.forks import Fork
+from stockade.fs.files import read_regular
 from stockade.gateway import pieces
 from stockade.gateway.secrets import Missing, Secret
+from stockade.linux.forks import Fork
 from stockade.plan.model import Plan
 from stockade.policy.model import Credential, Kind
-from stockade.state import State
+from stockade.state.folder import State
 
 _MAX_PRIVATE = 8 * 1024 * 1024
 

@@ -15,15 +15,16 @@ from contextlib import ExitStack, contextmanager, suppress
 
 import prctl
 
-from stockade import kernel
 from stockade.errors import StockadeError
+from stockade.fs import modes, tree
+from stockade.linux import inotify, kernel
+from stockade.linux.children import Child, wait_readable
 from stockade.plan.model import Plan
-from stockade.records.audit import AuditLog
-from stockade.runtime import inotify, remount
-from stockade.runtime.children import Child, wait_readable
+from stockade.runtime import remount
 from stockade.runtime.sources import Sources
-from stockade.state import State
-from stockade.workspace import aftercare, closed, tree
+from stockade.state.audit import AuditLog
+from stockade.state.folder import State
+from stockade.workspace import aftercare
 from stockade.workspace.git import Git
 from stockade.workspace.sweep import Sweeper
 
@@ -113,7 +114,7 @@ def _keep_originals(folder: str, tools: tuple[Git, State]) -> None:
     from stockade.workspace.review import Review
 
     # The diff meets the same fault, and reports it.
-    with suppress(OSError, StockadeError), closed.beside_runs(tools[1], join=True):
+    with suppress(OSError, StockadeError), modes.beside_runs(tools[1], join=True):
         _ = Review(folder, *tools).files
 
 
@@ -143,7 +144,7 @@ class _Loop:
                 zones = self._sweeper.baseline.zones
                 self._remounter = remount.Remounter(plan, sources, int(pid), zones)
                 stack.callback(self._remounter.close)
-                means.enter_context(closed.opened_by(self._remounter.join, lambda _: self._ended))
+                means.enter_context(modes.opened_by(self._remounter.join, lambda _: self._ended))
                 stack.callback(self._end_sandbox)
                 for folder, mask in refused:
                     # If it is another user's, the sandbox cannot list or open it up either.
@@ -230,7 +231,7 @@ class _Loop:
         """A folder that nobody can search can wait: no program on the host gets into it either."""
         try:
             yield
-        except closed.ClosedError as error:
+        except modes.ClosedError as error:
             if error.mode & 0o111 or not stat.S_ISDIR(error.mode):
                 raise StockadeError(f"{error}, so the run was stopped") from None
             self._closed.add(path)
@@ -253,7 +254,7 @@ class _Loop:
                     self._unfinished[path] = deadline
                     return
             # What cannot be watched for later changes is not spared.
-            with suppress(OSError, closed.ClosedError), tree.readable(path) as name:
+            with suppress(OSError, modes.ClosedError), tree.readable(path) as name:
                 self._events.watch(path, inotify.MODIFY | inotify.CLOSE_WRITE, by=name)
                 if self._sweeper.committed(path, status):
                     return

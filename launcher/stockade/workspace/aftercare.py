@@ -8,9 +8,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from stockade.errors import StockadeError
-from stockade.files import write_atomically
+from stockade.fs.files import write_atomically
 from stockade.messages import say
-from stockade.state import State
+from stockade.state.folder import State
 from stockade.workspace import gitsweep, index, repos
 from stockade.workspace.git import Git
 from stockade.workspace.gitsweep import GitSweep

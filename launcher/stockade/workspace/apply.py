@@ -9,9 +9,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from stockade.errors import StockadeError
+from stockade.fs import tree
+from stockade.fs.paths import enclosing, lineage, within
 from stockade.messages import say
-from stockade.paths import enclosing, lineage, within
-from stockade.workspace import changes, held, review, tree
+from stockade.workspace import changes, held, review
 from stockade.workspace.changes import Change
 from stockade.workspace.commits import Work
 from stockade.workspace.journal import Journal

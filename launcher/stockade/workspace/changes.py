@@ -6,8 +6,9 @@ import stat
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from stockade.paths import enclosing, lineage
-from stockade.workspace import held, originals, tree
+from stockade.fs import tree
+from stockade.fs.paths import enclosing, lineage
+from stockade.workspace import held, originals
 from stockade.workspace.held import Layer
 
 _OPAQUE = "user.overlay.opaque"

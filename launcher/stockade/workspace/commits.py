@@ -11,9 +11,10 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from stockade.errors import StockadeError
-from stockade.paths import enclosing, within
-from stockade.state import State
-from stockade.workspace import originals, repos, tree
+from stockade.fs import tree
+from stockade.fs.paths import enclosing, within
+from stockade.state.folder import State
+from stockade.workspace import originals, repos
 from stockade.workspace.changes import View
 from stockade.workspace.git import Git, GitError
 from stockade.workspace.repos import Refs, Repo

@@ -11,9 +11,10 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from typing import Any
 
-from stockade.paths import enclosing
-from stockade.state import State
-from stockade.workspace import gitdir, hooks, repos, tree
+from stockade.fs import tree
+from stockade.fs.paths import enclosing
+from stockade.state.folder import State
+from stockade.workspace import gitdir, hooks, repos
 from stockade.workspace.git import Git, GitError
 from stockade.workspace.gitdir import REPLACEMENTS, Area, Danger
 from stockade.workspace.repos import Refs, Repo

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from stockade.paths import enclosing, lineage
+from stockade.fs.paths import enclosing, lineage
 from stockade.policy.model import ANY_DEPTH, Kind, Origin, PathRule
 from stockade.policy.patterns import Patterns, States
 from stockade.workspace.repos import Repo

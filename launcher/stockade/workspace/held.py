@@ -7,8 +7,8 @@ import json
 import os
 from typing import Any, NamedTuple
 
-from stockade.files import write_atomically
-from stockade.workspace import tree
+from stockade.fs import tree
+from stockade.fs.files import write_atomically
 
 OVERLAY, COPY, QUARANTINE = "overlay", "copy", "quarantine"
 

@@ -11,11 +11,11 @@ import stat
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 
-from stockade.files import read_regular
-from stockade.paths import within
+from stockade.fs.files import read_regular
+from stockade.fs.paths import within
 from stockade.policy import document
 from stockade.policy.sources import PROFILES
-from stockade.state import State
+from stockade.state.folder import State
 from stockade.workspace import repos
 
 ABSENT = "absent"

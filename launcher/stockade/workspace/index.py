@@ -5,7 +5,7 @@ import time
 from collections.abc import Collection
 
 from stockade.errors import StockadeError
-from stockade.paths import enclosing
+from stockade.fs.paths import enclosing
 from stockade.workspace.git import GitError
 from stockade.workspace.repos import MAX_FILE, Repo, contents, names_in
 from stockade.workspace.store import Store

@@ -17,9 +17,10 @@ from itertools import count, takewhile
 from typing import NamedTuple
 
 from stockade.errors import StockadeError
-from stockade.files import write_atomically
-from stockade.paths import lineage
-from stockade.workspace import held, originals, tree
+from stockade.fs import tree
+from stockade.fs.files import write_atomically
+from stockade.fs.paths import lineage
+from stockade.workspace import held, originals
 from stockade.workspace.changes import Change
 from stockade.workspace.held import Layer, Stamp
 

@@ -3,7 +3,7 @@
 import os
 
 from stockade.errors import StockadeError
-from stockade.paths import lineage, within, xdg_folder
+from stockade.fs.paths import lineage, within, xdg_folder
 from stockade.policy.model import Places
 from stockade.workspace import repos
 

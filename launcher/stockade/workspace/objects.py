@@ -13,7 +13,8 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from typing import IO
 
-from stockade.workspace import repos, tree
+from stockade.fs import tree
+from stockade.workspace import repos
 from stockade.workspace.git import GitError
 from stockade.workspace.gitdir import Danger
 from stockade.workspace.store import Store

@@ -14,11 +14,12 @@ import stat
 from collections.abc import Container, Iterable
 from contextlib import suppress
 
-from stockade.files import write_atomically
-from stockade.paths import enclosing, within
-from stockade.state import State
-from stockade.workspace import held, tree
-from stockade.workspace.closed import ClosedError
+from stockade.fs import tree
+from stockade.fs.files import write_atomically
+from stockade.fs.modes import ClosedError
+from stockade.fs.paths import enclosing, within
+from stockade.state.folder import State
+from stockade.workspace import held
 from stockade.workspace.git import Git
 from stockade.workspace.held import Layer
 from stockade.workspace.repos import Repo

@@ -5,8 +5,9 @@ import os
 import stat
 from contextlib import suppress
 
-from stockade.paths import enclosing, lineage
-from stockade.workspace import held, originals, tree
+from stockade.fs import tree
+from stockade.fs.paths import enclosing, lineage
+from stockade.workspace import held, originals
 
 _MAX_PATH = 4000
 _MAX_OPEN = 256

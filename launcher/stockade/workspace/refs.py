@@ -12,8 +12,9 @@ from contextlib import suppress
 from functools import partial
 
 from stockade.errors import StockadeError
-from stockade.files import write_atomically
-from stockade.workspace import held, repos, tree
+from stockade.fs import tree
+from stockade.fs.files import write_atomically
+from stockade.workspace import held, repos
 from stockade.workspace.commits import STASH, Move, Work
 from stockade.workspace.git import GitError
 from stockade.workspace.repos import SYMBOLIC, Repo

@@ -7,8 +7,8 @@ import stat
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from stockade.files import read_regular, read_start
-from stockade.paths import lineage, within
+from stockade.fs.files import read_regular, read_start
+from stockade.fs.paths import lineage, within
 from stockade.workspace.git import Git
 
 MAX_FILE = 64 * 1024 * 1024

@@ -8,10 +8,11 @@ from functools import cached_property
 from typing import Any
 
 from stockade.errors import StockadeError
-from stockade.files import write_atomically
-from stockade.paths import enclosing, lineage
-from stockade.state import State
-from stockade.workspace import changes, git, gitdir, held, originals, repos, tree
+from stockade.fs import tree
+from stockade.fs.files import write_atomically
+from stockade.fs.paths import enclosing, lineage
+from stockade.state.folder import State
+from stockade.workspace import changes, git, gitdir, held, originals, repos
 from stockade.workspace.changes import Change, View
 from stockade.workspace.commits import Work
 from stockade.workspace.guards import Baseline, Guards

@@ -8,7 +8,8 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
 
-from stockade.workspace import gitindex, index, repos, tree
+from stockade.fs import tree
+from stockade.workspace import gitindex, index, repos
 from stockade.workspace.git import GitError
 from stockade.workspace.gitdir import Danger
 from stockade.workspace.gitindex import Entry, Index

@@ -5,8 +5,8 @@ import os
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from stockade.files import write_atomically
-from stockade.state import State
+from stockade.fs.files import write_atomically
+from stockade.state.folder import State
 from stockade.workspace import repos
 from stockade.workspace.git import Git
 from stockade.workspace.repos import Repo

@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from stockade.errors import StockadeError
-from stockade.paths import enclosing, lineage
-from stockade.state import State
-from stockade.workspace import git, repos, tree
+from stockade.fs import tree
+from stockade.fs.paths import enclosing, lineage
+from stockade.state.folder import State
+from stockade.workspace import git, repos
 from stockade.workspace.guards import Baseline, Guards
 from stockade.workspace.history import History
 from stockade.workspace.quarantine import Quarantine, rename_aside

@@ -8,7 +8,7 @@ from stockade.gateway import control
 from stockade.policy.document import Node
 from stockade.policy.hosts import host_rule, split_url
 from stockade.policy.model import Origin
-from stockade.records import runs
+from stockade.state import runs
 from stockade.workspace import layout
 
 

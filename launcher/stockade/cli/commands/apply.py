@@ -3,8 +3,8 @@ import click
 from stockade.cli import closing, options, output, reviewing
 from stockade.errors import StockadeError
 from stockade.messages import say
-from stockade.records import runs
-from stockade.state import State
+from stockade.state import runs
+from stockade.state.folder import State
 from stockade.workspace import apply
 
 

@@ -8,13 +8,12 @@ import click
 
 from stockade.cli import options, output
 from stockade.errors import StockadeError, nearest
-from stockade.gateway import control, pushes
-from stockade.graph import store
+from stockade.gateway import control
 from stockade.messages import say
 from stockade.policy.hosts import join_port
 from stockade.policy.model import Policy
-from stockade.records import runs
-from stockade.state import State
+from stockade.state import graphs, pushes, runs
+from stockade.state.folder import State
 from stockade.workspace import layout
 
 
@@ -55,7 +54,7 @@ def command(
         records = [run for run in runs.newest_first(state) if run.workspace == places.workspace]
     waiting = [each for run in reversed(records) for each in _connections(run)]
     waiting += (each for run in reversed(records) for each in _pushes(run, state, show))
-    handoffs = (each for run in reversed(records) for each in store.waiting(run))
+    handoffs = (each for run in reversed(records) for each in graphs.waiting(run))
     waiting += (_Held(each.facts(), each.lines(), each.answer) for each in handoffs)
     known = {each.facts["id"] for each in waiting}
     for unknown in set(ids) - known:

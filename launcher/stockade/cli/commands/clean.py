@@ -9,7 +9,7 @@ from stockade.errors import StockadeError
 from stockade.policy import values
 from stockade.policy.document import Node
 from stockade.policy.model import Origin
-from stockade.state import State
+from stockade.state.folder import State
 
 
 @click.command("clean")

@@ -7,8 +7,9 @@ import click
 
 from stockade.cli import closing, options, output, reviewing
 from stockade.errors import StockadeError
+from stockade.fs import tree
 from stockade.messages import printable, say
-from stockade.workspace import apply, changes, originals, patch, tree
+from stockade.workspace import apply, changes, originals, patch
 from stockade.workspace.changes import Change
 from stockade.workspace.review import Review
 

@@ -4,7 +4,8 @@ import click
 
 from stockade.cli import options, output, reviewing
 from stockade.errors import StockadeError
-from stockade.workspace import closed, held, journal
+from stockade.fs import modes
+from stockade.workspace import held, journal
 
 
 @click.command("discard")
@@ -18,7 +19,7 @@ def command(workspace: str | None, as_json: bool, run: str | None) -> None:
         raise StockadeError(f"'{run}' names no run", hint="see: stockade runs")
     with ExitStack() as stack:
         record.hold(stack)
-        with closed.beside_runs(state, join=True):
+        with modes.beside_runs(state, join=True):
             journal.recover(record.folder)
         had = held.exists(record.folder)
         held.discard(record.folder)

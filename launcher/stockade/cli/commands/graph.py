@@ -7,7 +7,7 @@ import click
 
 from stockade.cli import closing, flags, options, output
 from stockade.messages import say
-from stockade.records import audit, runs
+from stockade.state import audit, runs
 from stockade.workspace import layout
 
 if TYPE_CHECKING:

@@ -7,8 +7,8 @@ from stockade.cli import closing, options, output
 from stockade.diagnose.learn import propose, trace, tracer
 from stockade.messages import say
 from stockade.plan.build import build
-from stockade.records import audit
 from stockade.runtime import session
+from stockade.state import audit
 
 
 @click.command("learn", context_settings={"allow_interspersed_args": False})

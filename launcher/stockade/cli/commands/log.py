@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from stockade.cli import options, output
-from stockade.records import audit, runs, summary
+from stockade.state import audit, runs, summary
 from stockade.workspace import layout
 
 _DETAILS = ("program", "value", "method", "path", "status", "credential", "reason", "hint", "error")

@@ -4,7 +4,7 @@ import click
 
 from stockade.cli import options, output
 from stockade.errors import StockadeError, nearest
-from stockade.paths import PACKAGE
+from stockade.fs.paths import PACKAGE
 from stockade.policy import layers
 from stockade.policy.sources import is_builtin, names_in
 from stockade.workspace import layout

@@ -4,7 +4,7 @@ import click
 
 from stockade import pruning
 from stockade.cli import options, output
-from stockade.records import runs
+from stockade.state import runs
 from stockade.workspace import layout
 
 

@@ -7,7 +7,7 @@ from stockade.cli import options, output
 from stockade.diagnose import unmatched
 from stockade.diagnose.verify import gather, junit
 from stockade.policy.hostile import Hostile
-from stockade.records.audit import open_log
+from stockade.state.audit import open_log
 
 
 @click.command("verify")

@@ -8,18 +8,18 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from stockade.diagnose.learn.trace import Attempt
+from stockade.fs.links import Resolved, resolve
+from stockade.fs.paths import enclosing, lineage, within
 from stockade.gateway import dial
 from stockade.gateway.addresses import Scope, scope_of
 from stockade.gateway.decide import UNLISTED, Judge
 from stockade.messages import printable
-from stockade.paths import enclosing, lineage, within
 from stockade.plan import devices
 from stockade.plan.access import Access, Rule
 from stockade.plan.model import Plan
 from stockade.plan.network import PROXY_PORT
 from stockade.plan.rules import FRESH
 from stockade.policy.hosts import LOCALHOST, join_port, parse_host
-from stockade.policy.links import Resolved, resolve
 from stockade.policy.model import Kind, PathRule
 from stockade.policy.patterns import Patterns
 

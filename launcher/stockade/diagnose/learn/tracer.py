@@ -7,13 +7,13 @@ import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 
-from stockade import kernel
 from stockade.diagnose import trial
 from stockade.diagnose.learn import trace
 from stockade.errors import StockadeError
+from stockade.linux import kernel
+from stockade.linux.children import START_SECONDS, Child, die_with
 from stockade.plan.model import Plan
 from stockade.runtime import checks
-from stockade.runtime.children import START_SECONDS, Child, die_with
 from stockade.runtime.launch import Outcome
 from stockade.runtime.session import Run
 

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Iterator
 
 from stockade.diagnose.verify.inside import identity
 from stockade.diagnose.verify.model import Probe
+from stockade.fs.paths import enclosing, lineage
 from stockade.messages import say
-from stockade.paths import enclosing, lineage
 from stockade.plan.access import Access
 from stockade.plan.model import Plan, Type
 from stockade.policy.model import Kind

@@ -8,17 +8,17 @@ import tempfile
 from contextlib import ExitStack, suppress
 from typing import Any
 
-from stockade import kernel
 from stockade.diagnose import trial, unmatched
 from stockade.diagnose.verify import files, inside, network, process
 from stockade.diagnose.verify.model import PROCESSES, Evidence, Probe
 from stockade.errors import StockadeError
+from stockade.linux import kernel
 from stockade.messages import say
 from stockade.plan.build import build
 from stockade.plan.model import Plan
 from stockade.policy.model import Places, Policy
 from stockade.runtime import session
-from stockade.state import State
+from stockade.state.folder import State
 from stockade.workspace import held
 
 _GROUPS = ("read", "write", "protected", "variable", "socket", "syscall", "privilege", "network")

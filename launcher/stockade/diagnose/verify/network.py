@@ -7,14 +7,14 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from ipaddress import ip_address, ip_network
 
-from stockade import kernel
 from stockade.diagnose.verify.model import Evidence, Probe
 from stockade.errors import StockadeError
 from stockade.gateway import dial
 from stockade.gateway.decide import Judge
+from stockade.linux import kernel
+from stockade.linux.children import Child, wait_readable
 from stockade.plan.network import PROXY_PORT
 from stockade.policy.model import HostRule, Origin, Policy
-from stockade.runtime.children import Child, wait_readable
 
 _LOOPBACK = "127.0.0.1"
 _STAND_INS = ip_network("198.18.0.0/15")

@@ -5,13 +5,13 @@ import operator
 import os
 from collections.abc import Callable, Iterator
 
-from stockade import libseccomp
 from stockade.diagnose.verify import inside
 from stockade.diagnose.verify.model import Probe
+from stockade.linux import libseccomp
 from stockade.plan.model import Plan
 from stockade.policy.model import Syscalls
 from stockade.runtime.bubblewrap import NAMESPACES
-from stockade.state import digest
+from stockade.state.folder import digest
 
 CANARY = "STOCKADE_VERIFY_CANARY"
 _KERNEL_SETTING = "/proc/sys/kernel/core_pattern"

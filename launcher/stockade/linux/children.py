@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import prctl
 
-from stockade import kernel
+from stockade.linux import kernel
 
 START_SECONDS = 30
 

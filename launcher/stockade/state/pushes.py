@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from stockade.errors import StockadeError
-from stockade.files import write_atomically
+from stockade.fs.files import write_atomically
 from stockade.gateway import gitwire, packs
 
 MAX_PUSHES = 20

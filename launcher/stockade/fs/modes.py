@@ -9,12 +9,12 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
-from stockade import kernel
 from stockade.errors import StockadeError
-from stockade.paths import within
+from stockade.fs.paths import within
+from stockade.linux import kernel
 from stockade.policy.hostile import Hostile
-from stockade.records import runs
-from stockade.state import State
+from stockade.state import runs
+from stockade.state.folder import State
 
 
 class ClosedError(StockadeError):

@@ -12,9 +12,9 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from stockade.errors import StockadeError
-from stockade.files import write_atomically
-from stockade.records import runs
-from stockade.state import digest
+from stockade.fs.files import write_atomically
+from stockade.state import runs
+from stockade.state.folder import digest
 
 FORMAT = 1
 # Python calls these printable, yet they show as nothing, and a run of them can spell a message.

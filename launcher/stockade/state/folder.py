@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import TypeVar, cast
 
 from stockade.errors import StockadeError
-from stockade.files import write_atomically
+from stockade.fs.files import write_atomically
 
 FORMAT = "1"
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from stockade.errors import StockadeError
-from stockade.workspace.closed import open_up
+from stockade.fs.modes import open_up
 
 FOLDER = os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
 

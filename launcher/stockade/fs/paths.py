@@ -3,7 +3,7 @@
 import os
 from collections.abc import Container, Iterator
 
-PACKAGE = os.path.dirname(os.path.realpath(__file__))
+PACKAGE = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
 
 
 def within(path: str, folder: str) -> bool:

@@ -7,10 +7,10 @@ from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple
 
 from stockade.errors import StockadeError
-from stockade.files import write_atomically
+from stockade.fs.files import write_atomically
 from stockade.messages import say
-from stockade.records import audit
-from stockade.state import State
+from stockade.state import audit
+from stockade.state.folder import State
 
 _RECORD = "run.json"
 _LOCK = "lock"
