@@ -19,8 +19,8 @@ import prctl
 from stockade.cli import flags, loading
 from stockade.errors import EXIT_REFUSED, StockadeError
 from stockade.fs.paths import within
+from stockade.host.untrusted import Untrusted
 from stockade.messages import printable, say
-from stockade.policy.hostile import Hostile
 from stockade.state import audit, summary
 
 GITHUB = os.environ.get("GITHUB_ACTIONS") == "true"
@@ -37,7 +37,7 @@ def required(name: str) -> str:
 
 
 def git(*arguments: str, data: bytes = b"") -> bytes:
-    program = Hostile([os.getcwd()]).require("git", "git")
+    program = Untrusted([os.getcwd()]).require("git", "git")
     done = subprocess.run([program, *arguments], input=data, capture_output=True)
     if done.returncode:
         raise StockadeError(

@@ -11,8 +11,9 @@ import yaml
 from fuzz import attempt, target
 from fuzz.protocols import glob
 from stockade.errors import StockadeError
+from stockade.host import upstream_proxy, user_config
 from stockade.plan import settings
-from stockade.policy import company, document, foreign, hosts, saving, syscalls, values
+from stockade.policy import document, hosts, importers, syscalls, values
 from stockade.policy.document import Node
 from stockade.policy.model import Carried, Kind, Origin, Places
 from stockade.policy.patterns import Patterns, matcher
@@ -141,9 +142,9 @@ def host_rule(data):
 def proxy_setting(data):
     proxy, _, exceptions = os.fsdecode(data).partition("\n")
     environ = {"HTTPS_PROXY": proxy, "NO_PROXY": exceptions}
-    found = attempt(company.configured, environ, plain=False)
+    found = attempt(upstream_proxy.configured, environ, plain=False)
     for host in map(hosts.parse_host, ("b.a.test", "192.0.2.1")) if found else ():
-        assert company.choose(environ, host, 443, plain=False) in (None, found)
+        assert upstream_proxy.choose(environ, host, 443, plain=False) in (None, found)
     return found
 
 
@@ -166,7 +167,7 @@ def path_pattern(data):
 @target(b"", b"network:\n  allow: a # b\n", b"env: &a {}\nnetwork: {deny: a, allow: [b]}\n")
 def saved_host(data):
     """A profile that could be read still can, and has gained that host and nothing else."""
-    edited = attempt(lambda: saving.with_host(data.decode("utf-8-sig"), "*.new.test"))
+    edited = attempt(lambda: user_config.with_host(data.decode("utf-8-sig"), "*.new.test"))
     if edited and (node := _parsed(data)) and (before := explained(_applied, node)):
         after = _applied(document.parse(edited.encode(), "/absent/p.yaml", UNCACHED))
         old, new = ({str(rule) for rule in each.network.allow} for each in (before, after))
@@ -193,9 +194,9 @@ _PERMISSIONS = {
 @target(as_json(**_SANDBOX), as_json(sandbox=_SANDBOX, permissions=_PERMISSIONS, env={}))
 def imported(data):
     """What `stockade import` prints is a profile that means the same."""
-    if not (node := _parsed(data, "s.json")) or not (kind := foreign.recognise(node)):
+    if not (node := _parsed(data, "s.json")) or not (kind := importers.recognise(node)):
         return False
-    converter = explained(foreign.Converter, node, kind, PLACES)
+    converter = explained(importers.Converter, node, kind, PLACES)
     if draft := converter and explained(_applied, converter.node()):
         printed = yaml.dump(document.as_data(converter.node().value), Dumper=yaml.CSafeDumper)
         again = _applied(document.parse(printed.encode(), "/absent/p.yaml", UNCACHED))

@@ -8,13 +8,12 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from fuzz import attempt, target
-from stockade.gateway import gitwire, packs
-from stockade.gateway.gitwire import packet
-from stockade.policy.hostile import Hostile
+from stockade.git import command, packs, protocol, repos, store, tracking
+from stockade.git.protocol import packet
+from stockade.host.untrusted import Untrusted
 from stockade.policy.model import HostRule, Origin, Remote
-from stockade.workspace import git, index, repos, store
 
-GIT = git.Git(Hostile(()))
+GIT = command.Git(Untrusted(()))
 _REMOTE = Remote(HostRule("a.test", (443,), Origin("p", 1)), "/a", ("agent/*",), False, None, "")
 _UPDATE = b"0" * 40 + b" " + b"1" * 40 + b" refs/heads/agent/a"
 
@@ -31,13 +30,13 @@ def _repository():
     packet(b"shallow " + b"2" * 40) + packet(_UPDATE + b"\n") + b"0000",
 )
 def git_commands(data):
-    if commands := attempt(gitwire.parse_commands, data):
-        assert gitwire.parse_commands(data[: commands.end]) == commands
+    if commands := attempt(protocol.parse_commands, data):
+        assert protocol.parse_commands(data[: commands.end]) == commands
         for update in commands.updates:
-            if not gitwire.refusal([_REMOTE], commands, update):
+            if not protocol.refusal([_REMOTE], commands, update):
                 assert update.ref.startswith("refs/heads/agent/") and ".." not in update.ref
-        report = gitwire.report(commands, ["no"] * len(commands.updates))
-        assert len(gitwire.read_report(report, commands)) == len(commands.updates)
+        report = protocol.report(commands, ["no"] * len(commands.updates))
+        assert len(protocol.read_report(report, commands)) == len(commands.updates)
     return commands
 
 
@@ -47,10 +46,10 @@ def git_commands(data):
 )
 def git_replies(data):
     for capabilities in (b"", b"side-band"):
-        commands = gitwire.parse_commands(packet(_UPDATE + b"\0" + capabilities) + b"0000")
-        if attempt(gitwire.read_report, data, commands) == []:
+        commands = protocol.parse_commands(packet(_UPDATE + b"\0" + capabilities) + b"0000")
+        if attempt(protocol.read_report, data, commands) == []:
             assert b"ok" in data or capabilities
-    if changed := attempt(gitwire.without_thin_packs, data):
+    if changed := attempt(protocol.without_thin_packs, data):
         assert len(changed) - len(data) in (0, len(b"no-thin "))
     return changed
 
@@ -130,14 +129,14 @@ def git_index(data):
         GIT.run("update-index", version, "-z", "--index-info", data=rows, folder=repo.top)
         names = os.fsdecode(GIT.run("ls-files", "-z", folder=repo.top)).split("\0")[:-1]
         for name in {*names, *map(os.path.dirname, names)} - {""}:
-            assert index.may_track(repo, [f"{repo.top}/{name}"])
+            assert tracking.may_track(repo, [f"{repo.top}/{name}"])
     return names
 
 
 def _entries(config):
     try:
         return GIT.entries(config)
-    except git.InvalidConfig:
+    except command.InvalidConfig:
         return []
 
 
@@ -148,12 +147,12 @@ def _entries(config):
 )
 def git_config(data):
     if entries := _entries(data):
-        clean = git.without_credentials(entries)
-        assert git.worth_reading(data) or clean == entries
-        assert git.without_credentials(clean) == clean
-        kept = git.harmless(entries)
-        assert GIT.entries(git.render(kept)) == kept
-        assert {*_entries(git.render(clean))} <= {*clean}
+        clean = command.without_credentials(entries)
+        assert command.worth_reading(data) or clean == entries
+        assert command.without_credentials(clean) == clean
+        kept = command.harmless(entries)
+        assert GIT.entries(command.render(kept)) == kept
+        assert {*_entries(command.render(clean))} <= {*clean}
     return entries
 
 

@@ -9,13 +9,14 @@ import pytest
 
 from fuzz import inspection, profiles, repositories, targets
 from stockade.errors import StockadeError
-from stockade.gateway import opening, packs, tripwire
+from stockade.gateway import opening, tripwire
+from stockade.git import packs
 from stockade.graph import results
 from stockade.graph.schema import Schema
+from stockade.host.user_config import with_host
 from stockade.plan import settings
 from stockade.policy import document
 from stockade.policy.model import Carried
-from stockade.policy.saving import with_host
 
 DRAFT_7 = {"$schema": "http://json-schema.org/draft-07/schema#"}
 

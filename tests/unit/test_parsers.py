@@ -10,8 +10,8 @@ import yaml
 
 from fuzz.protocols import hello
 from stockade.gateway import dns, opening, relay, socks, wire
-from stockade.policy import company
-from stockade.policy.saving import with_host
+from stockade.host import upstream_proxy
+from stockade.host.user_config import with_host
 
 QUERY = b"id\1\0\0\1" + bytes(6) + b"\3api\4test\0\0\1\0\1"
 REQUEST = b"POST /a HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nhi\r\n0\r\n\r\n"
@@ -110,7 +110,7 @@ def test_a_request_line_is_noticed_however_it_is_cut(line):
 )
 def test_no_proxy(host, port, proxied):
     environ = {"https_proxy": "proxy.test:3128", "NO_PROXY": "*.Corp.test,db.test:5432, 10.0.0.0/8"}
-    assert bool(company.choose(environ, host, port, plain=False)) == proxied
+    assert bool(upstream_proxy.choose(environ, host, port, plain=False)) == proxied
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,8 @@ from urllib.parse import quote_plus
 
 import pytest
 
-from stockade.gateway import gitwire, packs, pieces, swap, tripwire
+from stockade.gateway import pieces, swap, tripwire
+from stockade.git import packs, protocol
 from stockade.policy import urlpaths
 
 LINE = 'Salaries: "Zoë" 91,000 + bonus\tC:\\pay/2027 & more'.encode()
@@ -145,7 +146,7 @@ def test_a_pack_reads_as_git_wrote_it(git, tmp_path, algorithm, size, deltas):
 def test_bent_pushes_are_read_or_refused(git, tmp_path):
     history(git, tmp_path)
     pack = git("pack-objects", "--stdout", "--revs", "--delta-base-offset", data=b"HEAD\n")[:-20]
-    commands = gitwire.packet(b"%s %s refs/heads/a\0 atomic" % (b"0" * 40, b"1" * 40)) + b"0000"
+    commands = protocol.packet(b"%s %s refs/heads/a\0 atomic" % (b"0" * 40, b"1" * 40)) + b"0000"
     choose, read = random.Random(5), 0
     for _ in range(3000):
         bent = [bytearray(pack), bytearray(commands)]
@@ -154,7 +155,7 @@ def test_bent_pushes_are_read_or_refused(git, tmp_path):
         with suppress(ValueError):
             packs.describe(packs.unpack(sealed(bytes(bent[0])), 20), contents=True)
         with suppress(ValueError):
-            read += len(gitwire.parse_commands(bytes(bent[1])).updates)
+            read += len(protocol.parse_commands(bytes(bent[1])).updates)
     assert 0 < read < 3000
     with pytest.raises(ValueError, match="more than a pack"):
         packs.unpack(sealed(pack + b"hidden"), 20)

@@ -8,8 +8,8 @@ from typing import Any
 from stockade.errors import StockadeError
 from stockade.fs.links import resolve
 from stockade.fs.paths import enclosing
+from stockade.host.untrusted import Untrusted
 from stockade.messages import say
-from stockade.policy.hostile import Hostile
 from stockade.policy.model import Places, Policy
 from stockade.state import summary
 from stockade.state.folder import State
@@ -99,10 +99,10 @@ def why_absent(name: str, state: State) -> list[str]:
 
     if not (path := shutil.which(name)):
         return []
-    found, hostile = resolve(os.path.abspath(path)), Hostile(state.writable_places())
+    found, untrusted = resolve(os.path.abspath(path)), Untrusted(state.writable_places())
     lines = [f"the host has it at {found.path}; grant it, or its interpreter, with --read"]
-    if link := hostile.planted(found):
-        place = enclosing(link.path, hostile.places)
+    if link := untrusted.planted(found):
+        place = enclosing(link.path, untrusted.places)
         lines.append(f"the link {link.path} was not followed: a sandbox could write {place}")
         lines.append(f"once you have checked that folder: stockade clean --forget {place}")
     return lines

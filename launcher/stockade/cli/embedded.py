@@ -12,6 +12,7 @@ from stockade import cli
 from stockade.cli import closing, loading
 from stockade.errors import EXIT_REFUSED, StockadeError
 from stockade.fs.paths import within
+from stockade.host import locations
 from stockade.messages import say
 from stockade.plan.build import build
 from stockade.policy import layers
@@ -19,7 +20,6 @@ from stockade.policy.document import Node, as_tree
 from stockade.policy.model import Origin, Places
 from stockade.runtime import session
 from stockade.state import audit
-from stockade.workspace import layout
 
 
 def main() -> None:
@@ -47,7 +47,7 @@ def main() -> None:
 
 
 def _serve(request: dict[str, Any], reply: Callable[..., None]) -> int:
-    places, state = layout.locate(request["workspace"]), loading.open_state()
+    places, state = locations.locate(request["workspace"]), loading.open_state()
     if request.get("cwd") and request["workspace"]:
         places = _starting_here(places)
     profiles = [

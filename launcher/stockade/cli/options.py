@@ -9,9 +9,9 @@ from click.shell_completion import CompletionItem
 
 from stockade.cli import flags
 from stockade.cli.loading import load, open_state
+from stockade.host import locations
 from stockade.policy.layers import profile_folders
 from stockade.policy.sources import SECCOMP, names_in
-from stockade.workspace import layout
 
 __all__ = ["adding", "json_option", "load", "open_state", "policy_options", "workspace_option"]
 
@@ -24,7 +24,7 @@ def _complete(option: flags.Option, _: object, __: object, typed: str) -> list[C
     )
     if option.dest == "profile":
         words = [
-            name for folder in profile_folders(layout.locate("/")) for name in names_in(folder)
+            name for folder in profile_folders(locations.locate("/")) for name in names_in(folder)
         ]
     found = [CompletionItem(word) for word in sorted(set(words)) if word.startswith(typed)]
     takes_path = option.metavar in ("PATH", "DIR", "FILE", "NAME|FILE", "POLICY")

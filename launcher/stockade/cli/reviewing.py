@@ -10,15 +10,16 @@ from typing import Any
 from stockade.cli import closing, options
 from stockade.fs import modes
 from stockade.fs.paths import lineage
+from stockade.git.command import Git
+from stockade.host import locations
+from stockade.host.untrusted import Untrusted
 from stockade.messages import say
-from stockade.policy.hostile import Hostile
 from stockade.runtime import session
 from stockade.state import audit, runs
 from stockade.state.folder import State
-from stockade.workspace import journal, layout, originals
-from stockade.workspace.changes import Change
-from stockade.workspace.git import Git
-from stockade.workspace.review import Review
+from stockade.workspace.review import journal, originals
+from stockade.workspace.review.changes import Change
+from stockade.workspace.review.review import Review
 
 
 def choose(workspace: str | None, words: Sequence[str]) -> tuple[runs.Record, State, list[str]]:
@@ -26,7 +27,7 @@ def choose(workspace: str | None, words: Sequence[str]) -> tuple[runs.Record, St
     state = options.open_state()
     for crashed in session.recover(state):
         closing.about_files(crashed, audit.incidents(crashed.log_path), say)
-    places = layout.locate(workspace)
+    places = locations.locate(workspace)
     named = bool(
         words and re.fullmatch("[0-9a-f-]{6,}", words[0]) and not os.path.lexists(words[0])
     )
@@ -46,7 +47,7 @@ def opened(
             journal.recover(record.folder)
         elif journal.interrupted(record.folder):
             say(f"an apply of run {record.id} was interrupted", "to finish it: stockade apply")
-        yield Review(record.folder, Git(Hostile(state.writable_places())), state)
+        yield Review(record.folder, Git(Untrusted(state.writable_places())), state)
 
 
 def listed(changes: list[Change]) -> list[Change]:

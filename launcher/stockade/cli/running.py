@@ -8,12 +8,13 @@ from typing import Any
 
 from stockade.cli import closing, loading
 from stockade.errors import EXIT_BLOCKED, StockadeError
+from stockade.host import locations
 from stockade.messages import say
 from stockade.runtime import session
 from stockade.state import audit as audit_log
 from stockade.state import runs
 from stockade.state.folder import State
-from stockade.workspace import held, layout
+from stockade.workspace import held
 
 
 def run(given: dict[str, Any]) -> int:
@@ -71,7 +72,7 @@ def _resumable(state: State, name: str, given: dict[str, Any]) -> runs.Record:
             f"run {record.id} holds no review", hint="start a new one with --review"
         )
     given["review"] = True
-    if layout.locate(given["workspace"]).workspace != record.workspace:
+    if locations.locate(given["workspace"]).workspace != record.workspace:
         if given["workspace"]:
             raise StockadeError(f"run {record.id} was in {record.workspace}", hint="leave out -C")
         given["workspace"] = record.workspace

@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from stockade.errors import StockadeError
+from stockade.host.untrusted import Untrusted
 from stockade.linux import libseccomp
 from stockade.linux.children import Child
 from stockade.policy import layers
-from stockade.policy.hostile import Hostile
 from stockade.policy.layers import Flag, Request
 from stockade.policy.model import Places
 from stockade.runtime import bubblewrap, faults, session
@@ -44,7 +44,7 @@ def _dotted(version: tuple[int, ...]) -> str:
 
 
 def examine(places: Places, state: State) -> Iterator[Finding]:
-    hostile = Hostile(state.writable_places())
+    untrusted = Untrusted(state.writable_places())
 
     def kernel() -> str:
         release = faults.this_host().release
@@ -53,7 +53,7 @@ def examine(places: Places, state: State) -> Iterator[Finding]:
         return f"Linux {release} on {os.uname().machine}"
 
     def bwrap() -> str:
-        found = bubblewrap.inspect(hostile.require("bwrap", "bubblewrap"), state)
+        found = bubblewrap.inspect(untrusted.require("bwrap", "bubblewrap"), state)
         return f"{_dotted(found.version)} at {found.path}"
 
     def seccomp() -> str:
@@ -63,7 +63,7 @@ def examine(places: Places, state: State) -> Iterator[Finding]:
     parts = [
         _attempt("kernel", kernel),
         _attempt("bubblewrap", bwrap),
-        _attempt("socat", lambda: hostile.require("socat", "socat")),
+        _attempt("socat", lambda: untrusted.require("socat", "socat")),
         _attempt("libseccomp", seccomp),
     ]
     yield from parts
@@ -100,7 +100,7 @@ def _trial_launch(places: Places, state: State) -> Finding:
 
 
 def apparmor_profile(state: State) -> str:
-    path = Hostile(state.writable_places()).require("bwrap", "bubblewrap")
+    path = Untrusted(state.writable_places()).require("bwrap", "bubblewrap")
     if not re.fullmatch(r"[\w/.+ -]+", path):
         raise StockadeError(f"AppArmor would read {path} as a pattern", hint="move bubblewrap")
     with open(os.path.join(os.path.dirname(__file__), "stockade-bwrap.apparmor")) as file:

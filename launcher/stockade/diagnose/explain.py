@@ -16,7 +16,7 @@ from stockade.policy import hosts
 from stockade.policy.model import Kind, Policy, Setting
 from stockade.runtime import bubblewrap
 from stockade.state.folder import State
-from stockade.workspace.guards import Guards
+from stockade.workspace.protect.guards import Guards
 
 _PATH_REASONS = {
     Access.ABSENT: "nothing grants it",
@@ -103,7 +103,7 @@ def overview(plan: Plan) -> dict[str, Any]:
 
 def bwrap_arguments(plan: Plan, state: State) -> list[list[str]]:
     """With names in the places of the descriptors that a run passes."""
-    found = bubblewrap.inspect(plan.hostile.require("bwrap", "bubblewrap"), state)
+    found = bubblewrap.inspect(plan.untrusted.require("bwrap", "bubblewrap"), state)
     steps = bubblewrap.arguments(
         plan, found, lambda mount: mount.source or "GENERATED", ["ALLOWLIST", "REFUSALS"]
     )

@@ -3,10 +3,10 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 
-from stockade.policy import registry_rules
-from stockade.policy.hostile import Hostile
+from stockade.host import registry_rules
+from stockade.host.registries import Manager
+from stockade.host.untrusted import Untrusted
 from stockade.policy.model import Origin, Places
-from stockade.policy.registries import Manager
 from stockade.policy.sources import REGISTRIES, names_in
 from stockade.state.folder import State
 
@@ -26,11 +26,11 @@ def in_use(places: Places, state: State, argv: Sequence[str] = ()) -> Iterator[t
 def for_refused(
     hosts: Iterable[str], places: Places, state: State, argv: Sequence[str]
 ) -> Iterator[str]:
-    refused, hostile = set(hosts), Hostile({*state.writable_places(), places.workspace})
+    refused, untrusted = set(hosts), Untrusted({*state.writable_places(), places.workspace})
     for manager, _ in in_use(places, state, argv):
         known = {
             registry_rules.host_of(e.url, Origin(manager.name)).host
-            for e in manager.answer(hostile).entries
+            for e in manager.answer(untrusted).entries
             if e.url
         }
         for host in sorted(known & refused):

@@ -11,8 +11,8 @@ from contextlib import ExitStack, contextmanager
 
 from stockade.errors import StockadeError
 from stockade.fs.paths import within
+from stockade.host.untrusted import Untrusted
 from stockade.linux import kernel
-from stockade.policy.hostile import Hostile
 from stockade.state import runs
 from stockade.state.folder import State
 
@@ -70,11 +70,11 @@ def open_up(descriptor: int, needed: int, stack: ExitStack) -> None:
     stack.callback(os.chmod, name, status.st_mode)
 
 
-def _join_new_namespace(hostile: Hostile) -> None:
+def _join_new_namespace(untrusted: Untrusted) -> None:
     """bubblewrap makes it: AppArmor may allow no capabilities in one that Python makes."""
     from subprocess import PIPE, Popen
 
-    argv = [hostile.require("bwrap", "bubblewrap"), "--unshare-user", "--ro-bind", "/", "/"]
+    argv = [untrusted.require("bwrap", "bubblewrap"), "--unshare-user", "--ro-bind", "/", "/"]
     argv += ("/bin/sh", "-c", "echo $$; read _")
     with Popen(argv, env={}, cwd="/", stdin=PIPE, stdout=PIPE, stderr=PIPE) as holder:
         assert holder.stdout
@@ -98,7 +98,7 @@ def beside_runs(state: State, *, join: bool) -> Iterator[None]:
         )
 
     def enter() -> None:
-        _join_new_namespace(Hostile(state.writable_places()))
+        _join_new_namespace(Untrusted(state.writable_places()))
 
     with opened_by(enter if join else None, idle):
         yield

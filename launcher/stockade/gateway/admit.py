@@ -13,8 +13,8 @@ from stockade.gateway.decide import UNLISTED, Decision, Host, Judge
 from stockade.gateway.journal import Journal
 from stockade.gateway.questions import Questions
 from stockade.gateway.relay import Meter, Stream
-from stockade.policy import company
-from stockade.policy.company import Proxy
+from stockade.host import upstream_proxy
+from stockade.host.upstream_proxy import Proxy
 from stockade.policy.hosts import Address, join_port, parse_host
 
 if TYPE_CHECKING:
@@ -193,7 +193,7 @@ class Admission:
         addresses: list[Address] = []
         try:
             try:
-                proxy = company.choose(os.environ, host, port, plain=plain)
+                proxy = upstream_proxy.choose(os.environ, host, port, plain=plain)
                 if not proxy:
                     addresses = dial.resolve(host) if isinstance(host, str) else [host]
             except (OSError, ValueError):

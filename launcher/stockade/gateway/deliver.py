@@ -5,15 +5,16 @@ from ipaddress import ip_network
 from typing import Any
 
 from stockade.errors import StockadeError
-from stockade.gateway import dial, gitwire, swap, tls
+from stockade.gateway import dial, swap, tls
 from stockade.gateway.admit import Admission, Refused, Unreachable
 from stockade.gateway.client import Client
 from stockade.gateway.decide import Judge
 from stockade.gateway.journal import Journal
 from stockade.gateway.secrets import Secret
 from stockade.gateway.wire import Headers, Request
+from stockade.git import protocol
+from stockade.host.untrusted import Untrusted
 from stockade.plan.model import Trust
-from stockade.policy.hostile import Hostile
 from stockade.policy.model import Credential, HostRule, Origin, Policy, Source
 from stockade.state import audit, runs
 from stockade.state.folder import State
@@ -27,7 +28,7 @@ def deliver(push: Push, run: runs.Record, state: State, policy: Policy) -> None:
     """The policy is the workspace's as it is now. Its denials and its lock hold for the push."""
     facts, body = push.facts, push.body()
     host, port, address = facts["host"], facts["port"], facts["address"]
-    headers, mask = _authorised(facts, Hostile({*state.writable_places(), state.path}))
+    headers, mask = _authorised(facts, Untrusted({*state.writable_places(), state.path}))
     headers = headers.with_only(b"content-length", b"%d" % len(body))
     request = Request(b"POST", facts["path"].encode(), b"1.1", headers)
     # The name may lead where it led during the run, and wherever any exact name may.
@@ -53,7 +54,7 @@ def deliver(push: Push, run: runs.Record, state: State, policy: Policy) -> None:
         status = response.status
         faults = [f"HTTP status {status}"]
         if status == 200:
-            faults = gitwire.read_report(mask.whole(reply), gitwire.parse_commands(body))
+            faults = protocol.read_report(mask.whole(reply), protocol.parse_commands(body))
     except (Refused, Unreachable, OSError, EOFError, ValueError) as error:
         faults = [str(error) or "the connection ended early"]
     finally:
@@ -65,13 +66,13 @@ def deliver(push: Push, run: runs.Record, state: State, policy: Policy) -> None:
         raise StockadeError(f"{facts['remote']} did not take the push", hint=hint)
 
 
-def _authorised(facts: dict[str, Any], hostile: Hostile) -> tuple[Headers, swap.Mask]:
+def _authorised(facts: dict[str, Any], untrusted: Untrusted) -> tuple[Headers, swap.Mask]:
     headers = Headers((n.encode("latin-1"), v.encode("latin-1")) for n, v in facts["headers"])
     hidden: dict[bytes, bytes] = {}
     for each in facts["credentials"]:
         kind, words, field, _ = each["source"]
         source = Source(kind, tuple(words), tuple(field))
-        secret = Secret(Credential(each["name"], source, (), _ORIGIN), hostile, os.environ)
+        secret = Secret(Credential(each["name"], source, (), _ORIGIN), untrusted, os.environ)
         real = secret.known[0].encode()
         headers = swap.put_in(headers, each["placeholder"].encode(), real)
         hidden |= dict.fromkeys(swap.forms(real), b"")

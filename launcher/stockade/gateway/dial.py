@@ -11,7 +11,7 @@ import struct
 import time
 from collections.abc import Sequence
 
-from stockade.policy.company import Proxy
+from stockade.host.upstream_proxy import Proxy
 from stockade.policy.hosts import Address
 
 _CONNECT_SECONDS = 30

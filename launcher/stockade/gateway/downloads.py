@@ -13,11 +13,11 @@ from stockade.gateway.client import Client
 from stockade.gateway.decide import Decision, Host, Judge
 from stockade.gateway.journal import Journal
 from stockade.gateway.wire import Headers, Request, Response
+from stockade.host.registries import HIDDEN, USER_INFO, Manager
+from stockade.host.registry_rules import host_of
 from stockade.plan.model import Plan
 from stockade.policy.hosts import LOCALHOST, covers, parse_host, split_url
 from stockade.policy.model import Origin
-from stockade.policy.registries import HIDDEN, USER_INFO, Manager
-from stockade.policy.registry_rules import host_of
 from stockade.state.audit import REGISTRY_ROUTE, AuditLog
 
 _SECONDS = 5
@@ -85,7 +85,7 @@ class Probe:
             login = each.source.words[1]
             if (found := USER_INFO.search(login)) and login != self._url:
                 continue
-            secret = self._manager.login(login, self._plan.hostile)
+            secret = self._manager.login(login, self._plan.untrusted)
             if not re.fullmatch(r"[ -~]+", secret):
                 return None  # the launch refuses it, and says why
             if not found:

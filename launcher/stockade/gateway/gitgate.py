@@ -4,13 +4,13 @@ import os
 import threading
 from typing import IO, TYPE_CHECKING, Any
 
-from stockade.gateway import gitwire, packs
 from stockade.gateway.admit import Link
 from stockade.gateway.decide import gated
 from stockade.gateway.pieces import Index
 from stockade.gateway.secrets import Secret
 from stockade.gateway.tripwire import Scan
 from stockade.gateway.wire import Request
+from stockade.git import packs, protocol
 from stockade.policy import remotes, urlpaths
 from stockade.policy.hosts import covers, join_port
 from stockade.policy.model import Remote
@@ -27,9 +27,9 @@ _unpacking = threading.Lock()  # a pack is read in memory, so one at a time
 class Declined(Exception):
     """With the report from which git prints a reason beside each branch."""
 
-    def __init__(self, commands: gitwire.Commands, reasons: list[str], hint: str = "") -> None:
+    def __init__(self, commands: protocol.Commands, reasons: list[str], hint: str = "") -> None:
         super().__init__(reasons[0])
-        self.report = gitwire.report(commands, (f"{r}; {hint}" if hint else r for r in reasons))
+        self.report = protocol.report(commands, (f"{r}; {hint}" if hint else r for r in reasons))
         self.hint = hint
 
 
@@ -77,7 +77,7 @@ class Gate:
 
     def check(self, body: IO[bytes], index: Index | None, facts: dict[str, Any]) -> None:
         """Returns if the push may be sent now. Otherwise Declined, or ValueError."""
-        commands = gitwire.parse_commands(body.read(_MAX_COMMANDS))
+        commands = protocol.parse_commands(body.read(_MAX_COMMANDS))
         size, count = body.seek(0, os.SEEK_END), len(commands.updates)
         # A `shallow` line can carry any bytes as capabilities, so only the bare end mark passes.
         if not count and size > len(b"0000"):
@@ -85,7 +85,7 @@ class Gate:
         body.seek(commands.end)
         bare = body.read(4) in (b"", b"PACK")  # whatever a server takes as a capability's name
         reasons = [
-            gitwire.refusal(self.remotes, commands, u) for u in commands.updates if self.limits
+            protocol.refusal(self.remotes, commands, u) for u in commands.updates if self.limits
         ]
         if self.limits and not bare:
             reasons = [reason or "push options are not allowed" for reason in reasons]
@@ -108,7 +108,7 @@ class Gate:
             raise Declined(commands, ["the push is held for approval"] * count, hint)
 
     def _examine(
-        self, body: bytes, commands: gitwire.Commands, index: Index | None, facts: dict[str, Any]
+        self, body: bytes, commands: protocol.Commands, index: Index | None, facts: dict[str, Any]
     ) -> str | None:
         objects = pushes.objects(body, commands)
         if index:

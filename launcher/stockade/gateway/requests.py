@@ -9,7 +9,7 @@ from functools import partial
 from typing import IO, TYPE_CHECKING
 
 from stockade.errors import StockadeError
-from stockade.gateway import gitwire, relay, swap, tripwire, wire
+from stockade.gateway import relay, swap, tripwire, wire
 from stockade.gateway.admit import Link, Refused
 from stockade.gateway.decide import Decision, admits
 from stockade.gateway.gitgate import Declined, Gate
@@ -17,6 +17,7 @@ from stockade.gateway.pieces import Index
 from stockade.gateway.relay import Filter, Stream
 from stockade.gateway.secrets import Secret
 from stockade.gateway.wire import Headers, Reader, Request, Response
+from stockade.git import protocol
 from stockade.policy import urlpaths
 from stockade.policy.hosts import covers
 
@@ -177,7 +178,7 @@ class Review(ExitStack):
                 _search(spool, request.headers, self._index)
         except Declined as declined:
             self._record(Decision(False, str(declined), hint=declined.hint), 200)
-            raise wire.Answered(gitwire.RESULT, declined.report) from None
+            raise wire.Answered(protocol.RESULT, declined.report) from None
         except ValueError as error:
             raise self._refuse(str(error)) from None
         return request._replace(headers=headers), _pieces(spool)
@@ -260,4 +261,4 @@ def _whole_objects_only(pieces: Iterable[bytes]) -> Iterator[bytes]:
         advertisement += piece
         if len(advertisement) > _MAX_ADVERTISEMENT:
             raise EOFError
-    yield gitwire.without_thin_packs(bytes(advertisement))
+    yield protocol.without_thin_packs(bytes(advertisement))

@@ -12,7 +12,7 @@ from contextlib import suppress
 from stockade.errors import StockadeError
 from stockade.fs.files import read_regular
 from stockade.fs.links import resolve
-from stockade.policy.hostile import Hostile
+from stockade.host.untrusted import Untrusted
 from stockade.policy.model import Credential
 
 _MAX_BYTES = 1024 * 1024
@@ -41,14 +41,14 @@ class Secret:
     def __init__(
         self,
         credential: Credential,
-        hostile: Hostile,
+        untrusted: Untrusted,
         env: Mapping[str, str],
         value: str | None = None,
         placeholder: str = "",
     ) -> None:
         """The source is read unless its value is given, as a registry's always is."""
         self.credential = credential
-        self._hostile = hostile
+        self._untrusted = untrusted
         self._env = env
         self._lock = allocate_lock()
         self._value = self._read() if value is None else self._checked(value)
@@ -89,7 +89,7 @@ class Secret:
             text = self._run(words)
         else:
             try:
-                data = read_regular(self._hostile.follow(words[0], origin).path, _MAX_BYTES)
+                data = read_regular(self._untrusted.follow(words[0], origin).path, _MAX_BYTES)
             except OSError as error:
                 failed = not isinstance(error, FileNotFoundError | NotADirectoryError)
                 raise self._missing(f"{words[0]}: {error.strerror}", failed=failed) from None
@@ -117,7 +117,7 @@ class Secret:
 
         def planted(path: str) -> bool:
             found = resolve(path)
-            return bool(self._hostile.planted(found)) or self._hostile.holds(found.path)
+            return bool(self._untrusted.planted(found)) or self._untrusted.holds(found.path)
 
         for path in (word for word in words if os.path.isabs(word) and planted(word)):
             raise StockadeError(
@@ -126,7 +126,7 @@ class Secret:
                 hint="keep a credential's command elsewhere",
             )
         folders = [f for f in os.get_exec_path() if os.path.isabs(f) and not planted(f)]
-        if not (program := self._hostile.program(words[0])):
+        if not (program := self._untrusted.program(words[0])):
             raise self._missing(f"{words[0]} is not on PATH, outside what sandboxes can write")
         try:
             done = subprocess.run(

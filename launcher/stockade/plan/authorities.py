@@ -11,9 +11,9 @@ from collections.abc import Callable, Iterator
 from stockade.errors import StockadeError
 from stockade.fs.files import read_regular
 from stockade.fs.links import resolve
+from stockade.host.untrusted import Untrusted
 from stockade.plan.access import Access, Rules
 from stockade.plan.model import Mount, Trust, Type
-from stockade.policy.hostile import Hostile
 from stockade.policy.model import Origin, Policy
 
 ORIGIN = Origin("the certificate authorities in use")
@@ -45,12 +45,14 @@ def _read(path: str | None) -> list[bytes]:
     return certificates(read_regular(path, _MAX_BYTES)) if path else []
 
 
-def gather(policy: Policy, rules: Rules, hostile: Hostile, warn: Callable[[str], None]) -> Trust:
+def gather(
+    policy: Policy, rules: Rules, untrusted: Untrusted, warn: Callable[[str], None]
+) -> Trust:
     bundles = [found.path for found in map(resolve, _SYSTEM_BUNDLES) if stat.S_ISREG(found.mode)]
     extra = []
     for path, origin in policy.gateway.ca:
         try:
-            extra += (found := _read(hostile.follow(path, origin).path))
+            extra += (found := _read(untrusted.follow(path, origin).path))
         except (OSError, ValueError) as error:
             why = error.strerror if isinstance(error, OSError) else "it is damaged"
             hint = "name a PEM file of certificates"
@@ -59,7 +61,7 @@ def gather(policy: Policy, rules: Rules, hostile: Hostile, warn: Callable[[str],
             hint = "for a DER file, convert it: openssl x509 -inform der -in FILE -out FILE.pem"
             raise StockadeError(f"{path} holds no PEM certificate", where=origin, hint=hint)
     lock = policy.managed.locks.get("network.ca")
-    for path, name in dict(_settings(hostile, warn)).items():
+    for path, name in dict(_settings(untrusted, warn)).items():
         if lock and path not in bundles:
             warn(f"{name} is left out, as {lock} locks network.ca")
             continue
@@ -77,10 +79,10 @@ def gather(policy: Policy, rules: Rules, hostile: Hostile, warn: Callable[[str],
         return tuple({path: 0 for path in files if rules.verdict(path).access is Access.READ})
 
     new = tuple(certificate for certificate in dict.fromkeys(extra) if certificate not in known)
-    return Trust(system, new, shown(bundles), shown([*_JAVA_STORES, *_jdk_stores(hostile)]))
+    return Trust(system, new, shown(bundles), shown([*_JAVA_STORES, *_jdk_stores(untrusted)]))
 
 
-def _settings(hostile: Hostile, warn: Callable[[str], None]) -> Iterator[tuple[str, str]]:
+def _settings(untrusted: Untrusted, warn: Callable[[str], None]) -> Iterator[tuple[str, str]]:
     """The files that the launcher's own variables name, each with its variable."""
     named = {os.environ.get(name, ""): name for name in reversed(VARIABLES)}
     for folder in os.environ.get("SSL_CERT_DIR", "").split(":"):
@@ -89,14 +91,14 @@ def _settings(hostile: Hostile, warn: Callable[[str], None]) -> Iterator[tuple[s
             named |= {f"{folder}/{name}": "SSL_CERT_DIR" for name in hashed}
     for path, name in named.items():
         if path and (found := resolve(os.path.abspath(path))).exists:
-            if hostile.holds(found.path) or hostile.planted(found):
+            if untrusted.holds(found.path) or untrusted.planted(found):
                 warn(f"{name} is left out: a sandbox could write {path}; list it under network.ca")
             else:
                 yield found.path, name
 
 
-def _jdk_stores(hostile: Hostile) -> Iterator[str]:
-    java = hostile.program("java")
+def _jdk_stores(untrusted: Untrusted) -> Iterator[str]:
+    java = untrusted.program("java")
     for home in (os.environ.get("JAVA_HOME"), java and os.path.dirname(os.path.dirname(java))):
         if home and os.path.isabs(home):
             yield from (f"{home}/lib/security/cacerts", f"{home}/jre/lib/security/cacerts")

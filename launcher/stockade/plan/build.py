@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from stockade.errors import StockadeError
 from stockade.fs.paths import within
+from stockade.host.locations import project_key
 from stockade.plan import mounts, network, own, seccomp, watch
 from stockade.plan.access import Access, Rules
 from stockade.plan.environment import Environment
@@ -18,7 +19,6 @@ from stockade.plan.repos import Repositories
 from stockade.plan.rules import CLOSED, Resolver
 from stockade.policy.model import Kind, Origin, Places, Policy
 from stockade.state.folder import State, digest
-from stockade.workspace.layout import project_key
 
 
 def build(
@@ -55,7 +55,7 @@ def build(
 
     hidden = [path for path in rules.at if rules.verdict(path).access is Access.HIDDEN]
     tracked = repositories.tracked(hidden)
-    net = network.build(policy, places, rules, resolver.hostile, state)
+    net = network.build(policy, places, rules, resolver.untrusted, state)
     extra = [
         *git.scrubbed(),
         *git.own(path for path in hidden if within(path, places.workspace)),
@@ -91,7 +91,7 @@ def build(
         network=net,
         watch=watch.build(resolver, expansion.written, found.folders, repositories, tree, tracked),
         interpreter=own.interpreter(),
-        hostile=resolver.hostile,
+        untrusted=resolver.untrusted,
         warnings=(*resolver.warnings, *net.warnings),
         seeds=seeds,
         unmatched=frozenset(resolver.unmatched),

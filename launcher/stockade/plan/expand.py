@@ -13,7 +13,7 @@ from stockade.plan.rules import CLOSED, Resolver
 from stockade.plan.walk import Found, entries, walk
 from stockade.policy.model import RESTRICTIONS, Kind, Origin, PathRule
 from stockade.policy.patterns import Patterns
-from stockade.workspace.guards import MARKERS
+from stockade.workspace.protect.guards import MARKERS
 
 MAX_MATCHES = 1500
 _LARGE_FOLDER = 100
@@ -40,7 +40,7 @@ class Expansion:
         if not rule.base:
             return rule
         if rule.kind in GRANTS:
-            base = self._resolver.hostile.follow(rule.base, rule.origin)
+            base = self._resolver.untrusted.follow(rule.base, rule.origin)
             self._resolver.links += base.links
         else:
             base = self._resolver.note_links(resolve(rule.base))

@@ -7,13 +7,13 @@ from collections.abc import Iterable, Iterator
 
 from stockade.fs.files import read_regular
 from stockade.fs.links import resolve
+from stockade.git import command, repos
 from stockade.plan.access import GRANTS
 from stockade.plan.environment import GIT_CONFIG
 from stockade.plan.model import Mount, Type
 from stockade.plan.repos import SYSTEM_CONFIG, Repositories
 from stockade.plan.rules import Resolver
 from stockade.policy.model import Origin
-from stockade.workspace import git, repos
 
 _EXCLUDES = "/run/stockade/gitignore"
 _CARRIED = r"^(user\.name|user\.email|init\.defaultbranch|core\.excludesfile)$"
@@ -30,7 +30,7 @@ class GitFiles:
     def __init__(self, resolver: Resolver, repositories: Repositories) -> None:
         self._places = resolver.places
         self._rules = resolver.rules
-        self._hostile = resolver.hostile
+        self._untrusted = resolver.untrusted
         self._state = resolver.state
         self._denied = resolver.denied
         self._repositories = repositories
@@ -50,11 +50,11 @@ class GitFiles:
             seen.add(path)
             clean, changed, _ = self._repositories.settings(path)
             for key, value in clean:
-                if value and git.INCLUDE.fullmatch(key):
+                if value and command.INCLUDE.fullmatch(key):
                     pending.append(os.path.join(os.path.dirname(named), os.path.expanduser(value)))
             if changed and not any(kind in self._rules.at.get(path, ()) for kind in GRANTS):
                 origin = Origin("a git config, without its credentials")
-                yield Mount(Type.FILE, path, origin, folder=False, content=git.render(clean))
+                yield Mount(Type.FILE, path, origin, folder=False, content=command.render(clean))
 
     def own(self, hidden: Iterable[str]) -> list[Mount]:
         """The system-level config inside, which the private home and a repository can override."""
@@ -63,7 +63,7 @@ class GitFiles:
         source = resolve(
             os.path.expanduser(settings.pop("core.excludesfile", f"{self._xdg}/ignore"))
         )
-        usable = not self._hostile.planted(source) and not self._denied(source.path)
+        usable = not self._untrusted.planted(source) and not self._denied(source.path)
         if stat.S_ISREG(source.mode) and usable:
             try:
                 ignored = read_regular(source.path, _MAX_BYTES) + b"\n"
@@ -81,7 +81,7 @@ class GitFiles:
         ]
         origin = Origin("git's settings inside")
         return [
-            Mount(Type.FILE, GIT_CONFIG, origin, folder=False, content=git.render(entries)),
+            Mount(Type.FILE, GIT_CONFIG, origin, folder=False, content=command.render(entries)),
             Mount(Type.FILE, _EXCLUDES, origin, folder=False, content=ignored),
         ]
 
@@ -97,7 +97,7 @@ class GitFiles:
         return {
             key: value
             for source, key, value in found
-            if key != "core.excludesfile" or not self._hostile.holds(os.path.realpath(source))
+            if key != "core.excludesfile" or not self._untrusted.holds(os.path.realpath(source))
         }
 
     def _ask_global(self, folder: str) -> list[tuple[str, str, str]]:

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 
 from stockade.errors import StockadeError, nearest
 from stockade.fs.links import resolve
+from stockade.host.untrusted import Untrusted
 from stockade.plan.access import Rules
 from stockade.plan.model import Mount, Type
 from stockade.policy import remotes
 from stockade.policy.credentials import MARK
-from stockade.policy.hostile import Hostile
 from stockade.policy.hosts import covers
 from stockade.policy.model import SHORTEST_PRIVATE, Credential, HostRule, Kind, Policy, Remote
 
@@ -104,14 +104,14 @@ def mark(credential: Credential) -> bytes:
     return os.fsencode(f"placeholders for {credential.file}")
 
 
-def credential_files(policy: Policy, rules: Rules, hostile: Hostile) -> Iterator[Mount]:
+def credential_files(policy: Policy, rules: Rules, untrusted: Untrusted) -> Iterator[Mount]:
     """In a plan each holds a mark, in whose place a launch puts the text with placeholders."""
     for credential in policy.gateway.credentials:
         if not (path := credential.file):
             continue
         path = os.path.normpath(path)
         if rules.verdict(resolve(os.path.dirname(path)).path).access.visible:
-            found = hostile.follow(path, credential.origin)
+            found = untrusted.follow(path, credential.origin)
             if not stat.S_ISREG(found.mode):
                 raise StockadeError(
                     f"{path} is not a file, and Stockade creates none in the host's folders",

@@ -3,12 +3,12 @@
 from enum import Enum
 from typing import NamedTuple
 
+from stockade.git.repos import Repo
+from stockade.host.untrusted import Untrusted
 from stockade.plan.access import Rules
 from stockade.plan.environment import Environment
-from stockade.policy.hostile import Hostile
 from stockade.policy.model import Origin, PathRule, Policy
-from stockade.workspace.guards import Baseline
-from stockade.workspace.repos import Repo
+from stockade.workspace.protect.guards import Baseline
 
 
 class Type(Enum):
@@ -79,7 +79,7 @@ class Plan(NamedTuple):
     network: NetworkPlan
     watch: Watch
     interpreter: str  # runs the gate
-    hostile: Hostile
+    untrusted: Untrusted
     warnings: tuple[str, ...]
     seeds: tuple[tuple[str, bytes], ...] = ()  # files that the private home starts with
     unmatched: frozenset[PathRule] = frozenset()  # the policy's rules that name nothing at present

@@ -4,11 +4,11 @@ import os
 from collections.abc import Iterator
 
 from stockade.errors import StockadeError
+from stockade.host import upstream_proxy
+from stockade.host.untrusted import Untrusted
 from stockade.plan import authorities, etc
 from stockade.plan.access import Rules
 from stockade.plan.model import NetworkPlan
-from stockade.policy import company
-from stockade.policy.hostile import Hostile
 from stockade.policy.hosts import LOCALHOST
 from stockade.policy.model import Places, Policy
 from stockade.state.folder import State
@@ -17,19 +17,19 @@ PROXY_PORT = 61080  # above the kernel's ephemeral range, and no dev server's ha
 
 
 def build(
-    policy: Policy, places: Places, rules: Rules, hostile: Hostile, state: State
+    policy: Policy, places: Places, rules: Rules, untrusted: Untrusted, state: State
 ) -> NetworkPlan:
     _check_ports(policy)
     warnings = list(_proxy_faults()) if policy.allow else []
     resolver, files = etc.name_service(rules)
     files += etc.ssh_drop_ins(rules)
     variables = _proxy_variables()
-    trust = authorities.gather(policy, rules, hostile, warnings.append)
+    trust = authorities.gather(policy, rules, untrusted, warnings.append)
     if policy.inspects:
         from stockade.plan import inspection
 
         warnings += inspection.review(policy, rules)
-        files += inspection.credential_files(policy, rules, hostile)
+        files += inspection.credential_files(policy, rules, untrusted)
     if trust.extra or policy.inspects:
         files += authorities.files(trust)
         variables |= authorities.VARIABLES
@@ -47,7 +47,7 @@ def _proxy_variables() -> dict[str, str]:
 def _proxy_faults() -> Iterator[str]:
     for plain in (False, True):
         try:
-            company.configured(os.environ, plain=plain)
+            upstream_proxy.configured(os.environ, plain=plain)
         except ValueError as error:
             yield f"{error}, so connections that need that proxy will fail"
 

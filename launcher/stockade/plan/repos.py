@@ -10,14 +10,14 @@ from stockade.errors import StockadeError
 from stockade.fs.files import read_regular
 from stockade.fs.links import resolve
 from stockade.fs.paths import enclosing, within
+from stockade.git import command, hazards, hooks, repos, tracking
+from stockade.git.history import History
+from stockade.git.repos import Repo
+from stockade.git.store import Store
 from stockade.plan.access import Access
 from stockade.plan.rules import Resolver
 from stockade.policy.model import Kind, Origin
-from stockade.workspace import git, gitdir, hooks, index, repos
-from stockade.workspace.guards import HOOKS_PATH
-from stockade.workspace.history import History
-from stockade.workspace.repos import Repo
-from stockade.workspace.store import Store
+from stockade.workspace.protect.guards import HOOKS_PATH
 
 SYSTEM_CONFIG = "/etc/gitconfig"
 _MAX_CONFIGS = 100
@@ -28,7 +28,7 @@ _PATH_KEYS = ("core.attributesfile", "init.templatedir")
 class Settings(NamedTuple):
     """What matters of one config file."""
 
-    entries: list[git.Entry]  # without credentials
+    entries: list[command.Entry]  # without credentials
     scrubbed: bool  # whether it had any
     commands: list[tuple[str, list[str]]]  # each key that names a program, and its value's words
 
@@ -37,7 +37,7 @@ class Repositories:
     def __init__(self, resolver: Resolver) -> None:
         self._resolver = resolver
         self._state = resolver.state
-        self.git = git.Git(resolver.hostile)
+        self.git = command.Git(resolver.untrusted)
         self.found: dict[str, Repo] = {}
         self.configs: list[str] = []
         self.hook_paths: list[str] = []
@@ -96,7 +96,7 @@ class Repositories:
             for folder in filter(
                 None, (own or repo.gitdir, repos.pointer(f"{repo.gitdir}/commondir"))
             ):
-                yield from ((f"{folder}/{name}", "git's own files") for name in gitdir.PROTECTED)
+                yield from ((f"{folder}/{name}", "git's own files") for name in hazards.PROTECTED)
             configs = self._with_includes(
                 [f"{repo.common}/config", f"{repo.gitdir}/config.worktree"]
             )
@@ -117,7 +117,7 @@ class Repositories:
                 continue
             seen.add(real)
             for key, value in self.settings(config).entries:
-                if value and git.INCLUDE.fullmatch(key):
+                if value and command.INCLUDE.fullmatch(key):
                     configs.append(os.path.join(os.path.dirname(config), os.path.expanduser(value)))
             if len(configs) > _MAX_CONFIGS:
                 message = f"git's settings include more than {_MAX_CONFIGS} files"
@@ -146,23 +146,23 @@ class Repositories:
         """Empty where nothing in the file matters."""
         if config not in self._settings:
             content = repos.contents(config)
-            matters = git.worth_reading(content)
+            matters = command.worth_reading(content)
             self._settings[config] = (
                 self._read(config, content) if matters else Settings([], False, [])
             )
         return self._settings[config]
 
     def _read(self, config: str, content: bytes) -> Settings:
-        def parse() -> tuple[list[git.Entry], bool, list[tuple[str, list[str]]]]:
+        def parse() -> tuple[list[command.Entry], bool, list[tuple[str, list[str]]]]:
             entries = self.git.entries(content)
-            clean = git.without_credentials(entries)
+            clean = command.without_credentials(entries)
             # A credential helper's line may spell out a password, so only its paths are kept.
             commands = [
                 (
                     key,
                     [w for w in hooks.words(line) if "/" in w or not key.startswith("credential")],
                 )
-                for key, line in git.commands(entries)
+                for key, line in command.commands(entries)
             ]
             return clean, clean != entries, commands
 
@@ -173,19 +173,19 @@ class Repositories:
             return Settings([], True, [])
         try:
             return Settings(*self._state.cached(content, parse))
-        except git.InvalidConfig as error:
+        except command.InvalidConfig as error:
             raise StockadeError(
                 "git cannot read this line, so the file's credentials and hooks cannot be guarded",
                 where=Origin(config, error.line),
                 hint="correct the line, or remove it",
             ) from None
-        except git.GitError as error:
+        except command.GitError as error:
             hint = "Stockade needs git to find the credentials and hooks that it names"
             raise StockadeError(str(error), where=config, hint=hint) from None
 
     def redirects(self) -> list[str]:
         paths = (
-            f"{part}/{n}" for r in self.found.values() for part in r[:2] for n in gitdir.REDIRECTS
+            f"{part}/{n}" for r in self.found.values() for part in r[:2] for n in hazards.REDIRECTS
         )
         return [path for path in dict.fromkeys(paths) if not repos.exists(path)]
 
@@ -195,7 +195,9 @@ class Repositories:
         for path in paths:
             if top := enclosing(os.path.dirname(path), tops):
                 groups.setdefault(top, []).append(path)
-        return ((tops[t], group) for t, group in groups.items() if index.may_track(tops[t], group))
+        return (
+            (tops[t], group) for t, group in groups.items() if tracking.may_track(tops[t], group)
+        )
 
     def committed(self, paths: Iterable[str]) -> Iterator[str]:
         """The files whose very bytes are in HEAD, where anyone inside can read them anyway."""
@@ -215,7 +217,7 @@ class Repositories:
     def tracked(self, hidden: Iterable[str]) -> dict[Repo, list[str]]:
         found, rules = {}, self._resolver.rules
         for repo, group in self._by_repo(hidden):
-            names = index.tracked(Store(repo, self.git, self._state), set(group))
+            names = tracking.tracked(Store(repo, self.git, self._state), set(group))
             if masked := [n for n in names if not rules.verdict(f"{repo.top}/{n}").access.visible]:
                 found[repo] = masked
                 more = f" and {len(masked) - 1} more" if masked[1:] else ""

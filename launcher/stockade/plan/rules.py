@@ -6,16 +6,16 @@ import stat
 from stockade.errors import StockadeError
 from stockade.fs.links import Link, Resolved, resolve
 from stockade.fs.paths import enclosing, lineage
+from stockade.host.locations import refuse_home
+from stockade.host.untrusted import Untrusted
 from stockade.plan import devices, own
 from stockade.plan.access import GRANTS, Access, Rule, Rules
 from stockade.plan.model import Mount
 from stockade.plan.tools import Tools
 from stockade.policy import secrets
-from stockade.policy.hostile import Hostile
 from stockade.policy.model import GPU, Kind, Origin, PathRule, Places, Policy, Toolchain
 from stockade.policy.patterns import covers
 from stockade.state.folder import State
-from stockade.workspace.layout import refuse_home
 
 FRESH = ("/proc", "/dev", "/tmp", "/run", "/var/tmp")
 _LINK_DEPTH = 2  # reaches .claude/skills/NAME/SKILL.md
@@ -41,7 +41,7 @@ class Resolver:
         self.warnings = [*policy.warnings, *policy.managed.dropped]
         self.carried: list[str] = []
         self.toolchains: list[Toolchain] = []
-        self.hostile = Hostile.of(policy, places, state)
+        self.untrusted = Untrusted.of(policy, places, state)
 
     def written(self, *kinds: Kind, patterns: bool = False) -> list[PathRule]:
         return [r for r in self.policy.paths if r.kind in kinds and bool(r.pattern) == patterns]
@@ -53,7 +53,7 @@ class Resolver:
         places, setting = self.places, self.policy.workspace
         if setting.value != "none":
             refuse_home(places)
-        self.hostile.follow(self.state.named, "the state folder")
+        self.untrusted.follow(self.state.named, "the state folder")
         for path in FRESH:
             self.rules.add(Rule(Kind.PRIVATE, path, Origin("fresh for each run"), stat.S_IFDIR))
         self.rules.add(Rule(Kind.PRIVATE, places.home, self.policy.home.origin, stat.S_IFDIR))
@@ -67,11 +67,11 @@ class Resolver:
             kind = Kind.READ if setting.value == "read-only" else Kind.WRITE
             self.grant(
                 kind,
-                self.hostile.follow(places.typed or places.workspace, "the workspace"),
+                self.untrusted.follow(places.typed or places.workspace, "the workspace"),
                 setting.origin,
             )
         for rule in self.written(*GRANTS, Kind.SOCKETS):
-            found = self.hostile.follow(rule.base, rule.origin)
+            found = self.untrusted.follow(rule.base, rule.origin)
             if stat.S_ISSOCK(found.mode) and (warning := devices.socket_warning(found.path)):
                 self.warnings.append(f"{rule.origin}: {warning}")
             if found.exists and rule.kind is Kind.SOCKETS and not stat.S_ISSOCK(found.mode):
@@ -102,7 +102,7 @@ class Resolver:
     def add_devices(self) -> None:
         for rule in self.written(Kind.DEVICES):
             if rule.base != GPU:
-                self.hostile.follow(rule.base, rule.origin)
+                self.untrusted.follow(rule.base, rule.origin)
             if not (found := devices.mounts(rule)):
                 self.unmatched.add(rule)
                 self.warnings.append(f"{rule.origin}: this machine has no {rule.base} to grant")
@@ -118,7 +118,7 @@ class Resolver:
         return any(covers(rule, path) for rule in (*rules, *real))
 
     def add_tools(self, search_path: str, command: str) -> None:
-        tools = Tools(self.policy.conventions, self.places, self.rules, self.hostile)
+        tools = Tools(self.policy.conventions, self.places, self.rules, self.untrusted)
         for path in own.interpreter_files():
             tools.show(path, Origin("the Python that runs the gate"))
         for agent in self.policy.agents:
@@ -142,7 +142,7 @@ class Resolver:
         for rule, found in self._secrets.items():
             self._restrict(rule.kind, found, rule.origin)
         for rule in self.written(Kind.UNPROTECT):
-            self.add(rule.kind, found := self.hostile.follow(rule.base, rule.origin), rule.origin)
+            self.add(rule.kind, found := self.untrusted.follow(rule.base, rule.origin), rule.origin)
             if not found.mode:
                 self.unmatched.add(rule)
         default_state = os.path.join(self.places.home, ".local/state/stockade")
@@ -174,7 +174,7 @@ class Resolver:
         if found.closed:
             self.add(Kind.DENY, found, CLOSED)  # its owner could open it from inside
             return
-        if kind in (Kind.SECRET, Kind.GUARD) and self.hostile.planted(found):
+        if kind in (Kind.SECRET, Kind.GUARD) and self.untrusted.planted(found):
             grant = self.rules.verdict(found.path).grant
             if not grant or grant.kind not in GRANTS or grant.path == found.path:
                 return  # a planted link must not put a mask on the system or on a whole grant

@@ -25,7 +25,11 @@ def seeds(resolver: Resolver) -> Iterator[tuple[str, bytes]]:
         if access is not Access.PRIVATE:
             continue
         found, content = resolve(carried.file), b""
-        if found.exists and not resolver.hostile.planted(found) and not resolver.denied(found.path):
+        if (
+            found.exists
+            and not resolver.untrusted.planted(found)
+            and not resolver.denied(found.path)
+        ):
             try:
                 content = read_regular(found.path, _MAX_BYTES)
             except OSError as error:

@@ -71,9 +71,9 @@ class Spelling:
             return _Guess(finders, by_spaces, remote)
 
         if not _is_plain(text):
-            from stockade.policy import readings
+            from stockade.policy import typos
 
-            for reading in readings.of(text):
+            for reading in typos.of(text):
                 if not present or reading.paths not in ((text,), (values.unescaped(text),)):
                     yield guess(*reading.paths, by_spaces=reading.by_spaces)
         elif not present:
@@ -106,7 +106,7 @@ class Spelling:
 
     def _alike(self, path: str) -> list[str]:
         """The real paths whose names look like this one's."""
-        from stockade.policy.readings import folded
+        from stockade.policy.typos import folded
 
         def names(folder: str) -> dict[str, list[str]]:
             if folder not in self._listings:

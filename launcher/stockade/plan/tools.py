@@ -14,22 +14,22 @@ from contextlib import suppress
 from stockade.fs.files import read_regular
 from stockade.fs.links import Link, Resolved, resolve
 from stockade.fs.paths import enclosing, within
+from stockade.git import repos
+from stockade.host.untrusted import Untrusted
 from stockade.plan.access import Rules
-from stockade.policy.hostile import Hostile
 from stockade.policy.model import Conventions, Kind, Origin, Places, Toolchain
-from stockade.workspace import repos
 
 _VENVS = (".venv", "venv")
 
 
 class Tools:
     def __init__(
-        self, conventions: Conventions, places: Places, rules: Rules, hostile: Hostile
+        self, conventions: Conventions, places: Places, rules: Rules, untrusted: Untrusted
     ) -> None:
         self._conventions = conventions
         self._places = places
         self._rules = rules
-        self._hostile = hostile
+        self._untrusted = untrusted
         self._known: dict[str, list[Toolchain]] = {}
         for toolchain in conventions.toolchains:
             for folder in toolchain.folders:
@@ -54,7 +54,7 @@ class Tools:
     def show(self, path: str, origin: Origin) -> Resolved | None:
         """Make one path readable, unless a rule has already decided what it is."""
         found = resolve(path)
-        if not found.exists or self._hostile.planted(found) or self._too_wide(found.path):
+        if not found.exists or self._untrusted.planted(found) or self._too_wide(found.path):
             return None
         self.links += found.links
         grant = self._rules.verdict(found.path).grant
@@ -102,13 +102,13 @@ class Tools:
             return
         self._seen.add(path)
         known = self._toolchain(found.path, *(link.path for link in found.links))
-        trusted = trusted and not self._hostile.planted(found)
+        trusted = trusted and not self._untrusted.planted(found)
         if trusted:
             self.links += found.links
             if not known and self.show(found.path, origin):
                 self._installation(os.path.dirname(found.path), origin)
         if interpreter := _interpreter(found.path):
-            trusted = trusted and not self._hostile.holds(found.path)
+            trusted = trusted and not self._untrusted.holds(found.path)
             self._venv(os.path.dirname(os.path.dirname(interpreter)), trusted=trusted)
             self._program(interpreter, origin, trusted=trusted)
 
@@ -132,7 +132,7 @@ class Tools:
             _unless_unusable(error)
             return
         origin = Origin("behind a venv")
-        trusted = trusted and not self._hostile.holds(os.path.realpath(prefix))
+        trusted = trusted and not self._untrusted.holds(os.path.realpath(prefix))
         if trusted:
             self._installation(os.path.join(prefix, "bin"), origin)
         self._program(os.path.join(prefix, "bin", "python"), origin, trusted=trusted)

@@ -4,13 +4,13 @@ import os
 from collections.abc import Iterable
 
 from stockade.fs.paths import lineage
+from stockade.git.repos import Repo
 from stockade.plan.access import Access
 from stockade.plan.model import Mount, Type, Watch
 from stockade.plan.repos import Repositories
 from stockade.plan.rules import Resolver
 from stockade.policy.model import Kind, PathRule
-from stockade.workspace.guards import Baseline
-from stockade.workspace.repos import Repo
+from stockade.workspace.protect.guards import Baseline
 
 _PROTECTING = (Kind.PROTECT, Kind.GUARD)
 

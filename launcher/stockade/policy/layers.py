@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from stockade.errors import StockadeError
 from stockade.fs.links import present, refuse_broken_link
-from stockade.policy import syscalls, trust
+from stockade.host import trust
+from stockade.policy import syscalls
 from stockade.policy.document import Node
 from stockade.policy.model import Managed, Origin, Places, Policy, Syscalls
 from stockade.policy.schema import KEYS, Draft
@@ -62,11 +63,11 @@ class _Layers:
             self.add_document(document, (*KEYS, *own))
 
     def _converted(self, document: Node) -> Node:
-        from stockade.policy import foreign
+        from stockade.policy import importers
 
-        if not (kind := foreign.recognise(document)):
+        if not (kind := importers.recognise(document)):
             return document
-        converter = foreign.Converter(document, kind, self._places)
+        converter = importers.Converter(document, kind, self._places)
         self.warnings += converter.warnings
         return converter.node()
 
@@ -154,7 +155,7 @@ def load(request: Request, places: Places, state: State) -> Policy:
 def _with_registries(policy: Policy, request: Request, places: Places, state: State) -> Policy:
     if not policy.registries:
         return policy
-    from stockade.policy import registry_rules
+    from stockade.host import registry_rules
 
     return registry_rules.add(policy, places, state, online=bool(request.command))
 

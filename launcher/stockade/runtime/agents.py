@@ -9,9 +9,9 @@ from stockade.errors import StockadeError
 from stockade.fs import tree
 from stockade.fs.files import write_atomically
 from stockade.fs.paths import lineage, within
+from stockade.git import repos
 from stockade.plan.model import Plan
 from stockade.state.folder import digest
-from stockade.workspace import repos
 
 
 def command(plan: Plan, argv: Sequence[str]) -> list[str]:

@@ -64,7 +64,7 @@ class Group:
         self._wanted = {c: limits[key] for key, c in _CONTROLLERS.items() if key in limits}
         # bubblewrap's own first process is not the command's.
         self._amounts = {c: int(limit.value) + (c == "pids") for c, limit in self._wanted.items()}
-        self._hostile = plan.hostile
+        self._untrusted = plan.untrusted
         self._processes = processes
         self._stack = stack
         self._name = f"{_PREFIX}{os.getpid()}"
@@ -113,7 +113,7 @@ class Group:
             self._make(parents)
 
     def _systemd_scope(self) -> None:
-        busctl = self._hostile.program("busctl")
+        busctl = self._untrusted.program("busctl")
         if not busctl or not os.path.isdir("/run/systemd/system"):
             raise OSError(0, "systemd is not running")
         amounts, processes = self._amounts, self._processes

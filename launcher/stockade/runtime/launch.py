@@ -43,7 +43,7 @@ def run(
 ) -> Outcome:
     if fault := faults.kernel_fault(os.uname().release):
         raise fault
-    bwrap = bubblewrap.inspect(plan.hostile.require("bwrap", "bubblewrap"), state)
+    bwrap = bubblewrap.inspect(plan.untrusted.require("bwrap", "bubblewrap"), state)
     state.record_writable(
         m.target
         for m in plan.mounts

@@ -34,7 +34,7 @@ class Network:
     ) -> None:
         self.plan = plan
         self.helpers: list[Child] = []
-        self._socat = plan.hostile.require("socat", "socat")
+        self._socat = plan.untrusted.require("socat", "socat")
         self._folder = folder
         self._log = log
         self._stack = stack

@@ -12,15 +12,17 @@ from contextlib import suppress
 from stockade.errors import StockadeError
 from stockade.fs import modes, tree
 from stockade.fs.paths import enclosing, lineage, within
+from stockade.git import repos, tracking
+from stockade.git.command import Git
+from stockade.git.store import Store
 from stockade.linux import mountinfo
 from stockade.plan.model import Mount, Plan, Type
 from stockade.runtime.bubblewrap import Bubblewrap
 from stockade.state.folder import State
-from stockade.workspace import held, index, journal, originals, repos, review
-from stockade.workspace.changes import View
-from stockade.workspace.git import Git
+from stockade.workspace import held
 from stockade.workspace.held import Layer
-from stockade.workspace.store import Store
+from stockade.workspace.review import journal, originals, review
+from stockade.workspace.review.changes import View
 
 _FICLONE = 0x40049409
 _PROGRESS_SECONDS = 2
@@ -39,7 +41,7 @@ def prepare(
 def _prepare(
     plan: Plan, bwrap: Bubblewrap, state: State, folder: str, warn: Callable[[str], None]
 ) -> Plan:
-    git = Git(plan.hostile)
+    git = Git(plan.untrusted)
     shown = {m.target: m for m in plan.mounts if not m.buried}
     targets = [target for target, mount in shown.items() if mount.type is Type.OVERLAY]
     earlier = review.load(folder)
@@ -63,7 +65,7 @@ def _prepare(
     views = {target: View(layer) for target, layer in layers.items()}
     for repo, names in plan.watch.tracked.items():
         if holder := enclosing(repo.gitdir, targets):
-            index.pass_over(
+            tracking.pass_over(
                 Store(repo, git, state, index=_own_index(views[holder], repo)), names, True
             )
     return plan._replace(mounts=tuple(_mounts(plan, shown, views)))

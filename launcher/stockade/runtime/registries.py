@@ -2,11 +2,11 @@
 
 from functools import partial
 
+from stockade.host.registries import Manager
+from stockade.host.registry_rules import download_sites, host_of
 from stockade.linux import forks
 from stockade.plan.model import Plan
 from stockade.policy.model import HostRule, Origin
-from stockade.policy.registries import Manager
-from stockade.policy.registry_rules import download_sites, host_of
 from stockade.state.audit import AuditLog
 from stockade.state.folder import State
 
@@ -18,7 +18,7 @@ def download_rules(plan: Plan, state: State, log: AuditLog) -> list[HostRule]:
         return rules
     for name, origin in dict(plan.policy.registries).items():
         manager = Manager(name, plan.home, state)
-        entries = manager.answer(plan.hostile).entries if manager.probes() else []
+        entries = manager.answer(plan.untrusted).entries if manager.probes() else []
         for url in dict.fromkeys(entry.url for entry in entries if entry.url):
             if not (sites := download_sites(state, name, url)):
                 job = partial(_probe, plan, manager, url, origin, log)

@@ -7,15 +7,15 @@ from contextlib import ExitStack, suppress
 from typing import Any
 
 from stockade.errors import EXIT_REFUSED, StockadeError
+from stockade.git.command import Git
+from stockade.host.untrusted import Untrusted
 from stockade.plan.build import build
 from stockade.plan.model import Plan
-from stockade.policy.hostile import Hostile
 from stockade.policy.model import Places, Policy
 from stockade.runtime import launch
 from stockade.runtime.launch import Outcome
 from stockade.state import audit, runs
 from stockade.state.folder import State
-from stockade.workspace.git import Git
 
 _STREAMS = {"/dev/stdout": 1, "/dev/stderr": 2}
 
@@ -33,9 +33,9 @@ def recover(state: State) -> list[runs.Record]:
 
 def _recover(state: State) -> list[str]:
     from stockade.fs import modes
-    from stockade.workspace import aftercare
+    from stockade.workspace.protect import cleanup
 
-    git = Git(Hostile(state.writable_places()))
+    git = Git(Untrusted(state.writable_places()))
     with ExitStack() as stack:
         stack.enter_context(modes.beside_runs(state, join=True))
 
@@ -44,7 +44,7 @@ def _recover(state: State) -> list[str]:
             stack.callback(os.close, descriptor)
             return audit.AuditLog(run, [descriptor]).write
 
-        return aftercare.recover(state, git, report_to)
+        return cleanup.recover(state, git, report_to)
 
 
 class Run:
@@ -77,7 +77,7 @@ class Run:
                 log_copy = None
             elif log_copy:
                 # It must exist before the plan is made, so that the plan can protect it.
-                Hostile.of(policy, places, self._state).follow(log_copy, "--audit")
+                Untrusted.of(policy, places, self._state).follow(log_copy, "--audit")
                 copies.append(audit.open_log(log_copy))
             for descriptor in copies:
                 stack.callback(os.close, descriptor)

@@ -70,12 +70,12 @@ class Vault:
     def _secret(self, credential: Credential) -> Secret:
         plan = self._plan
         if credential.source.kind != "registry":
-            return Secret(credential, plan.hostile, self._env)
-        from stockade.policy.registries import Manager
+            return Secret(credential, plan.untrusted, self._env)
+        from stockade.host.registries import Manager
 
         name, login = credential.source.words
-        text = Manager(name, plan.home, self._state).login(login, plan.hostile)
-        return Secret(credential, plan.hostile, self._env, text)
+        text = Manager(name, plan.home, self._state).login(login, plan.untrusted)
+        return Secret(credential, plan.untrusted, self._env, text)
 
     def _hand_over(self) -> None:
         """In the fork. What the pipe cannot hold waits here for the gateway."""
@@ -88,7 +88,7 @@ class Vault:
         with open(self.descriptor, "rb") as file:
             values, private = marshal.loads(file.read())
         secrets = [
-            Secret(self._credentials[number], self._plan.hostile, self._env, *pair)
+            Secret(self._credentials[number], self._plan.untrusted, self._env, *pair)
             for number, pair in values.items()
         ]
         return secrets, private

@@ -17,6 +17,7 @@ import prctl
 
 from stockade.errors import StockadeError
 from stockade.fs import modes, tree
+from stockade.git.command import Git
 from stockade.linux import inotify, kernel
 from stockade.linux.children import Child, wait_readable
 from stockade.plan.model import Plan
@@ -24,9 +25,8 @@ from stockade.runtime import remount
 from stockade.runtime.sources import Sources
 from stockade.state.audit import AuditLog
 from stockade.state.folder import State
-from stockade.workspace import aftercare
-from stockade.workspace.git import Git
-from stockade.workspace.sweep import Sweeper
+from stockade.workspace.protect import cleanup
+from stockade.workspace.protect.sweep import Sweeper
 
 _READY = b"ready"
 # Git writes a file in pieces of this size. One that ends there may not be finished.
@@ -47,8 +47,8 @@ class Watcher:
 
         def watch() -> None:
             baseline, folders, tracked = plan.watch
-            run, tools = os.path.basename(folder), (Git(plan.hostile), state)
-            care = aftercare.Care.begin(run, baseline, tracked, tools, log.write)
+            run, tools = os.path.basename(folder), (Git(plan.untrusted), state)
+            care = cleanup.Cleanup.begin(run, baseline, tracked, tools, log.write)
             _Loop(care, far, log.write).run(plan, sources, folders)
             if plan.policy.workspace.value == "review":
                 _keep_originals(folder, tools)
@@ -111,7 +111,7 @@ class Watcher:
 
 def _keep_originals(folder: str, tools: tuple[Git, State]) -> None:
     """Listing the changes does it. It cannot wait for a diff: the user may edit before that."""
-    from stockade.workspace.review import Review
+    from stockade.workspace.review.review import Review
 
     # The diff meets the same fault, and reports it.
     with suppress(OSError, StockadeError), modes.beside_runs(tools[1], join=True):
@@ -120,7 +120,7 @@ def _keep_originals(folder: str, tools: tuple[Git, State]) -> None:
 
 class _Loop:
     def __init__(
-        self, care: aftercare.Care, launcher: socket.socket, report: Callable[..., None]
+        self, care: cleanup.Cleanup, launcher: socket.socket, report: Callable[..., None]
     ) -> None:
         self._care = care
         self._sweeper: Sweeper = care.sweeper

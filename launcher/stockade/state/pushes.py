@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from stockade.errors import StockadeError
 from stockade.fs.files import write_atomically
-from stockade.gateway import gitwire, packs
+from stockade.git import packs, protocol
 
 MAX_PUSHES = 20
 
@@ -21,7 +21,7 @@ def _id(remote: str, body: bytes) -> str:
     return f"push-{digest.hexdigest()[:20]}"
 
 
-def objects(body: bytes, commands: gitwire.Commands) -> dict[str, packs.Object]:
+def objects(body: bytes, commands: protocol.Commands) -> dict[str, packs.Object]:
     pack = body[commands.end :]
     return packs.unpack(pack, len(commands.updates[0].new) // 2) if pack else {}
 
@@ -39,7 +39,7 @@ class Push(NamedTuple):
         return body
 
     def describe(self, contents: bool) -> dict[str, Any]:
-        commands = gitwire.parse_commands(body := self.body())
+        commands = protocol.parse_commands(body := self.body())
         return {
             "remote": self.facts["remote"],
             "updates": [update._asdict() for update in commands.updates],

@@ -1,1 +1,4 @@
-"""The project on disk: where it starts, and its git metadata. All of it is hostile input."""
+"""What a run does to the user's files: `protect` guards them, and `review` holds changes back.
+
+Nothing of the user's is deleted, and no link is followed out of the tree.
+"""

@@ -5,11 +5,11 @@ import click
 from stockade.cli import options, output
 from stockade.errors import StockadeError
 from stockade.gateway import control
+from stockade.host import locations
 from stockade.policy.document import Node
 from stockade.policy.hosts import host_rule, split_url
 from stockade.policy.model import Origin
 from stockade.state import runs
-from stockade.workspace import layout
 
 
 @click.command("allow")
@@ -21,7 +21,7 @@ from stockade.workspace import layout
 def command(workspace: str | None, name: str | None, save: bool, as_json: bool, host: str) -> None:
     """Let a running sandbox reach HOST, written as for --allow-host."""
     rule = host_rule(Node(host, Origin("stockade allow"), "HOST"), host, deny=False)
-    places = layout.locate(workspace)
+    places = locations.locate(workspace)
     run = saved = None
     try:
         run = runs.find(options.open_state(), places.workspace, name, live=True)
@@ -31,7 +31,7 @@ def command(workspace: str | None, name: str | None, save: bool, as_json: bool, 
     if run:
         control.call(run.folder, "allow", host)
     if save:
-        from stockade.policy.saving import save_host
+        from stockade.host.user_config import save_host
 
         url = split_url(host.strip())  # without a password that was pasted along
         text = f"{url[0]}://{url[1]}{url[2].partition('?')[0]}" if url else host.strip()

@@ -5,7 +5,7 @@ from stockade.errors import StockadeError
 from stockade.messages import say
 from stockade.state import runs
 from stockade.state.folder import State
-from stockade.workspace import apply
+from stockade.workspace.review import apply
 
 
 @click.command("apply")

@@ -9,12 +9,12 @@ import click
 from stockade.cli import options, output
 from stockade.errors import StockadeError, nearest
 from stockade.gateway import control
+from stockade.host import locations
 from stockade.messages import say
 from stockade.policy.hosts import join_port
 from stockade.policy.model import Policy
 from stockade.state import graphs, pushes, runs
 from stockade.state.folder import State
-from stockade.workspace import layout
 
 
 class _Held(NamedTuple):
@@ -46,7 +46,7 @@ def command(
         raise click.UsageError("--deny needs an ID")
     if deny and show:
         raise click.UsageError("give --deny or --show, not both")
-    places = layout.locate(workspace)
+    places = locations.locate(workspace)
     state = options.open_state()
     if name:
         records = [runs.find(state, places.workspace, name)]
@@ -123,9 +123,10 @@ def _answer_push(push: pushes.Push, run: runs.Record, state: State, approved: bo
 
 
 def _policy_now(run: runs.Record, state: State) -> Policy:
-    from stockade.policy import layers, registry_rules
+    from stockade.host import registry_rules
+    from stockade.policy import layers
 
-    places = layout.locate("/")._replace(workspace=run.workspace, start=run.workspace)
+    places = locations.locate("/")._replace(workspace=run.workspace, start=run.workspace)
     with registry_rules.without_asking():
         try:
             return layers.load(layers.Request(), places, state)

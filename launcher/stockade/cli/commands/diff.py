@@ -8,10 +8,11 @@ import click
 from stockade.cli import closing, options, output, reviewing
 from stockade.errors import StockadeError
 from stockade.fs import tree
+from stockade.git import patch
 from stockade.messages import printable, say
-from stockade.workspace import apply, changes, originals, patch
-from stockade.workspace.changes import Change
-from stockade.workspace.review import Review
+from stockade.workspace.review import apply, changes, originals
+from stockade.workspace.review.changes import Change
+from stockade.workspace.review.review import Review
 
 _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 _MAX_SHOWN_BYTES = 16 * 1024 * 1024

@@ -5,7 +5,8 @@ import click
 from stockade.cli import options, output, reviewing
 from stockade.errors import StockadeError
 from stockade.fs import modes
-from stockade.workspace import held, journal
+from stockade.workspace import held
+from stockade.workspace.review import journal
 
 
 @click.command("discard")

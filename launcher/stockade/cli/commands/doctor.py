@@ -2,7 +2,7 @@ import click
 
 from stockade.cli import options, output
 from stockade.diagnose import doctor
-from stockade.workspace import layout
+from stockade.host import locations
 
 
 @click.command("doctor")
@@ -13,7 +13,7 @@ def command(apparmor_profile: bool, as_json: bool) -> int:
 
     Exits 1, with a fix for each fault, if it cannot.
     """
-    places = layout.locate("/")
+    places = locations.locate("/")
     state = options.open_state()
     if apparmor_profile:
         print(doctor.apparmor_profile(state), end="")

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from stockade.cli import closing, flags, options, output
+from stockade.host import locations
 from stockade.messages import say
 from stockade.state import audit, runs
-from stockade.workspace import layout
 
 if TYPE_CHECKING:
     from stockade.graph.compiled import Compiled
@@ -30,7 +30,7 @@ def _compile(file: str, workspace: str | None, no_project_profile: bool) -> "Com
     from stockade.graph import document
     from stockade.graph.compiled import Compiled
 
-    places, state = layout.locate(workspace), options.open_state()
+    places, state = locations.locate(workspace), options.open_state()
     compiled = Compiled(document.load(file, state), places, state, not no_project_profile)
     for warning in compiled.warnings:
         say(warning)
@@ -45,7 +45,7 @@ def _compile(file: str, workspace: str | None, no_project_profile: bool) -> "Com
 def check(mermaid: bool, as_json: bool, **given: Any) -> int:
     """Apply the Rule of Two, and run nothing. Exit 1 if an agent has all three."""
     from stockade.graph import report
-    from stockade.policy import registry_rules
+    from stockade.host import registry_rules
 
     if mermaid and as_json:
         raise click.UsageError("give --mermaid or --json, not both")

@@ -5,11 +5,11 @@ import yaml
 
 from stockade.cli import options, output
 from stockade.errors import StockadeError
+from stockade.host import locations
 from stockade.messages import say
-from stockade.policy import foreign, layers
+from stockade.policy import importers, layers
 from stockade.policy.document import as_data
 from stockade.policy.sources import Sources
-from stockade.workspace import layout
 
 
 @click.command("import")
@@ -18,15 +18,15 @@ from stockade.workspace import layout
 @click.argument("file", type=click.Path())
 def command(workspace: str | None, as_json: bool, file: str) -> None:
     """Print Claude Code's settings.json, or srt's settings, as a profile."""
-    places, state = layout.locate(workspace), options.open_state()
+    places, state = locations.locate(workspace), options.open_state()
     with Sources(places, state).opened(os.path.abspath(file), None) as document:
-        kind = foreign.recognise(document)
+        kind = importers.recognise(document)
     if not kind:
         raise StockadeError(
             f"{file} is neither Claude Code's settings nor srt's",
             hint="name a .json file that has sandbox, permissions, network or filesystem",
         )
-    converted = foreign.Converter(document, kind, places)
+    converted = importers.Converter(document, kind, places)
     layers.check(converted.node(), places, state)
     profile = {"version": 1, **as_data(converted.node().value)}
     if as_json:

@@ -5,8 +5,8 @@ import click
 from stockade.cli import options, output
 from stockade.diagnose import hints
 from stockade.errors import StockadeError
-from stockade.policy import layers, trust
-from stockade.workspace import layout
+from stockade.host import locations, trust
+from stockade.policy import layers
 
 _REST = """\
 # workspace: review          # hold every change back until `stockade apply`
@@ -23,8 +23,8 @@ network:
 @options.json_option
 def command(workspace: str | None, as_json: bool) -> None:
     """Write a starter stockade.yaml for this project, and trust it."""
-    places, state = layout.locate(workspace), options.open_state()
-    layout.refuse_home(places)
+    places, state = locations.locate(workspace), options.open_state()
+    locations.refuse_home(places)
     found = {manager.words("profile")[0]: sign for manager, sign in hints.in_use(places, state)}
     lines = ["# What a sandbox in this project may do. After a change, run: stockade trust"]
     lines += ("version: 1", "extends:" if found else "extends: []")

@@ -5,8 +5,8 @@ from typing import Any
 import click
 
 from stockade.cli import options, output
+from stockade.host import locations
 from stockade.state import audit, runs, summary
-from stockade.workspace import layout
 
 _DETAILS = ("program", "value", "method", "path", "status", "credential", "reason", "hint", "error")
 
@@ -21,7 +21,7 @@ def command(
     workspace: str | None, follow: bool, blocked: bool, as_json: bool, name: str | None
 ) -> None:
     """Show what a run reached and what it was refused. RUN defaults to the workspace's latest."""
-    places = layout.locate(workspace)
+    places = locations.locate(workspace)
     run = runs.find(options.open_state(), places.workspace, name)
     events = audit.follow(run.log_path, lambda: follow and run.live)
     if blocked:

@@ -5,9 +5,9 @@ import click
 from stockade.cli import options, output
 from stockade.errors import StockadeError, nearest
 from stockade.fs.paths import PACKAGE
+from stockade.host import locations
 from stockade.policy import layers
 from stockade.policy.sources import is_builtin, names_in
-from stockade.workspace import layout
 
 
 @click.command("profiles")
@@ -21,7 +21,7 @@ def command(schema: bool, as_json: bool, name: str | None) -> None:
             print(file.read(), end="")
         return
     known: dict[str, str] = {}
-    for folder in reversed(layers.profile_folders(layout.locate("/"))):
+    for folder in reversed(layers.profile_folders(locations.locate("/"))):
         known |= names_in(folder)
     rows = {n: {"name": n, "path": p, "builtin": is_builtin(p)} for n, p in sorted(known.items())}
     if name is None:

@@ -4,8 +4,8 @@ import click
 
 from stockade import pruning
 from stockade.cli import options, output
+from stockade.host import locations
 from stockade.state import runs
-from stockade.workspace import layout
 
 
 @click.command("runs")
@@ -14,7 +14,7 @@ from stockade.workspace import layout
 @options.json_option
 def command(workspace: str | None, everywhere: bool, as_json: bool) -> None:
     """List the workspace's runs, newest first."""
-    here = layout.locate(workspace).workspace
+    here = locations.locate(workspace).workspace
     found = [
         {
             "id": record.id,

@@ -3,11 +3,11 @@ import click
 from stockade.cli import options, output
 from stockade.diagnose import explain, unmatched
 from stockade.errors import StockadeError
+from stockade.host import locations, trust
 from stockade.messages import say
 from stockade.plan.build import build
-from stockade.policy import layers, trust
+from stockade.policy import layers
 from stockade.policy.sources import BASE
-from stockade.workspace import layout
 
 
 @click.command("trust")
@@ -18,7 +18,7 @@ def command(workspace: str | None, as_json: bool) -> None:
 
     Prints what it grants. Any change to it, or to a file that it extends, needs trusting again.
     """
-    places = layout.locate(workspace)
+    places = locations.locate(workspace)
     state = options.open_state()
     policy, digests = layers.load_project(places, state)
     trust.record(state, places.workspace, digests)

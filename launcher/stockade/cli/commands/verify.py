@@ -6,7 +6,7 @@ import click
 from stockade.cli import options, output
 from stockade.diagnose import unmatched
 from stockade.diagnose.verify import gather, junit
-from stockade.policy.hostile import Hostile
+from stockade.host.untrusted import Untrusted
 from stockade.state.audit import open_log
 
 
@@ -21,7 +21,7 @@ def command(report: str | None, as_json: bool, **given: Any) -> int:
     """
     policy, places, state = options.load(given)
     if report is not None:
-        report = Hostile.of(policy, places, state).follow(os.path.abspath(report), "--junit").path
+        report = Untrusted.of(policy, places, state).follow(os.path.abspath(report), "--junit").path
     evidence, idle = gather.gather(policy, places, state)
     failed = sum(not each.ok for each in evidence)
     if report is not None:

@@ -87,7 +87,7 @@ class _Paths:
         named = os.path.normpath(attempt.target)
         if found.links and asked == found.path and resolve(named).path == found.path:
             reason += f", through the link {found.links[0].path}"
-            if not self._plan.hostile.planted(found) and _literal(named):
+            if not self._plan.untrusted.planted(found) and _literal(named):
                 return Finding(_WRITE if writes else _READ, named, reason)
         return Finding(_WRITE if writes else _READ, found.path, reason)
 

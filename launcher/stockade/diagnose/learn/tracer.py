@@ -19,7 +19,7 @@ from stockade.runtime.session import Run
 
 
 def run(plan: Plan, argv: Sequence[str], this: Run) -> tuple[Outcome, list[trace.Attempt]]:
-    strace = plan.hostile.require("strace", "strace")
+    strace = plan.untrusted.require("strace", "strace")
     refused = plan.policy.seccomp.value.refuse
     optional = [f"?{name}" for name in refused]  # strace may be older than the policy
     options = [*trace.OPTIONS, "--signal=none", f"--trace={','.join((*trace.CALLS, *optional))}"]

@@ -7,7 +7,8 @@ from contextlib import suppress
 
 from stockade.fs import tree
 from stockade.fs.paths import enclosing, lineage
-from stockade.workspace import held, originals
+from stockade.workspace import held
+from stockade.workspace.review import originals
 
 _MAX_PATH = 4000
 _MAX_OPEN = 256

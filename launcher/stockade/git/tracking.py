@@ -6,9 +6,9 @@ from collections.abc import Collection
 
 from stockade.errors import StockadeError
 from stockade.fs.paths import enclosing
-from stockade.workspace.git import GitError
-from stockade.workspace.repos import MAX_FILE, Repo, contents, names_in
-from stockade.workspace.store import Store
+from stockade.git.command import GitError
+from stockade.git.repos import MAX_FILE, Repo, contents, names_in
+from stockade.git.store import Store
 
 
 def may_track(repo: Repo, paths: Collection[str]) -> bool:

@@ -5,8 +5,9 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 from stockade.errors import StockadeError
+from stockade.host.registries import HIDDEN, USER_INFO, Answer, Entry, Manager
+from stockade.host.untrusted import Untrusted
 from stockade.policy.document import Node
-from stockade.policy.hostile import Hostile
 from stockade.policy.hosts import host_rule, split_url
 from stockade.policy.model import (
     Credential,
@@ -19,7 +20,6 @@ from stockade.policy.model import (
     Setting,
     Source,
 )
-from stockade.policy.registries import HIDDEN, USER_INFO, Answer, Entry, Manager
 from stockade.state.folder import State
 
 _READING = ("GET", "HEAD")
@@ -52,26 +52,30 @@ def download_sites(
 
 def add(policy: Policy, places: Places, state: State, *, online: bool = False) -> Policy:
     """It sends nothing, so only the download hosts that are already known are added."""
-    hostile = Hostile.of(policy, places, state)
+    untrusted = Untrusted.of(policy, places, state)
     for name, origin in dict(policy.registries).items():
-        policy = _Registry(Manager(name, places.home, state), origin, state, hostile).add_to(policy)
+        policy = _Registry(Manager(name, places.home, state), origin, state, untrusted).add_to(
+            policy
+        )
     return policy
 
 
 class _Registry:
-    def __init__(self, manager: Manager, origin: Origin, state: State, hostile: Hostile) -> None:
+    def __init__(
+        self, manager: Manager, origin: Origin, state: State, untrusted: Untrusted
+    ) -> None:
         self._manager = manager
         self._origin = origin
         self._state = state
         self._credentials: list[Credential] = []
         for path in manager.files:
-            if hostile.holds(hostile.follow(path, origin).path):
+            if untrusted.holds(untrusted.follow(path, origin).path):
                 raise StockadeError(
                     f"a sandbox could have written {path}, which names the registry",
                     where=origin,
                     hint="list the registry under network.allow instead",
                 )
-        self._answer: Answer = manager.answer(hostile, ask=_asking.get())
+        self._answer: Answer = manager.answer(untrusted, ask=_asking.get())
 
     def _reading(self, url: str) -> Iterator[HostRule]:
         host = host_of(url, self._origin)

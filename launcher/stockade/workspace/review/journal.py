@@ -20,9 +20,10 @@ from stockade.errors import StockadeError
 from stockade.fs import tree
 from stockade.fs.files import write_atomically
 from stockade.fs.paths import lineage
-from stockade.workspace import held, originals
-from stockade.workspace.changes import Change
+from stockade.workspace import held
 from stockade.workspace.held import Layer, Stamp
+from stockade.workspace.review import originals
+from stockade.workspace.review.changes import Change
 
 _WRITE = stat.S_IWUSR | stat.S_IXUSR
 _OPEN, _COMMITTED = "applying.json", "applied.json"

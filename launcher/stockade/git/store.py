@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from stockade.fs.files import write_atomically
+from stockade.git import repos
+from stockade.git.command import Git
+from stockade.git.repos import Repo
 from stockade.state.folder import State
-from stockade.workspace import repos
-from stockade.workspace.git import Git
-from stockade.workspace.repos import Repo
 
 
 class Commit(NamedTuple):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from stockade.fs.files import read_regular, read_start
 from stockade.fs.paths import lineage, within
-from stockade.workspace.git import Git
+from stockade.git.command import Git
 
 MAX_FILE = 64 * 1024 * 1024
 MAX_INDEX = 1024**3

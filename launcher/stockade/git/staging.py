@@ -9,11 +9,11 @@ from contextlib import suppress
 from functools import cached_property
 
 from stockade.fs import tree
-from stockade.workspace import gitindex, index, repos
-from stockade.workspace.git import GitError
-from stockade.workspace.gitdir import Danger
-from stockade.workspace.gitindex import Entry, Index
-from stockade.workspace.store import Store
+from stockade.git import index, repos, tracking
+from stockade.git.command import GitError
+from stockade.git.hazards import Danger
+from stockade.git.index import Entry, Index
+from stockade.git.store import Store
 
 
 def _rows(entries: Iterable[Entry]) -> bytes:
@@ -40,7 +40,7 @@ class Check:
 
     def _load(self, folder: str) -> Index:
         data = repos.contents(f"{folder}/index", limit=repos.MAX_INDEX)
-        found = gitindex.parse(data, self._store.format)
+        found = index.parse(data, self._store.format)
         if b"link" not in found.extensions:
             return found
         shared = f"sharedindex.{found.extensions[b'link'][: len(self._empty) // 2].hex()}"
@@ -62,8 +62,8 @@ class Check:
         """Call it first. Where there is a danger, the index in its place needs no more checks."""
         try:
             self._now = self._load(self._store.repo.gitdir)
-            self._false_trees = list(gitindex.under_false_trees(self._now, self._store.format))
-            if unsafe := [e.name for e in self._now.entries if not gitindex.safe_path(e.name)]:
+            self._false_trees = list(index.under_false_trees(self._now, self._store.format))
+            if unsafe := [e.name for e in self._now.entries if not index.safe_path(e.name)]:
                 raise ValueError(f"it names {os.fsdecode(unsafe[0])[:200]}")
         except ValueError as error:
             return Danger(
@@ -103,7 +103,7 @@ class Check:
             *filter(self._hides_a_change, self._changed if self._copies else ()),
         }
         if wrong or b"FSMN" in self._now.extensions:
-            index.update(
+            tracking.update(
                 self._store, "--no-fsmonitor", "-z", "--index-info", data=_rows(sorted(wrong))
             )
 
@@ -140,6 +140,6 @@ class Check:
         return sorted(chosen.intersection(os.fsdecode(listed).split("\0")))
 
     def submodules(self) -> list[str]:
-        before = {entry.name for entry in self._before if entry.mode == gitindex.GITLINK}
-        links = (e.name for e in self._changed if e.mode == gitindex.GITLINK)
+        before = {entry.name for entry in self._before if entry.mode == index.GITLINK}
+        links = (e.name for e in self._changed if e.mode == index.GITLINK)
         return [os.fsdecode(name) for name in links if name not in before]

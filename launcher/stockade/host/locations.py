@@ -4,8 +4,8 @@ import os
 
 from stockade.errors import StockadeError
 from stockade.fs.paths import lineage, within, xdg_folder
+from stockade.git import repos
 from stockade.policy.model import Places
-from stockade.workspace import repos
 
 
 def real_home() -> str:

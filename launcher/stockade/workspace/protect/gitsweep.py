@@ -13,13 +13,13 @@ from typing import Any
 
 from stockade.fs import tree
 from stockade.fs.paths import enclosing
+from stockade.git import hazards, hooks, repos
+from stockade.git.command import Git, GitError
+from stockade.git.hazards import REPLACEMENTS, Area, Danger
+from stockade.git.repos import Refs, Repo
+from stockade.git.store import Store
 from stockade.state.folder import State
-from stockade.workspace import gitdir, hooks, repos
-from stockade.workspace.git import Git, GitError
-from stockade.workspace.gitdir import REPLACEMENTS, Area, Danger
-from stockade.workspace.repos import Refs, Repo
-from stockade.workspace.store import Store
-from stockade.workspace.sweep import Sweeper
+from stockade.workspace.protect.sweep import Sweeper
 
 _FILE_CLOCK = 5  # CLOCK_REALTIME_COARSE, by which the kernel stamps files
 _BULK = re.compile(r"(lfs/)?objects/[0-9a-f]{2}")
@@ -33,7 +33,7 @@ _NAMING_COMMITS = (
     *("MERGE_AUTOSTASH", "rebase-merge/autostash", "rebase-apply/autostash"),
     *("rebase-merge/orig-head", "rebase-apply/orig-head"),
 )
-_REMEMBERED = ("HEAD", "shallow", *gitdir.UNFINISHED, *_REPORTED, *_NAMING_COMMITS)
+_REMEMBERED = ("HEAD", "shallow", *hazards.UNFINISHED, *_REPORTED, *_NAMING_COMMITS)
 _MAX_SHALLOW = 200
 
 
@@ -162,7 +162,7 @@ class GitSweep:
             prefix, old = pending.pop()
             with suppress(FileNotFoundError, NotADirectoryError):
                 for name, status in tree.listing(f"{folder}/{prefix}".rstrip("/"))[0].items():
-                    if not prefix and not gitdir.belongs(folder, name):
+                    if not prefix and not hazards.belongs(folder, name):
                         continue
                     name = prefix + name
                     if stat.S_ISDIR(status.st_mode) and f"{folder}/{name}" not in self._known:
@@ -185,7 +185,7 @@ class GitSweep:
                 if stat.S_ISLNK(mode) and os.readlink(path) == before["links"].get(name):
                     continue
                 old = texts.get(name, b"")
-                self._hold(path, gitdir.in_any(folder, name, self._area, self._git, old))
+                self._hold(path, hazards.in_any(folder, name, self._area, self._git, old))
                 if name in _REPORTED and stat.S_ISREG(mode) and self._area.read(path) != old:
                     self._sweeper.notice(path, _REPORTED[name])
         if any(name.startswith("rr-cache/") and "postimage" in name for name in changed):
@@ -207,13 +207,13 @@ class GitSweep:
     ) -> None:
         if not any("objects/" in name for name in changed):
             return
-        from stockade.workspace import objects
+        from stockade.git import integrity
 
         common = store.repo.common
         packs = ((name, tree.status(f"{common}/{name}")) for name in inodes if name in changed)
         same = [name for name, found in packs if found and found.st_ino == inodes[name]]
         os.makedirs(self._scratch, exist_ok=True)
-        for name, danger in objects.forged(store, changed, same, self._scratch):
+        for name, danger in integrity.forged(store, changed, same, self._scratch):
             self._hold(f"{common}/{name}", danger)
 
     def _restore_replacements(self, folder: str, before: Refs) -> None:
@@ -259,7 +259,7 @@ class GitSweep:
 
     def _check_index(self, store: Store, copies: str | None) -> list[str]:
         """Returns the `.git` of each new submodule, which `git status` enters wherever it is."""
-        from stockade.workspace import staging
+        from stockade.git import staging
 
         repo = store.repo
         path = f"{repo.gitdir}/index"
@@ -280,7 +280,7 @@ class GitSweep:
         """It may stay, without what would run commands."""
         mode = self._mode(marker)
         if marker.endswith("/.git") and mode and not stat.S_ISDIR(mode):
-            self._hold(marker, gitdir.marker(marker, self._area))
+            self._hold(marker, hazards.marker(marker, self._area))
         if marker.endswith("/.git") and stat.S_ISDIR(mode):
             self._disarm(marker)  # first, as its `commondir` may lead outside
         if not (repo := repos.from_marker(marker) if self._mode(marker) else None):
@@ -303,7 +303,7 @@ class GitSweep:
         for name in list(self._changed(folder, None)):
             path = f"{folder}/{name}"
             with self._sweeper.carrying_on(path), suppress(FileNotFoundError):
-                self._hold(path, gitdir.in_new(folder, name, self._area, self._git))
+                self._hold(path, hazards.in_new(folder, name, self._area, self._git))
 
     def _check_inherited(self, repo: Repo) -> None:
         """A relative path in a setting means another file in each working tree."""

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from stockade.fs.paths import enclosing, lineage
+from stockade.git.repos import Repo
 from stockade.policy.model import ANY_DEPTH, Kind, Origin, PathRule
 from stockade.policy.patterns import Patterns, States
-from stockade.workspace.repos import Repo
 
 HOOKS_PATH = "git's core.hooksPath"
 # One of these is in or beside every repository.

@@ -14,10 +14,10 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from stockade.fs.files import read_regular
+from stockade.host.untrusted import Untrusted
 from stockade.linux import forks, libseccomp
 from stockade.policy import document, values
 from stockade.policy.document import Node
-from stockade.policy.hostile import Hostile
 from stockade.policy.sources import REGISTRIES, names_in
 from stockade.state.folder import State
 
@@ -88,8 +88,8 @@ class Manager:
     def probes(self) -> list[list[str]]:
         return [[word.text() for word in steps.items()] for steps in self._items("probes")]
 
-    def _program(self, hostile: Hostile) -> str | None:
-        return next(filter(None, map(hostile.as_named, self.words("programs"))), None)
+    def _program(self, untrusted: Untrusted) -> str | None:
+        return next(filter(None, map(untrusted.as_named, self.words("programs"))), None)
 
     def _variables(self) -> str:
         prefixes = tuple(self.words("variables"))
@@ -109,16 +109,16 @@ class Manager:
         found = (os.environ.get(name) for name in used)
         return [value and ("://" not in value or _masked(value)[0]) for value in found]
 
-    def answer(self, hostile: Hostile, *, ask: bool = True) -> Answer:
+    def answer(self, untrusted: Untrusted, *, ask: bool = True) -> Answer:
         """Unless it may `ask`, an earlier answer, or else what the files and variables say."""
-        program = self._program(hostile)
+        program = self._program(untrusted)
         tool = program and (program, os.stat(program).st_mtime_ns)
         variables = re.sub(r"\S+", lambda word: _masked(word[0])[0], self._variables())
         key = repr((self._recipe, tool, variables, self._stamps, self._expansions()))
 
         def compute() -> tuple[Any, ...]:
             def job() -> tuple[Any, ...]:
-                entries, *rest = self._answer(program, hostile, ask)
+                entries, *rest = self._answer(program, untrusted, ask)
                 return [(*entry,) for entry in entries], *rest
 
             return forks.call(f"reading {self.name}'s settings", job)
@@ -128,7 +128,7 @@ class Manager:
         found = Answer(*_answers[memo])
         return found._replace(entries=[Entry(*each) for each in found.entries])
 
-    def login(self, name: str, hostile: Hostile) -> str:
+    def login(self, name: str, untrusted: Untrusted) -> str:
         """The secret for a masked URL or a token's line. Only for a process that may hold it."""
         from urllib.parse import unquote
 
@@ -137,7 +137,7 @@ class Manager:
             if tokens := [token for key, _, token in self._tokens(settings) if key == name]:
                 return tokens[-1]
             with suppress(_NoAnswer):
-                entries = self._entries(settings, self._program(hostile), hostile)
+                entries = self._entries(settings, self._program(untrusted), untrusted)
                 return unquote(dict(_masked(entry.url) for entry in entries).get(name, ""))
             return ""
 
@@ -158,13 +158,13 @@ class Manager:
                 if "${" not in (token := os.path.expandvars(found["token"].strip("\"'"))):
                     yield found["key"], found["host"], token
 
-    def _answer(self, program: str | None, hostile: Hostile, ask: bool) -> Answer:
+    def _answer(self, program: str | None, untrusted: Untrusted, ask: bool) -> Answer:
         settings = self._settings()
         tokens = [(key, host) for key, host, _ in self._tokens(settings)]
         answer = Answer([], tokens, bool(_SECRET.search(settings)))
         written = f"{settings}\n{self._variables()}"
         try:
-            entries = self._entries(settings, program if ask else None, hostile)
+            entries = self._entries(settings, program if ask else None, untrusted)
         except _NoAnswer as fault:
             return answer._replace(fault=str(fault))
         if program and not ask and not entries:
@@ -182,11 +182,11 @@ class Manager:
         urls = _URL.findall(" ".join(found["url"] for found in re.finditer(expression, text)))
         return [Entry("{url}", url, "") for url in urls]
 
-    def _entries(self, settings: str, program: str | None, hostile: Hostile) -> list[Entry]:
+    def _entries(self, settings: str, program: str | None, untrusted: Untrusted) -> list[Entry]:
         found = list(self._read("in_files", re.sub(r"(?s)<!--.*?-->", "", settings)))
         if found or not program:
             return found
-        text = "".join(self._ask(program, hostile.search_path()))
+        text = "".join(self._ask(program, untrusted.search_path()))
         main = self._items("settings")[0].fields()["find"]
         if not any(re.search(expression.text(), text) for expression in main.items()):
             raise _NoAnswer(f"{program} did not name its registry")

@@ -14,10 +14,10 @@ from contextlib import suppress
 from typing import IO
 
 from stockade.fs import tree
-from stockade.workspace import repos
-from stockade.workspace.git import GitError
-from stockade.workspace.gitdir import Danger
-from stockade.workspace.store import Store
+from stockade.git import repos
+from stockade.git.command import GitError
+from stockade.git.hazards import Danger
+from stockade.git.store import Store
 
 _LOOSE = re.compile(r"objects/([0-9a-f]{2})/([0-9a-f]{38}(?:[0-9a-f]{24})?)")
 _LFS = re.compile(r"lfs/objects/../../([0-9a-f]{64})")

@@ -13,10 +13,10 @@ from functools import cache
 
 from stockade.fs.files import read_regular
 from stockade.fs.paths import within
+from stockade.git import repos
 from stockade.policy import document
 from stockade.policy.sources import PROFILES
 from stockade.state.folder import State
-from stockade.workspace import repos
 
 ABSENT = "absent"
 _MANAGERS = os.path.join(PROFILES, "git", "hook-managers.yaml")

@@ -11,12 +11,12 @@ from stockade.policy.model import Kind, Places, Policy
 from stockade.state.folder import State
 
 
-class Hostile:
+class Untrusted:
     def __init__(self, places: Iterable[str]) -> None:
         self.places = frozenset(places)
 
     @classmethod
-    def of(cls, policy: Policy, places: Places, state: State) -> "Hostile":
+    def of(cls, policy: Policy, places: Places, state: State) -> "Untrusted":
         found = {*state.writable_places(), state.path}
         writes = (rule for rule in policy.paths if rule.kind is Kind.WRITE and not rule.pattern)
         found.update(resolve(rule.base).path for rule in writes)

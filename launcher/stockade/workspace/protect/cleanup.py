@@ -9,20 +9,21 @@ from typing import Any
 
 from stockade.errors import StockadeError
 from stockade.fs.files import write_atomically
+from stockade.git import repos, tracking
+from stockade.git.command import Git
+from stockade.git.repos import Repo
+from stockade.git.store import Store
 from stockade.messages import say
 from stockade.state.folder import State
-from stockade.workspace import gitsweep, index, repos
-from stockade.workspace.git import Git
-from stockade.workspace.gitsweep import GitSweep
-from stockade.workspace.guards import Baseline
-from stockade.workspace.repos import Repo
-from stockade.workspace.store import Store
-from stockade.workspace.sweep import Sweeper
+from stockade.workspace.protect import gitsweep
+from stockade.workspace.protect.gitsweep import GitSweep
+from stockade.workspace.protect.guards import Baseline
+from stockade.workspace.protect.sweep import Sweeper
 
 Report = Callable[..., None]
 
 
-class Care:
+class Cleanup:
     def __init__(
         self, run: str, debt: dict[str, Any], git: Git, state: State, report: Report
     ) -> None:
@@ -44,7 +45,7 @@ class Care:
         tracked: dict[Repo, list[str]],
         tools: tuple[Git, State],
         report: Report,
-    ) -> "Care":
+    ) -> "Cleanup":
         git, state = tools
         refs = {repo.gitdir: repos.read_refs(repo, git) for repo in baseline.repos if repo.top}
         debt: dict[str, Any] = {"baseline": baseline.to_json(), "refs": refs, "passed_over": []}
@@ -54,14 +55,14 @@ class Care:
             for repo, names in tracked.items():
                 if care.sweeper.writable(f"{repo.gitdir}/index"):
                     # A bit that the user set stays. One that a parallel run set is shared.
-                    skipped = index.tracked(Store(repo, git, state), {repo.top or ""})
+                    skipped = tracking.tracked(Store(repo, git, state), {repo.top or ""})
                     shared = care._passed_over_by_others(repo)
                     ours = [name for name in names if not skipped.get(name) or name in shared]
                     debt["passed_over"].append((repo, ours))
             write_atomically(care._path, json.dumps(debt).encode())
             fcntl.flock(os.open(care._path, os.O_RDONLY), fcntl.LOCK_EX)  # until this process ends
             for repo, names in debt["passed_over"]:
-                index.pass_over(Store(repo, git, state), names, True)
+                tracking.pass_over(Store(repo, git, state), names, True)
         return care
 
     def _passed_over_by_others(self, repo: Repo) -> set[str]:
@@ -100,9 +101,9 @@ class Care:
 
     def _stop_passing_over(self, repo: Repo, names: list[str]) -> None:
         store = Store(repo, self._git, self._state)
-        skipped = index.tracked(store, {repo.top or ""}) if os.path.isdir(repo.top or "") else {}
+        skipped = tracking.tracked(store, {repo.top or ""}) if os.path.isdir(repo.top or "") else {}
         ours = set(filter(skipped.get, names)) - self._passed_over_by_others(repo)
-        index.pass_over(store, ours, False)
+        tracking.pass_over(store, ours, False)
 
 
 @contextmanager
@@ -121,7 +122,7 @@ def recover(state: State, git: Git, report_to: Callable[[str], Report]) -> list[
                 file = stack.enter_context(open(path))
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             run = os.path.basename(path)
-            care = Care(run, json.load(file), git, state, report_to(run))
+            care = Cleanup(run, json.load(file), git, state, report_to(run))
             # What fails is tried again at the next start. It must not stop other projects' runs.
             with care.sweeper.carrying_on(f"run {run}"):
                 care.end(sweep=True)

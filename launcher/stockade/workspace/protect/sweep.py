@@ -8,13 +8,13 @@ from contextlib import contextmanager, suppress
 from stockade.errors import StockadeError
 from stockade.fs import tree
 from stockade.fs.paths import enclosing, lineage
+from stockade.git import command, repos
+from stockade.git.history import History
+from stockade.git.repos import Refs, Repo
+from stockade.git.store import Store
 from stockade.state.folder import State
-from stockade.workspace import git, repos
-from stockade.workspace.guards import Baseline, Guards
-from stockade.workspace.history import History
-from stockade.workspace.quarantine import Quarantine, rename_aside
-from stockade.workspace.repos import Refs, Repo
-from stockade.workspace.store import Store
+from stockade.workspace.protect.guards import Baseline, Guards
+from stockade.workspace.protect.quarantine import Quarantine, rename_aside
 
 _HISTORY_DEPTH = 2000
 _MAX_SPARED = 16 * 1024 * 1024
@@ -27,7 +27,7 @@ class Sweeper:
         baseline: Baseline,
         refs: dict[str, Refs],
         run_folder: str,
-        tools: tuple[git.Git, State],
+        tools: tuple[command.Git, State],
         report: Callable[..., None],
     ) -> None:
         self.baseline = baseline

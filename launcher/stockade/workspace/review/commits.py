@@ -13,12 +13,13 @@ from typing import NamedTuple
 from stockade.errors import StockadeError
 from stockade.fs import tree
 from stockade.fs.paths import enclosing, within
+from stockade.git import repos
+from stockade.git.command import Git, GitError
+from stockade.git.repos import Refs, Repo
+from stockade.git.store import Commit, Store, empty_repository, lines
 from stockade.state.folder import State
-from stockade.workspace import originals, repos
-from stockade.workspace.changes import View
-from stockade.workspace.git import Git, GitError
-from stockade.workspace.repos import Refs, Repo
-from stockade.workspace.store import Commit, Store, empty_repository, lines
+from stockade.workspace.review import originals
+from stockade.workspace.review.changes import View
 
 STASH = "refs/stash"
 # Not refs/replace, for one, which would change what the host's git shows of its history.

@@ -8,8 +8,8 @@ import os
 import re
 from collections.abc import Iterable
 
-from stockade.workspace.git import GitError
-from stockade.workspace.store import Store, lines
+from stockade.git.command import GitError
+from stockade.git.store import Store, lines
 
 _SECONDS = 2  # a planted pipe can stall git, and a suspect file is waiting for the answer
 

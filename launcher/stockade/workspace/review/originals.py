@@ -18,12 +18,12 @@ from stockade.fs import tree
 from stockade.fs.files import write_atomically
 from stockade.fs.modes import ClosedError
 from stockade.fs.paths import enclosing, within
+from stockade.git.command import Git
+from stockade.git.repos import Repo
+from stockade.git.store import Store
 from stockade.state.folder import State
 from stockade.workspace import held
-from stockade.workspace.git import Git
 from stockade.workspace.held import Layer
-from stockade.workspace.repos import Repo
-from stockade.workspace.store import Store
 
 _RECENT_FILES, _RECENT_SIZE = 64, 128 * 1024
 _BUDGET = 256 * 1024 * 1024

@@ -11,13 +11,14 @@ from typing import NamedTuple
 from stockade.errors import StockadeError
 from stockade.fs import tree
 from stockade.fs.paths import enclosing, lineage, within
+from stockade.git.refs import Update
 from stockade.messages import say
-from stockade.workspace import changes, held, review
-from stockade.workspace.changes import Change
-from stockade.workspace.commits import Work
-from stockade.workspace.journal import Journal
-from stockade.workspace.refs import Update
-from stockade.workspace.review import Review
+from stockade.workspace import held
+from stockade.workspace.review import changes, review
+from stockade.workspace.review.changes import Change
+from stockade.workspace.review.commits import Work
+from stockade.workspace.review.journal import Journal
+from stockade.workspace.review.review import Review
 
 
 class Result(NamedTuple):

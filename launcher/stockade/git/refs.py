@@ -14,10 +14,11 @@ from functools import partial
 from stockade.errors import StockadeError
 from stockade.fs import tree
 from stockade.fs.files import write_atomically
-from stockade.workspace import held, repos
-from stockade.workspace.commits import STASH, Move, Work
-from stockade.workspace.git import GitError
-from stockade.workspace.repos import SYMBOLIC, Repo
+from stockade.git import repos
+from stockade.git.command import GitError
+from stockade.git.repos import SYMBOLIC, Repo
+from stockade.workspace import held
+from stockade.workspace.review.commits import STASH, Move, Work
 
 _LOCK_SECONDS = 1  # an editor's git may hold one for a moment
 _STAGED = ("would be overwritten", "resolve your current index", "appears as both")

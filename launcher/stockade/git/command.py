@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from functools import cached_property
 
 from stockade.errors import StockadeError
-from stockade.policy.hostile import Hostile
+from stockade.host.untrusted import Untrusted
 
 Entry = tuple[str, str | None]
 
@@ -76,12 +76,12 @@ class InvalidConfig(GitError):
 
 
 class Git:
-    def __init__(self, hostile: Hostile) -> None:
-        self._hostile = hostile
+    def __init__(self, untrusted: Untrusted) -> None:
+        self._untrusted = untrusted
 
     @cached_property
     def _program(self) -> str | None:
-        return self._hostile.program("git")
+        return self._untrusted.program("git")
 
     @property
     def installed(self) -> bool:

@@ -11,13 +11,15 @@ from stockade.errors import StockadeError
 from stockade.fs import tree
 from stockade.fs.files import write_atomically
 from stockade.fs.paths import enclosing, lineage
+from stockade.git import command, hazards, repos
+from stockade.git.repos import Refs
+from stockade.git.store import Commit
 from stockade.state.folder import State
-from stockade.workspace import changes, git, gitdir, held, originals, repos
-from stockade.workspace.changes import Change, View
-from stockade.workspace.commits import Work
-from stockade.workspace.guards import Baseline, Guards
-from stockade.workspace.repos import Refs
-from stockade.workspace.store import Commit
+from stockade.workspace import held
+from stockade.workspace.protect.guards import Baseline, Guards
+from stockade.workspace.review import changes, originals
+from stockade.workspace.review.changes import Change, View
+from stockade.workspace.review.commits import Work
 
 
 def _record(run_folder: str) -> str:
@@ -40,7 +42,7 @@ def save(run_folder: str, baseline: Baseline, refs: dict[str, Refs]) -> None:
 class Review:
     """The changes to files and to repositories in one run's layers."""
 
-    def __init__(self, run_folder: str, asker: git.Git, state: State) -> None:
+    def __init__(self, run_folder: str, asker: command.Git, state: State) -> None:
         self.folder = run_folder
         self._tools = asker, state
         self.views = [View(layer) for layer in held.layers(run_folder)]
@@ -165,17 +167,17 @@ class Review:
         inherited = self.guards.baseline.hook_folders() if self.guards else ()
         if any(f"/{name}/" in f"{change.path}/" for name in inherited):
             return True
-        area = gitdir.Area(self._exists, self._content)
-        if change.path.endswith("/.git") and gitdir.marker(change.path, area):
+        area = hazards.Area(self._exists, self._content)
+        if change.path.endswith("/.git") and hazards.marker(change.path, area):
             return True
         names = (
             (each, change.path.removeprefix(f"{each}/")) for each in self._new_gitdirs(change.path)
         )
         return any(
-            gitdir.in_new(folder, name, area, self._tools[0])
-            or gitdir.beyond_repair(folder, name, area)
+            hazards.in_new(folder, name, area, self._tools[0])
+            or hazards.beyond_repair(folder, name, area)
             for folder, name in names
-            if gitdir.belongs(folder, name)
+            if hazards.belongs(folder, name)
         )
 
     def runs_next(self, change: Change) -> str | None:

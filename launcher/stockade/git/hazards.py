@@ -11,7 +11,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
-from stockade.workspace import git, gitindex, repos
+from stockade.git import command, index, repos
 
 REDIRECTS = ("commondir", "config.worktree")
 REPLACEMENTS = ("refs/replace/", "refs/notes/textconv/")
@@ -91,7 +91,7 @@ class Danger(NamedTuple):
 
 
 def in_any(
-    gitdir: str, name: str, area: Area, asker: git.Git, before: bytes = b""
+    gitdir: str, name: str, area: Area, asker: command.Git, before: bytes = b""
 ) -> Danger | None:
     """For a file that is new or changed. `before` is what it held when the run began."""
     path = f"{gitdir}/{name}"
@@ -113,7 +113,7 @@ def in_any(
             return Danger("an unfinished rebase or pick: its merge strategy names a program")
     elif name == "MERGE_RR":
         rows = area.read(path).split(b"\0")[:-1]
-        if not all(gitindex.safe_path(row.partition(b"\t")[2]) for row in rows):
+        if not all(index.safe_path(row.partition(b"\t")[2]) for row in rows):
             return Danger("an unfinished merge names a path outside the tree")
     elif _REF.fullmatch(name) and _SYMBOLIC_REF.match(area.read(path)):
         usable = (before or b"ref: refs/heads/main\n") if name == "HEAD" else None
@@ -122,17 +122,17 @@ def in_any(
     return None
 
 
-def _known_strategy(name: str, content: bytes, asker: git.Git) -> bool:
+def _known_strategy(name: str, content: bytes, asker: command.Git) -> bool:
     if name != "sequencer/opts":
         return content.strip() in _STRATEGIES
     try:
         entries = asker.entries(content)
-    except git.InvalidConfig:
+    except command.InvalidConfig:
         return False
     return all(os.fsencode(v or "") in _STRATEGIES for k, v in entries if k == "options.strategy")
 
 
-def in_new(gitdir: str, name: str, area: Area, asker: git.Git) -> Danger | None:
+def in_new(gitdir: str, name: str, area: Area, asker: command.Git) -> Danger | None:
     """For any file of a git directory that a sandbox made, where nothing was read-only."""
     path = f"{gitdir}/{name}"
     if not stat.S_ISREG(area.mode(path)):
@@ -164,12 +164,12 @@ def beyond_repair(gitdir: str, name: str, area: Area) -> bool:
         readings = []
         for object_format in ("sha1", "sha256"):
             with suppress(ValueError):
-                readings.append(gitindex.parse(area.read(path), object_format))
+                readings.append(index.parse(area.read(path), object_format))
         # In a split index, an entry that replaces another has no name.
         names = (
             e.name for r in readings for e in r.entries if e.name or b"link" not in r.extensions
         )
-        return not (readings and all(map(gitindex.safe_path, names)))
+        return not (readings and all(map(index.safe_path, names)))
     return name.startswith(REPLACEMENTS)
 
 
@@ -194,7 +194,7 @@ def marker(path: str, area: Area) -> Danger | None:
     return Danger("it points git at a repository outside")
 
 
-def _config(gitdir: str, content: bytes, area: Area, asker: git.Git) -> Danger | None:
+def _config(gitdir: str, content: bytes, area: Area, asker: command.Git) -> Danger | None:
     def own_tree(value: str | None) -> bool:
         """As a submodule's is. Any other folder is one that a checkout would overwrite."""
         top = area.target(gitdir, value or "/")
@@ -202,10 +202,10 @@ def _config(gitdir: str, content: bytes, area: Area, asker: git.Git) -> Danger |
 
     try:
         entries = asker.entries(content)
-    except git.InvalidConfig:
+    except command.InvalidConfig:
         return Danger("a repository made inside has a config that git cannot read", b"")
-    harmless = set(git.harmless(entries))
+    harmless = set(command.harmless(entries))
     kept = [e for e in entries if e in harmless or (e[0] == "core.worktree" and own_tree(e[1]))]
     keys = sorted({key for key, _ in set(entries) - set(kept)})
     why = f"a repository made inside sets {', '.join(keys[:5])}"
-    return Danger(why, git.render(kept)) if keys else None
+    return Danger(why, command.render(kept)) if keys else None
