@@ -8,20 +8,20 @@ import zipfile
 from urllib.parse import quote_from_bytes
 
 from fuzz import attempt, cut, target
-from stockade.gateway import pieces, swap, tripwire
-from stockade.gateway.wire import Headers
+from stockade.gateway.inspect import fingerprints, leaks, masking
+from stockade.gateway.protocols.http1 import Headers
 
 REAL, PLACEHOLDER = b"sk-sk-real/0123456789", b"stockade-placeholder-"
 PRIVATE = b'the "launch" code is 7 + 41% \xc3\xa9/xyz'
-INDEX = pieces.Index(dict.fromkeys(pieces.of(PRIVATE), "notes"))
+INDEX = fingerprints.Index(dict.fromkeys(fingerprints.of(PRIVATE), "notes"))
 
 
 @target(b"a\1b", b"sk-\1\1sk-sk", b"\2\3\4\5\6")
 def reply_mask(data):
     """The bytes 1 to 6 stand for the forms of the value."""
-    forms = list(swap.forms(REAL))
+    forms = list(masking.forms(REAL))
     text = b"".join(forms[byte - 1] if 1 <= byte <= 6 else bytes([byte]) for byte in data[:4096])
-    mask = swap.Mask(dict.fromkeys(forms, PLACEHOLDER))
+    mask = masking.Mask(dict.fromkeys(forms, PLACEHOLDER))
     passed = b"".join(mask.stream(cut(text)))
     assert len(passed) == len(text)
     assert not any(form in passed for form in forms)
@@ -36,21 +36,21 @@ def reply_mask(data):
 def request_swap(data):
     path, *lines = data.split(b"\n")
     headers = Headers(line.partition(b":")[::2] for line in lines if line.split(b":")[0].isascii())
-    swap.foreign(headers, path.decode("latin-1"), [PLACEHOLDER])
-    swapped = swap.put_in(headers, PLACEHOLDER, REAL)
+    masking.foreign(headers, path.decode("latin-1"), [PLACEHOLDER])
+    swapped = masking.put_in(headers, PLACEHOLDER, REAL)
     assert swapped.get(b"host") == headers.get(b"host")
     assert [name for name, _ in swapped] == [name for name, _ in headers]
-    if carried := swap.carries(headers.without(b"host"), PLACEHOLDER):
-        assert swap.carries(swapped, REAL)
-    assert swap.foreign(Headers((*headers, (b"X-Api-Key", REAL))), "/", [PLACEHOLDER])
+    if carried := masking.carries(headers.without(b"host"), PLACEHOLDER):
+        assert masking.carries(swapped, REAL)
+    assert masking.foreign(Headers((*headers, (b"X-Api-Key", REAL))), "/", [PLACEHOLDER])
     return carried
 
 
 @target(b"a line that is long enough\nshort\nlines\nfollow it\n", b"12345678")
 def private_pieces(data):
-    found = pieces.of(data)
-    index = pieces.Index(dict.fromkeys(found, "notes"))
-    assert all(piece in data and len(piece) >= pieces.SHORTEST_PRIVATE for piece in found)
+    found = fingerprints.of(data)
+    index = fingerprints.Index(dict.fromkeys(found, "notes"))
+    assert all(piece in data and len(piece) >= fingerprints.SHORTEST_PRIVATE for piece in found)
     for shift, piece in enumerate(found[:16], len(data)):
         assert index.find(b"\0" * (shift % 8) + piece) == "notes"
     return found
@@ -63,8 +63,8 @@ def zipped(data, name="a"):
 
 
 def trips(parts):
-    scan = tripwire.Scan(INDEX)
-    return attempt(lambda: [scan.feed(part) for part in parts], refusal=tripwire.Tripped) is None
+    scan = leaks.Scan(INDEX)
+    return attempt(lambda: [scan.feed(part) for part in parts], refusal=leaks.Tripped) is None
 
 
 _ENCODINGS = (
@@ -96,8 +96,8 @@ def _frame(payload, key=b"\1\2\3\4"):
 @target(_frame(b"hello") + _frame(b""), _frame(b"a" * 130), b"\x81\xff" + bytes(12))
 def websocket(data):
     def passed(parts):
-        frames = tripwire.Frames(INDEX)
-        return attempt(lambda: b"".join(map(frames.feed, parts)), refusal=tripwire.Tripped)
+        frames = leaks.Frames(INDEX)
+        return attempt(lambda: b"".join(map(frames.feed, parts)), refusal=leaks.Tripped)
 
     whole = passed([data])
     assert passed(cut(data)) == whole

@@ -10,7 +10,9 @@ from urllib.parse import unquote_to_bytes
 import h11
 
 from fuzz import attempt, cut, target
-from stockade.gateway import dns, http, opening, relay, socks, wire
+from stockade.gateway.protocols import dns, http1, sniffing
+from stockade.gateway.routes import http, socks
+from stockade.gateway.transport import relay
 from stockade.policy import hosts, urlpaths
 
 
@@ -71,7 +73,7 @@ def _openssl_name(data):
 @target(hello("api.test"), hello(None))
 def tls_hello(data):
     def read(part):
-        return (names := opening.server_names(part)) is not None and [names]
+        return (names := sniffing.server_names(part)) is not None and [names]
 
     found = _as_it_arrives(read, data)
     if found and "".join(found[0]).isascii() and (name := _openssl_name(data)):
@@ -82,9 +84,9 @@ def tls_hello(data):
 @target(b"GET / HTTP/1.1\r\n", b"\r\n x\t/a b\x85http/1", b"GET http://a.test/\n")
 def first_line(data):
     """However a request's line is cut, it does not pass for another protocol."""
-    whole, watch = opening.FirstLine().is_http(data), opening.FirstLine()
+    whole, watch = sniffing.FirstLine().is_http(data), sniffing.FirstLine()
     assert any(map(watch.is_http, cut(data))) == whole
-    assert opening.is_http(data) or not whole
+    assert sniffing.is_http(data) or not whole
     words = data.decode("latin-1").partition("\n")[0].split()  # as http.server reads it
     assert whole or not (len(words) == 3 and words[0] == "GET" and words[2].startswith("HTTP/"))
     return whole
@@ -103,10 +105,10 @@ class _Pieces:
 
 def _message(pieces, role):
     stream = _Pieces(pieces)
-    reader = wire.Reader(stream, b"", role)
+    reader = http1.Reader(stream, b"", role)
     with suppress(ValueError, EOFError):
         if role is h11.CLIENT:
-            reader.expect(wire.Request(b"GET", b"/", b"1.1", wire.Headers([(b"upgrade", b"a")])))
+            reader.expect(http1.Request(b"GET", b"/", b"1.1", http1.Headers([(b"upgrade", b"a")])))
         head = reader.response() if role is h11.CLIENT else reader.request(relay.Greeting(stream))
         return head, b"".join(reader.body()), reader.rest + b"".join(stream.left)
     return None
@@ -125,10 +127,10 @@ def http_request(data):
     if found:
         request, body, _ = found
         attempt(http._destination, request)
-        headers = request.headers.without(*wire.HOP_BY_HOP)
-        head = wire.head(b"%s %s HTTP/%s" % request[:3], headers, b"close")
+        headers = request.headers.without(*http1.HOP_BY_HOP)
+        head = http1.head(b"%s %s HTTP/%s" % request[:3], headers, b"close")
         assert not re.search(rb"\r(?!\n)|(?<!\r)\n|\0", head)
-        sent = head + b"".join(wire.framed([body], headers.chunked))
+        sent = head + b"".join(http1.framed([body], headers.chunked))
         closing = request._replace(headers=(*headers, (b"Connection", b"close")))
         assert _message([sent], h11.SERVER) == (closing, body, b"")
     return found

@@ -6,8 +6,10 @@ from ipaddress import ip_address
 
 import pytest
 
-from stockade.gateway import admit, dial, socks
-from stockade.gateway.decide import Judge
+from stockade.gateway import admit
+from stockade.gateway.routes import socks
+from stockade.gateway.rules.decide import Judge
+from stockade.gateway.transport import dial
 from stockade.policy.hosts import parse_host
 from stockade.state.audit import AuditLog
 

@@ -9,7 +9,8 @@ import pytest
 
 from fuzz import inspection, profiles, repositories, targets
 from stockade.errors import StockadeError
-from stockade.gateway import opening, tripwire
+from stockade.gateway.inspect import leaks
+from stockade.gateway.protocols import sniffing
 from stockade.git import packs
 from stockade.graph import results
 from stockade.graph.schema import Schema
@@ -40,8 +41,8 @@ def test_a_target_accepts_its_seeds(name):
     ],
 )
 def test_a_first_line_reads_the_same_in_pieces(parts, is_http):
-    assert any(map(opening.FirstLine().is_http, parts)) == is_http
-    assert opening.is_http(b"".join(parts)) == is_http
+    assert any(map(sniffing.FirstLine().is_http, parts)) == is_http
+    assert sniffing.is_http(b"".join(parts)) == is_http
 
 
 def test_a_zip_member_is_searched_after_a_long_header():
@@ -58,8 +59,8 @@ def test_a_long_archive_inside_another_is_searched():
 
 def test_unfinished_gzip_streams_are_limited():
     assert not inspection.trips([b"\x1f\x8b\x08\x08" * 64])
-    with pytest.raises(tripwire.Tripped, match="more than can be searched"):
-        tripwire.Scan(inspection.INDEX).feed(b"\x1f\x8b\x08\x08" * 65)
+    with pytest.raises(leaks.Tripped, match="more than can be searched"):
+        leaks.Scan(inspection.INDEX).feed(b"\x1f\x8b\x08\x08" * 65)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,9 @@ import pytest
 import yaml
 
 from fuzz.protocols import hello
-from stockade.gateway import dns, opening, relay, socks, wire
+from stockade.gateway.protocols import dns, http1, sniffing
+from stockade.gateway.routes import socks
+from stockade.gateway.transport import relay
 from stockade.host import upstream_proxy
 from stockade.host.user_config import with_host
 
@@ -31,7 +33,7 @@ def read_request(data):
     near, far = socket.socketpair()
     with near, far:
         far.shutdown(socket.SHUT_WR)
-        reader = wire.Reader(near, data, h11.SERVER)
+        reader = http1.Reader(near, data, h11.SERVER)
         return reader.request(relay.Greeting(near)), b"".join(reader.body()), reader.rest
 
 
@@ -39,7 +41,7 @@ def read_request(data):
     ("parse", "sample"),
     [
         (dns.parse_query, QUERY),
-        (opening.server_names, hello("api.test")),
+        (sniffing.server_names, hello("api.test")),
         (socks.parse_request, b"\5\1\0\3\x06a.test\x01\xbb"),
         (read_request, REQUEST),
     ],
@@ -62,14 +64,14 @@ def test_a_hello_reads_the_same_in_any_records():
         while message:
             part = message[: choose.randint(1, 200)]
             data, message = data + whole[:3] + len(part).to_bytes(2) + part, message[len(part) :]
-        assert opening.server_names(data) == ["api.test"]
-        assert opening.server_names(data[: choose.randrange(len(data))]) is None
-    assert opening.server_names(hello(None)) == []
+        assert sniffing.server_names(data) == ["api.test"]
+        assert sniffing.server_names(data[: choose.randrange(len(data))]) is None
+    assert sniffing.server_names(hello(None)) == []
 
 
 def test_sizes_are_limited():
     with pytest.raises(ValueError):
-        opening.server_names(b"\x16\3\1\0\0" * 20_000)
+        sniffing.server_names(b"\x16\3\1\0\0" * 20_000)
     with pytest.raises(ValueError):
         dns.parse_query(QUERY[:12] + b"\x3f" * 64 * 5 + bytes(5))
     with pytest.raises(ValueError):
@@ -95,9 +97,9 @@ def test_an_ambiguous_request_is_refused(header):
 )
 def test_a_request_line_is_noticed_however_it_is_cut(line):
     for size in (1, 7, 5000):
-        watch = opening.FirstLine()
+        watch = sniffing.FirstLine()
         assert any(watch.is_http(line[at : at + size]) for at in range(0, len(line), size))
-    assert not any(map(opening.is_http, (b"SSH-2.0-x\r\n", b"GET key\r\n", b"EHLO a\r\n")))
+    assert not any(map(sniffing.is_http, (b"SSH-2.0-x\r\n", b"GET key\r\n", b"EHLO a\r\n")))
 
 
 @pytest.mark.parametrize(

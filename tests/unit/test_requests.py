@@ -14,7 +14,7 @@ from urllib.parse import quote_plus
 
 import pytest
 
-from stockade.gateway import pieces, swap, tripwire
+from stockade.gateway.inspect import fingerprints, leaks, masking
 from stockade.git import packs, protocol
 from stockade.policy import urlpaths
 
@@ -47,7 +47,7 @@ def test_a_value_is_masked_however_the_stream_is_cut():
         data, cuts, at = b"".join(parts), [], 0
         while at < len(data):
             cuts.append(data[at : (at := at + choose.randint(1, 25))])
-        passed = b"".join(swap.Mask({real: b""}).stream(cuts))
+        passed = b"".join(masking.Mask({real: b""}).stream(cuts))
         assert len(passed) == len(data)
         assert real[3:] not in passed
         assert real in data or passed == data
@@ -76,31 +76,31 @@ def as_json(data):
 )
 def test_the_tripwire_sees_through(encode):
     index, choose = (
-        pieces.Index(dict.fromkeys(pieces.of(b"# Pay\n" + LINE), "notes")),
+        fingerprints.Index(dict.fromkeys(fingerprints.of(b"# Pay\n" + LINE), "notes")),
         random.Random(4),
     )
 
     def scan(text):
         data = b"-" * choose.randrange(9) + b" " + encode(b"x" * choose.randrange(9) + text + b"!")
-        cut, each = choose.randrange(len(data)), tripwire.Scan(index)
+        cut, each = choose.randrange(len(data)), leaks.Scan(index)
         each.feed(data[:cut])
         each.feed(data[cut:])
 
     for _ in range(50):
         scan(LINE.upper())
-        with pytest.raises(tripwire.Tripped):
+        with pytest.raises(leaks.Tripped):
             scan(LINE)
 
 
 def test_short_lines_count_together_and_rules_do_not():
-    assert pieces.of(b"PIN: 4815\n") == [b"PIN: 4815"]
-    assert pieces.of(b"user: me\npin: 4815\n" + b"-" * 40) == [b"user: me\npin: 4815"]
+    assert fingerprints.of(b"PIN: 4815\n") == [b"PIN: 4815"]
+    assert fingerprints.of(b"user: me\npin: 4815\n" + b"-" * 40) == [b"user: me\npin: 4815"]
 
 
 def test_a_bomb_is_refused(monkeypatch):
-    monkeypatch.setattr(tripwire, "_MAX_UNPACKED", 3_000_000)
-    with pytest.raises(tripwire.Tripped, match="unpacks to more"):
-        tripwire.Scan(pieces.Index({})).feed(gzip.compress(bytes(4_000_000)))
+    monkeypatch.setattr(leaks, "_MAX_UNPACKED", 3_000_000)
+    with pytest.raises(leaks.Tripped, match="unpacks to more"):
+        leaks.Scan(fingerprints.Index({})).feed(gzip.compress(bytes(4_000_000)))
     with pytest.raises(ValueError, match="unpacks to more"):
         packs.unpack(sealed(b"PACK\0\0\0\2\0\0\0\1\xbf\xff\xff\xff\x7f" + zlib.compress(b"")), 20)
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from stockade.diagnose.answer import Answer, row
 from stockade.errors import StockadeError
-from stockade.gateway import dial
-from stockade.gateway.decide import UNLISTED, Judge
+from stockade.gateway.rules.decide import UNLISTED, Judge
+from stockade.gateway.transport import dial
 from stockade.plan.model import Plan
 from stockade.policy import hosts
 from stockade.policy.model import Credential, Kind, Policy, Remote, Setting

@@ -8,17 +8,18 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple, Self
 
-from stockade.gateway import MAX_CONNECTIONS, dial, relay
-from stockade.gateway.decide import UNLISTED, Decision, Host, Judge
+from stockade.gateway import MAX_CONNECTIONS
 from stockade.gateway.journal import Journal
 from stockade.gateway.questions import Questions
-from stockade.gateway.relay import Meter, Stream
+from stockade.gateway.rules.decide import UNLISTED, Decision, Host, Judge
+from stockade.gateway.transport import dial, relay
+from stockade.gateway.transport.relay import Meter, Stream
 from stockade.host import upstream_proxy
 from stockade.host.upstream_proxy import Proxy
 from stockade.policy.hosts import Address, join_port, parse_host
 
 if TYPE_CHECKING:
-    from stockade.gateway.inspection import Inspector
+    from stockade.gateway.inspect.inspector import Inspector
 
 
 class Refused(Exception):

@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import h11
 
-from stockade.gateway import tls, wire
 from stockade.gateway.admit import Admission, Link, Refused
-from stockade.gateway.exchange import request_head
-from stockade.gateway.relay import Stream
-from stockade.gateway.wire import Request, Response
+from stockade.gateway.protocols import http1
+from stockade.gateway.protocols.http1 import Request, Response
+from stockade.gateway.routes.exchange import request_head
+from stockade.gateway.transport import tls
+from stockade.gateway.transport.relay import Stream
 
 _MAX_REPLY = 2 * 1024 * 1024
 
@@ -41,7 +42,7 @@ class Client(NamedTuple):
             logged["credential"] = credential
             server.sendall(data := request_head(link, request, again=False) + body)
             link.sent.count += len(data)
-            replies = wire.Reader(server, b"", h11.CLIENT)
+            replies = http1.Reader(server, b"", h11.CLIENT)
             replies.expect(request)
             while (response := replies.response()).status < 200:
                 pass

@@ -5,13 +5,14 @@ from ipaddress import ip_network
 from typing import Any
 
 from stockade.errors import StockadeError
-from stockade.gateway import dial, swap, tls
 from stockade.gateway.admit import Admission, Refused, Unreachable
 from stockade.gateway.client import Client
-from stockade.gateway.decide import Judge
+from stockade.gateway.inspect import masking
+from stockade.gateway.inspect.secrets import Secret
 from stockade.gateway.journal import Journal
-from stockade.gateway.secrets import Secret
-from stockade.gateway.wire import Headers, Request
+from stockade.gateway.protocols.http1 import Headers, Request
+from stockade.gateway.rules.decide import Judge
+from stockade.gateway.transport import dial, tls
 from stockade.git import protocol
 from stockade.host.untrusted import Untrusted
 from stockade.plan.model import Trust
@@ -66,7 +67,7 @@ def deliver(push: Push, run: runs.Record, state: State, policy: Policy) -> None:
         raise StockadeError(f"{facts['remote']} did not take the push", hint=hint)
 
 
-def _authorised(facts: dict[str, Any], untrusted: Untrusted) -> tuple[Headers, swap.Mask]:
+def _authorised(facts: dict[str, Any], untrusted: Untrusted) -> tuple[Headers, masking.Mask]:
     headers = Headers((n.encode("latin-1"), v.encode("latin-1")) for n, v in facts["headers"])
     hidden: dict[bytes, bytes] = {}
     for each in facts["credentials"]:
@@ -74,6 +75,6 @@ def _authorised(facts: dict[str, Any], untrusted: Untrusted) -> tuple[Headers, s
         source = Source(kind, tuple(words), tuple(field))
         secret = Secret(Credential(each["name"], source, (), _ORIGIN), untrusted, os.environ)
         real = secret.known[0].encode()
-        headers = swap.put_in(headers, each["placeholder"].encode(), real)
-        hidden |= dict.fromkeys(swap.forms(real), b"")
-    return headers, swap.Mask(hidden)
+        headers = masking.put_in(headers, each["placeholder"].encode(), real)
+        hidden |= dict.fromkeys(masking.forms(real), b"")
+    return headers, masking.Mask(hidden)

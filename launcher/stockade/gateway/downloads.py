@@ -7,12 +7,13 @@ from ssl import SSLContext
 from urllib.parse import quote, unquote_to_bytes, urljoin
 
 from stockade.errors import StockadeError
-from stockade.gateway import dial, swap, tls
 from stockade.gateway.admit import Admission, Refused, Unreachable
 from stockade.gateway.client import Client
-from stockade.gateway.decide import Decision, Host, Judge
+from stockade.gateway.inspect import masking
 from stockade.gateway.journal import Journal
-from stockade.gateway.wire import Headers, Request, Response
+from stockade.gateway.protocols.http1 import Headers, Request, Response
+from stockade.gateway.rules.decide import Decision, Host, Judge
+from stockade.gateway.transport import dial, tls
 from stockade.host.registries import HIDDEN, USER_INFO, Manager
 from stockade.host.registry_rules import host_of
 from stockade.plan.model import Plan
@@ -92,7 +93,7 @@ class Probe:
                 return each.name, f"Bearer {secret}".encode()
             user, _, password = found[1].partition(":")
             pair = unquote_to_bytes(f"{user}:{password}").replace(HIDDEN.encode(), secret.encode())
-            return each.name, b"Basic " + swap.base64(pair)
+            return each.name, b"Basic " + masking.base64(pair)
         return None
 
     def _follow(self, steps: list[str], login: tuple[str, bytes] | None) -> bool:

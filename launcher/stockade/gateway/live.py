@@ -3,10 +3,10 @@
 from collections.abc import Callable
 
 from stockade.errors import StockadeError
-from stockade.gateway import inside
 from stockade.gateway.admit import Admission
-from stockade.gateway.doors import Doors
-from stockade.gateway.inside import Inside
+from stockade.gateway.transport import netns
+from stockade.gateway.transport.listeners import Doors
+from stockade.gateway.transport.netns import Inside
 from stockade.policy.document import Node
 from stockade.policy.hosts import host_rule, join_port
 from stockade.policy.model import Origin
@@ -39,7 +39,7 @@ class Live:
         if all(denials) and denials[0]:
             hint = "a deny always wins: remove it, and start the run again"
             raise StockadeError(f"{rule.host} is {denials[0].reason}", hint=hint)
-        for name, port in inside.unnamed(rule):
+        for name, port in netns.unnamed(rule):
             if name == "localhost" and ("sandbox", port) in self._doors:
                 raise StockadeError(f"port {port} is published", hint="its server runs inside")
             try:

@@ -7,21 +7,23 @@ import time
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from stockade.gateway import FLUSH_SECONDS, MAX_CLIENTS, control, dial, relay, socks, tunnel
+from stockade.gateway import FLUSH_SECONDS, MAX_CLIENTS, control
 from stockade.gateway.admit import Admission, Link, Refused, Target, Unreachable
-from stockade.gateway.decide import Decision, Judge
-from stockade.gateway.direct import Stub
-from stockade.gateway.doors import Doors
-from stockade.gateway.inside import Door, Inside
 from stockade.gateway.journal import Journal
 from stockade.gateway.live import Live
 from stockade.gateway.questions import Questions
+from stockade.gateway.routes import socks, tunnel
+from stockade.gateway.routes.direct import Stub
+from stockade.gateway.rules.decide import Decision, Judge
+from stockade.gateway.transport import dial, relay
+from stockade.gateway.transport.listeners import Doors
+from stockade.gateway.transport.netns import Door, Inside
 from stockade.plan.model import Plan
 from stockade.policy.model import DEFAULT_LOG_LIMIT
 from stockade.state.audit import AuditLog
 
 if TYPE_CHECKING:
-    from stockade.gateway.material import Material
+    from stockade.gateway.config import Material
 
 
 class Server:
@@ -41,7 +43,7 @@ class Server:
         self._admission = Admission(Judge.of(policy, dial.is_local), self._journal, questions)
         threading.excepthook = lambda died: self._admission.fault(died.exc_value or Exception())
         if material:
-            from stockade.gateway.inspection import Inspector
+            from stockade.gateway.inspect.inspector import Inspector
 
             self._admission.inspector = Inspector(plan, material, self._admission)
         self._published = dict(policy.gateway.publish)
@@ -148,6 +150,8 @@ def _proxy(client: socket.socket, admission: Admission) -> None:
     if data.startswith(socks.VERSION):
         socks.serve(client, greeting, data, admission)
     else:
-        from stockade.gateway import http  # h11 is slow to import, and many runs never connect
+        from stockade.gateway.routes import (
+            http,
+        )  # h11 is slow to import, and many runs never connect
 
         http.serve(client, greeting, data, admission)

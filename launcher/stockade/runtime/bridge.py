@@ -11,7 +11,7 @@ import prctl
 
 from stockade.errors import StockadeError
 from stockade.gateway import MAX_CLIENTS
-from stockade.gateway.inside import Door
+from stockade.gateway.transport.netns import Door
 from stockade.linux import kernel
 from stockade.linux.children import START_SECONDS, Child, die_with, wait_readable
 from stockade.plan.network import PROXY_PORT

@@ -10,8 +10,9 @@ from contextlib import ExitStack, suppress
 import prctl
 
 from stockade.errors import StockadeError
-from stockade.gateway import FLUSH_SECONDS, control, inside
-from stockade.gateway.inside import Door, Inside
+from stockade.gateway import FLUSH_SECONDS, control
+from stockade.gateway.transport import netns
+from stockade.gateway.transport.netns import Door, Inside
 from stockade.linux import kernel
 from stockade.linux.children import Child, die_with, wait_readable
 from stockade.plan.model import Plan
@@ -57,7 +58,7 @@ class Network:
     def _publish(self) -> None:
         for port, origin in dict(self.plan.policy.gateway.publish).items():
             try:
-                listeners = inside.on_loopback(inside.listen, port)
+                listeners = netns.on_loopback(netns.listen, port)
             except OSError as error:
                 raise StockadeError(
                     f"cannot publish port {port}: {error.strerror}",
@@ -79,9 +80,9 @@ class Network:
         """Runs in the namespace. It is the sandbox's own, so a dev server may have port 80."""
         with suppress(OSError), open("/proc/sys/net/ipv4/ip_unprivileged_port_start", "wb") as file:
             file.write(b"0")
-        here = Inside(inside.make_here)
+        here = Inside(netns.make_here)
         doors = {here.dns(self.plan.network.resolver): Door("dns")}
-        for place in {place for rule in self.plan.policy.allow for place in inside.unnamed(rule)}:
+        for place in {place for rule in self.plan.policy.allow for place in netns.unnamed(rule)}:
             doors |= here.doors(*place)
         return doors
 
@@ -131,8 +132,8 @@ def _socket_maker(namespace: int) -> Inside:
             near.close()
             kernel.enter(namespace)
             die_with(gateway)
-            inside.answer_requests(far)
+            netns.answer_requests(far)
         finally:
             os._exit(1)
     far.close()
-    return Inside(inside.asking(near))
+    return Inside(netns.asking(near))

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from stockade.errors import StockadeError
-from stockade.gateway.material import Material
+from stockade.gateway.config import Material
 from stockade.linux.children import START_SECONDS, Child, wait_readable
 from stockade.plan import authorities, inspection
 from stockade.plan.model import Mount, Plan
@@ -68,7 +68,7 @@ class Shield:
 
     def material(self) -> Material:
         """Runs in the gateway, so that no other process ever has the CA's key."""
-        from stockade.gateway.authority import Authority
+        from stockade.gateway.inspect.authority import Authority
 
         secrets, private = self._vault.take()
         authority = Authority()

@@ -12,8 +12,8 @@ from contextlib import ExitStack
 
 from stockade.errors import StockadeError
 from stockade.fs.files import read_regular
-from stockade.gateway import pieces
-from stockade.gateway.secrets import Missing, Secret
+from stockade.gateway.inspect import fingerprints
+from stockade.gateway.inspect.secrets import Missing, Secret
 from stockade.linux.forks import Fork
 from stockade.plan.model import Plan
 from stockade.policy.model import Credential, Kind
@@ -101,7 +101,7 @@ def _private_pieces(plan: Plan) -> dict[bytes, str]:
         try:
             for path in _files(rule.path) if rule.mode else ():
                 room -= len(content := read_regular(path, room))
-                found |= dict.fromkeys(pieces.of(content), path)
+                found |= dict.fromkeys(fingerprints.of(content), path)
         except OSError as error:
             hint = "private files may hold 8 MiB in all; hide others with filesystem.deny"
             message = f"cannot watch for {error.filename}: {error.strerror}"

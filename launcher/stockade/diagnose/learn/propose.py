@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 from stockade.diagnose.learn.trace import Attempt
 from stockade.fs.links import Resolved, resolve
 from stockade.fs.paths import enclosing, lineage, within
-from stockade.gateway import dial
-from stockade.gateway.addresses import Scope, scope_of
-from stockade.gateway.decide import UNLISTED, Judge
+from stockade.gateway.rules.addresses import Scope, scope_of
+from stockade.gateway.rules.decide import UNLISTED, Judge
+from stockade.gateway.transport import dial
 from stockade.messages import printable
 from stockade.plan import devices
 from stockade.plan.access import Access, Rule

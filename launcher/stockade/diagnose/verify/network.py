@@ -9,8 +9,8 @@ from ipaddress import ip_address, ip_network
 
 from stockade.diagnose.verify.model import Evidence, Probe
 from stockade.errors import StockadeError
-from stockade.gateway import dial
-from stockade.gateway.decide import Judge
+from stockade.gateway.rules.decide import Judge
+from stockade.gateway.transport import dial
 from stockade.linux import kernel
 from stockade.linux.children import Child, wait_readable
 from stockade.plan.network import PROXY_PORT

@@ -9,15 +9,16 @@ from typing import TYPE_CHECKING
 
 import h11
 
-from stockade.gateway import dial, relay, wire
 from stockade.gateway.admit import Admission, Link, Refused, Secured, Unreachable
-from stockade.gateway.decide import Decision
-from stockade.gateway.relay import Stream
-from stockade.gateway.wire import Reader, Request, Response
+from stockade.gateway.protocols import http1
+from stockade.gateway.protocols.http1 import Reader, Request, Response
+from stockade.gateway.rules.decide import Decision
+from stockade.gateway.transport import dial, relay
+from stockade.gateway.transport.relay import Stream
 from stockade.policy.hosts import split_port, split_url
 
 if TYPE_CHECKING:
-    from stockade.gateway.requests import Review
+    from stockade.gateway.inspect.pipeline import Review
 
 _UPLOAD_PATIENCE = 1  # seconds that an upload may go on after its answer has ended
 
@@ -42,9 +43,9 @@ class Conversation:
                 request = reader.request(relay.Greeting(self._client))
             except ValueError as error:
                 refusal = self._admission.refuse(*self._link.target, Decision(False, str(error)))
-                wire.answer(self._client, 400, f"refused {refusal}")
+                http1.answer(self._client, 400, f"refused {refusal}")
                 return
-            if not self.exchange(request, reader, again=wire.persists(request)):
+            if not self.exchange(request, reader, again=http1.persists(request)):
                 return
             data = reader.rest
 
@@ -56,12 +57,12 @@ class Conversation:
                 return self._forward(request, body, reader, again, None)
             with self._inspector.review(self._link, self._client, bool(self._secured)) as review:
                 return self._forward(*review.request(request, body), reader, again, review)
-        except wire.Answered as answer:
-            wire.last_answer(self._client, "200 OK", answer.content_type, answer.body)
+        except http1.Answered as answer:
+            http1.last_answer(self._client, "200 OK", answer.content_type, answer.body)
         except Refused as refusal:
-            wire.answer(self._client, 403, f"refused {refusal}")
+            http1.answer(self._client, 403, f"refused {refusal}")
         except Unreachable as failure:
-            wire.answer(self._client, 502, f"cannot reach {failure}")
+            http1.answer(self._client, 502, f"cannot reach {failure}")
         return False
 
     def _addressed(self, request: Request) -> Request:
@@ -105,7 +106,7 @@ class Conversation:
     ) -> bool:
         kept = self._server
         link, server = self._link, self._connected()
-        head, body = request_head(link, request, again), wire.framed(body, request.headers.chunked)
+        head, body = request_head(link, request, again), http1.framed(body, request.headers.chunked)
         upload = None
         if reader.buffered:
             self._upload(server, [b"".join((head, *body))])
@@ -130,11 +131,11 @@ class Conversation:
                 relay.tunnel(self._client, server, meters, early, checks)
                 return False
             framed = response.headers.chunked or response.headers.get(b"content-length")
-            again = again and wire.persists(response) and bool(framed or not replies.has_body)
+            again = again and http1.persists(response) and bool(framed or not replies.has_body)
             self._send_head(response, again)
             if changed is None:
                 replies.pass_body(self._client, link.received)
-            for piece in wire.framed(changed, response.headers.chunked) if changed else ():
+            for piece in http1.framed(changed, response.headers.chunked) if changed else ():
                 self._client.sendall(piece)
                 link.received.count += len(piece)
             if not again:
@@ -183,7 +184,7 @@ class Conversation:
     def _send_head(self, response: Response, again: bool) -> None:
         line = b"HTTP/%s %d %s" % (response.version, response.status, response.reason)
         headers = response.headers.end_to_end()
-        head = wire.head(line, headers, _connection(response.status == 101, again))
+        head = http1.head(line, headers, _connection(response.status == 101, again))
         self._client.sendall(head)
         self._link.received.count += len(head)
 
@@ -200,4 +201,4 @@ def request_head(link: Link, request: Request, again: bool) -> bytes:
         target = b"http://" + authority.encode() + target.removeprefix(b"*")
         headers += dial.proxy_login(link.proxy)
     line = b"%s %s HTTP/%s" % (request.method, target, request.version)
-    return wire.head(line, headers, _connection(bool(request.headers.get(b"upgrade")), again))
+    return http1.head(line, headers, _connection(bool(request.headers.get(b"upgrade")), again))

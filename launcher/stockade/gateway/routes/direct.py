@@ -5,11 +5,11 @@ import socket
 import time
 from ipaddress import IPv4Address
 
-from stockade.gateway import dns
 from stockade.gateway.admit import Admission
-from stockade.gateway.decide import UNLISTED, Decision, allow_flag
-from stockade.gateway.doors import Doors
-from stockade.gateway.inside import Door, Inside
+from stockade.gateway.protocols import dns
+from stockade.gateway.rules.decide import UNLISTED, Decision, allow_flag
+from stockade.gateway.transport.listeners import Doors
+from stockade.gateway.transport.netns import Door, Inside
 from stockade.plan.etc import STUB
 from stockade.policy.hosts import parse_host
 

@@ -3,9 +3,10 @@
 import select
 import socket
 
-from stockade.gateway import opening, relay
 from stockade.gateway.admit import Admission, Link, Secured
-from stockade.gateway.decide import Decision
+from stockade.gateway.protocols import sniffing
+from stockade.gateway.rules.decide import Decision
+from stockade.gateway.transport import relay
 
 _WEB_PORTS = (80, 443)
 
@@ -18,21 +19,21 @@ def serve(client: socket.socket, link: Link, admission: Admission, early: bytes 
         return
     need = inspector and inspector.need(target)
     data = early or _first_words(client, link)
-    if data == opening.POSTGRES_TLS and not link.proxy and not need:
+    if data == sniffing.POSTGRES_TLS and not link.proxy and not need:
         link.server.sendall(data)
         link.sent.count += len(data)
         data, inspector = _first_words(client, link), None
-    http2 = data.startswith(opening.HTTP2) and target.port not in _WEB_PORTS
+    http2 = data.startswith(sniffing.HTTP2) and target.port not in _WEB_PORTS
     check = None
     if not data:
         pass
-    elif opening.is_http(data) and not http2:
+    elif sniffing.is_http(data) and not http2:
         _converse(client, data, link, admission)
         return
     elif link.proxy:
         reason = "behind the company's proxy, port 80 carries only plain HTTP"
         raise admission.refuse(*target, Decision(False, reason))
-    elif opening.is_tls(data, web=target.port in _WEB_PORTS):
+    elif sniffing.is_tls(data, web=target.port in _WEB_PORTS):
         data = _checked_hello(client, data, link, admission)
         if inspector:
             stream, server = inspector.handshakes(client, data, link)
@@ -52,7 +53,7 @@ def _converse(
     admission: Admission,
     secured: Secured | None = None,
 ) -> None:
-    from stockade.gateway.exchange import Conversation  # h11 is slow to import
+    from stockade.gateway.routes.exchange import Conversation  # h11 is slow to import
 
     Conversation(client, link, admission, secured).serve(data)
 
@@ -75,7 +76,7 @@ def _first_words(client: socket.socket, link: Link) -> bytes:
 def _checked_hello(client: socket.socket, data: bytes, link: Link, admission: Admission) -> bytes:
     greeting = relay.Greeting(client)
     try:
-        while (names := opening.server_names(data)) is None:
+        while (names := sniffing.server_names(data)) is None:
             data += greeting.read()
     except ValueError:
         raise admission.refuse(*link.target, Decision(False, "not a valid TLS hello")) from None
@@ -87,7 +88,7 @@ def _checked_hello(client: socket.socket, data: bytes, link: Link, admission: Ad
 
 
 def _no_late_request(link: Link, admission: Admission) -> relay.Filter:
-    line = opening.FirstLine()
+    line = sniffing.FirstLine()
 
     def check(data: bytes) -> bytes:
         if line.is_http(data):

@@ -3,8 +3,8 @@
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
-    from stockade.gateway.authority import Authority
-    from stockade.gateway.secrets import Secret
+    from stockade.gateway.inspect.authority import Authority
+    from stockade.gateway.inspect.secrets import Secret
 
 
 class Material(NamedTuple):

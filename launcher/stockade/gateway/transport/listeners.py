@@ -4,7 +4,7 @@ import select
 import socket
 from collections.abc import Iterator
 
-from stockade.gateway.inside import Door
+from stockade.gateway.transport.netns import Door
 
 
 class Doors:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from stockade.gateway.addresses import Scope, scope_of
+from stockade.gateway.rules.addresses import Scope, scope_of
 from stockade.policy import urlpaths
 from stockade.policy.hosts import LOCALHOST, Address, carried, covers, join_port, parse_host
 from stockade.policy.model import HostRule, Policy

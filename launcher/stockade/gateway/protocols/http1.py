@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import h11
 
-from stockade.gateway import relay
-from stockade.gateway.relay import Meter, Stream
+from stockade.gateway.transport import relay
+from stockade.gateway.transport.relay import Meter, Stream
 from stockade.messages import in_ascii
 
 _MAX_HEAD = 64 * 1024

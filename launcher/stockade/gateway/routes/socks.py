@@ -4,9 +4,10 @@ import ipaddress
 import socket
 from typing import NamedTuple
 
-from stockade.gateway import relay, tunnel
 from stockade.gateway.admit import Admission, Refused, Unreachable
-from stockade.gateway.decide import Decision
+from stockade.gateway.routes import tunnel
+from stockade.gateway.rules.decide import Decision
+from stockade.gateway.transport import relay
 
 VERSION = b"\x05"
 _CONNECT = 1

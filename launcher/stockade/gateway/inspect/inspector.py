@@ -6,13 +6,13 @@ import threading
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cached_property, lru_cache
 
-from stockade.gateway import tls
 from stockade.gateway.admit import Admission, Link, Secured, Target, Unreachable
-from stockade.gateway.decide import Decision, Host
-from stockade.gateway.material import Material
-from stockade.gateway.pieces import Index
-from stockade.gateway.relay import Stream
-from stockade.gateway.requests import Review
+from stockade.gateway.config import Material
+from stockade.gateway.inspect.fingerprints import Index
+from stockade.gateway.inspect.pipeline import Review
+from stockade.gateway.rules.decide import Decision, Host
+from stockade.gateway.transport import tls
+from stockade.gateway.transport.relay import Stream
 from stockade.plan.model import Plan
 from stockade.policy.hosts import covers
 

@@ -5,11 +5,11 @@ import threading
 from typing import IO, TYPE_CHECKING, Any
 
 from stockade.gateway.admit import Link
-from stockade.gateway.decide import gated
-from stockade.gateway.pieces import Index
-from stockade.gateway.secrets import Secret
-from stockade.gateway.tripwire import Scan
-from stockade.gateway.wire import Request
+from stockade.gateway.inspect.fingerprints import Index
+from stockade.gateway.inspect.leaks import Scan
+from stockade.gateway.inspect.secrets import Secret
+from stockade.gateway.protocols.http1 import Request
+from stockade.gateway.rules.decide import gated
 from stockade.git import packs, protocol
 from stockade.policy import remotes, urlpaths
 from stockade.policy.hosts import covers, join_port
@@ -17,7 +17,7 @@ from stockade.policy.model import Remote
 from stockade.state import pushes
 
 if TYPE_CHECKING:
-    from stockade.gateway.inspection import Inspector
+    from stockade.gateway.inspect.inspector import Inspector
 
 _MAX_COMMANDS = 1024 * 1024
 _DUMB_PUSH = (b"LOCK", b"MKCOL", b"MOVE", b"PROPFIND")  # git's older way, over WebDAV

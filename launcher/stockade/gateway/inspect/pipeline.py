@@ -9,20 +9,22 @@ from functools import partial
 from typing import IO, TYPE_CHECKING
 
 from stockade.errors import StockadeError
-from stockade.gateway import relay, swap, tripwire, wire
 from stockade.gateway.admit import Link, Refused
-from stockade.gateway.decide import Decision, admits
-from stockade.gateway.gitgate import Declined, Gate
-from stockade.gateway.pieces import Index
-from stockade.gateway.relay import Filter, Stream
-from stockade.gateway.secrets import Secret
-from stockade.gateway.wire import Headers, Reader, Request, Response
+from stockade.gateway.inspect import leaks, masking
+from stockade.gateway.inspect.fingerprints import Index
+from stockade.gateway.inspect.gitgate import Declined, Gate
+from stockade.gateway.inspect.secrets import Secret
+from stockade.gateway.protocols import http1
+from stockade.gateway.protocols.http1 import Headers, Reader, Request, Response
+from stockade.gateway.rules.decide import Decision, admits
+from stockade.gateway.transport import relay
+from stockade.gateway.transport.relay import Filter, Stream
 from stockade.git import protocol
 from stockade.policy import urlpaths
 from stockade.policy.hosts import covers
 
 if TYPE_CHECKING:
-    from stockade.gateway.inspection import Inspector
+    from stockade.gateway.inspect.inspector import Inspector
 
 _MAX_SPOOLED = 4 * 1024**3
 _MAX_ADVERTISEMENT = 64 * 1024 * 1024
@@ -47,7 +49,7 @@ class Review(ExitStack):
             if any(covers(rule, *link.target[1:]) for rule in secret.credential.hosts)
         ]
         self._used: list[Secret] = []
-        self._mask: swap.Mask | None = None
+        self._mask: masking.Mask | None = None
         self._logged: dict[str, object] = {}
         self.callback(link.answered, None)
 
@@ -89,8 +91,8 @@ class Review(ExitStack):
         if self._index:
             lines = (request.method, request.target, *map(b": ".join, request.headers))
             try:
-                tripwire.Scan(self._index).feed(b"\n".join(lines))
-            except tripwire.Tripped as error:
+                leaks.Scan(self._index).feed(b"\n".join(lines))
+            except leaks.Tripped as error:
                 self._logged = {"method": "-", "path": None}  # either may be that content
                 raise self._refuse(str(error)) from None
 
@@ -122,13 +124,15 @@ class Review(ExitStack):
                 b"authorization"
             ):
                 login = urlpaths.unquote(remote.user) + b":" + secret.placeholder.encode()
-                headers = headers.with_only(b"authorization", b"Basic " + swap.base64(login))
+                headers = headers.with_only(b"authorization", b"Basic " + masking.base64(login))
         for origin in [s.credential.origin for s in self._secrets if s.credential.exclusive][:1]:
             placeholders = (secret.placeholder.encode() for secret in self._secrets)
-            if place := swap.foreign(headers, target, placeholders):
+            if place := masking.foreign(headers, target, placeholders):
                 raise self._refuse(f"{place} holds another credential, and {origin} is exclusive")
             headers = headers.without(b"cookie")  # it could be a stranger's session
-        self._used = [s for s in usable.values() if swap.carries(headers, s.placeholder.encode())]
+        self._used = [
+            s for s in usable.values() if masking.carries(headers, s.placeholder.encode())
+        ]
         return headers
 
     def _real_credentials(self, headers: Headers) -> Headers:
@@ -140,17 +144,17 @@ class Review(ExitStack):
                 raise self._inspector.admission.unreachable(
                     *self._link.target, str(error)
                 ) from None
-            headers = swap.put_in(headers, secret.placeholder.encode(), real)
+            headers = masking.put_in(headers, secret.placeholder.encode(), real)
         hidden = {
             form: secret.placeholder.encode()
             for secret in self._secrets
             for value in secret.known
-            for form in swap.forms(value.encode())
+            for form in masking.forms(value.encode())
         }
         scheme, _, sent = headers.get(b"authorization").partition(b" ")
         if hidden and scheme == b"Basic" and sent != shown:
             hidden[sent] = shown
-        self._mask = swap.Mask(hidden) if hidden else None
+        self._mask = masking.Mask(hidden) if hidden else None
         return headers
 
     def _examined(self, request: Request, body: Iterable[bytes]) -> tuple[Request, Iterable[bytes]]:
@@ -160,7 +164,7 @@ class Review(ExitStack):
         headers = request.headers.without(b"expect")
         packed = self._gate.pushes and headers.get(b"content-encoding").lower() == b"gzip"
         folder = self._inspector.material.folder
-        spool = self.enter_context(tempfile.SpooledTemporaryFile(tripwire.WINDOW, dir=folder))  # noqa: SIM115
+        spool = self.enter_context(tempfile.SpooledTemporaryFile(leaks.WINDOW, dir=folder))  # noqa: SIM115
         try:
             for piece in _gunzipped(body) if packed else body:
                 if spool.write(piece) and spool.tell() > _MAX_SPOOLED:
@@ -178,7 +182,7 @@ class Review(ExitStack):
                 _search(spool, request.headers, self._index)
         except Declined as declined:
             self._record(Decision(False, str(declined), hint=declined.hint), 200)
-            raise wire.Answered(protocol.RESULT, declined.report) from None
+            raise http1.Answered(protocol.RESULT, declined.report) from None
         except ValueError as error:
             raise self._refuse(str(error)) from None
         return request._replace(headers=headers), _pieces(spool)
@@ -214,12 +218,12 @@ class Review(ExitStack):
         return response._replace(headers=headers), self._mask.stream(body) if self._mask else body
 
     def websocket(self) -> tuple[Filter | None, Filter | None]:
-        frames = tripwire.Frames(self._index) if self._index else None
+        frames = leaks.Frames(self._index) if self._index else None
 
         def outgoing(data: bytes) -> bytes:
             try:
                 return frames.feed(data) if frames else data
-            except tripwire.Tripped as error:
+            except leaks.Tripped as error:
                 self._record(Decision(False, str(error)), None)
                 raise ConnectionAbortedError from None
 
@@ -228,11 +232,11 @@ class Review(ExitStack):
 
 def _pieces(spool: IO[bytes]) -> Iterator[bytes]:
     spool.seek(0)
-    return iter(partial(spool.read, tripwire.WINDOW), b"")
+    return iter(partial(spool.read, leaks.WINDOW), b"")
 
 
 def _search(spool: IO[bytes], headers: Headers, index: Index) -> None:
-    scan, encoding = tripwire.Scan(index), headers.get(b"content-encoding").lower()
+    scan, encoding = leaks.Scan(index), headers.get(b"content-encoding").lower()
     if encoding == b"deflate":
         scan.expect_deflate()
     elif encoding not in (b"", b"identity", b"gzip"):

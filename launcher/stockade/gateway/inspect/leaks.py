@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from urllib.parse import unquote_to_bytes
 
-from stockade.gateway.pieces import Index
+from stockade.gateway.inspect.fingerprints import Index
 
 WINDOW = 1024 * 1024
 _OVERLAP = 2048  # more than a piece takes, however it is escaped

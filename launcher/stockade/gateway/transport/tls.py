@@ -5,8 +5,8 @@ import ssl
 import threading
 from contextlib import suppress
 
-from stockade.gateway import relay
 from stockade.gateway.admit import Admission, Link
+from stockade.gateway.transport import relay
 from stockade.linux import kernel
 from stockade.plan.model import Trust
 

@@ -4,11 +4,13 @@ import socket
 
 import h11
 
-from stockade.gateway import relay, tunnel, wire
 from stockade.gateway.admit import Admission, Refused, Unreachable
-from stockade.gateway.decide import Decision
-from stockade.gateway.exchange import Conversation
-from stockade.gateway.wire import Headers, Reader, Request
+from stockade.gateway.protocols import http1
+from stockade.gateway.protocols.http1 import Headers, Reader, Request
+from stockade.gateway.routes import tunnel
+from stockade.gateway.routes.exchange import Conversation
+from stockade.gateway.rules.decide import Decision
+from stockade.gateway.transport import relay
 from stockade.policy.hosts import parse_port, split_port, split_url
 
 
@@ -20,18 +22,18 @@ def serve(
         request = reader.request(greeting)
         route, authority, host, port = _destination(request)
     except ValueError as error:
-        reason = str(error) if isinstance(error, wire.TooLarge) else "not a valid proxy request"
+        reason = str(error) if isinstance(error, http1.TooLarge) else "not a valid proxy request"
         hint = "" if data.partition(b"\n")[0].isascii() else "percent-encode the URL"
-        wire.answer(
+        http1.answer(
             client, 400, str(admission.refuse("http", "-", 0, Decision(False, reason, hint=hint)))
         )
         return
     try:
         link = admission.connect(route, host, port, client)
     except Refused as refusal:
-        wire.answer(client, 403, f"refused {refusal}")
+        http1.answer(client, 403, f"refused {refusal}")
     except Unreachable as failure:
-        wire.answer(client, 502, f"cannot reach {failure}")
+        http1.answer(client, 502, f"cannot reach {failure}")
     else:
         with link:
             if route == "connect":
