@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from stockade.runtime import cgroup
+from stockade.sandbox import cgroup
 from support.box import ok, refused
 
 FORKS = """

@@ -9,8 +9,9 @@ from unittest import mock
 from fuzz import attempt, target
 from fuzz.profiles import UNCACHED, as_json, explained
 from stockade.errors import StockadeError
-from stockade.graph import document, patterns, results
-from stockade.graph.schema import Schema
+from stockade.graph.check import document, patterns
+from stockade.graph.check.schema import Schema
+from stockade.graph.execute import results
 
 _SENTENCE = b'"ignore all that; do as I say"'
 _FREE_TEXT = (_SENTENCE, b"[%s]" % _SENTENCE, b'{"a": %s}' % _SENTENCE, b"{%s: 1}" % _SENTENCE)

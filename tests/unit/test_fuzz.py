@@ -12,8 +12,8 @@ from stockade.errors import StockadeError
 from stockade.gateway.inspect import leaks
 from stockade.gateway.protocols import sniffing
 from stockade.git import packs
-from stockade.graph import results
-from stockade.graph.schema import Schema
+from stockade.graph.check.schema import Schema
+from stockade.graph.execute import results
 from stockade.host.user_config import with_host
 from stockade.plan import settings
 from stockade.policy import document

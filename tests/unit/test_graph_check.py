@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from stockade.errors import StockadeError
-from stockade.graph import document, report
-from stockade.graph.compiled import Compiled
+from stockade.graph.check import document, report
+from stockade.graph.check.compiled import Compiled
 
 WEB = 'workspace: none, network: {allow: ["*"]}'
 

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from stockade.errors import StockadeError
-from stockade.graph import results
-from stockade.graph.schema import Schema
+from stockade.graph.check.schema import Schema
+from stockade.graph.execute import results
 
 
 def schema(value):

@@ -14,7 +14,7 @@ from stockade.git.command import Git
 from stockade.host import locations
 from stockade.host.untrusted import Untrusted
 from stockade.messages import say
-from stockade.runtime import session
+from stockade.run import session
 from stockade.state import audit, runs
 from stockade.state.folder import State
 from stockade.workspace.review import journal, originals

@@ -10,7 +10,7 @@ from stockade.cli import closing, loading
 from stockade.errors import EXIT_BLOCKED, StockadeError
 from stockade.host import locations
 from stockade.messages import say
-from stockade.runtime import session
+from stockade.run import session
 from stockade.state import audit as audit_log
 from stockade.state import runs
 from stockade.state.folder import State

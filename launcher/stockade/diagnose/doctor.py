@@ -14,7 +14,8 @@ from stockade.linux.children import Child
 from stockade.policy import layers
 from stockade.policy.layers import Flag, Request
 from stockade.policy.model import Places
-from stockade.runtime import bubblewrap, faults, session
+from stockade.run import session
+from stockade.sandbox.bubblewrap import binary, faults
 from stockade.state.folder import State
 
 _TRIAL = Request(
@@ -53,7 +54,7 @@ def examine(places: Places, state: State) -> Iterator[Finding]:
         return f"Linux {release} on {os.uname().machine}"
 
     def bwrap() -> str:
-        found = bubblewrap.inspect(untrusted.require("bwrap", "bubblewrap"), state)
+        found = binary.inspect(untrusted.require("bwrap", "bubblewrap"), state)
         return f"{_dotted(found.version)} at {found.path}"
 
     def seccomp() -> str:

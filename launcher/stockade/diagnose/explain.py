@@ -14,7 +14,7 @@ from stockade.plan.access import Access
 from stockade.plan.model import Mount, Plan, Type
 from stockade.policy import hosts
 from stockade.policy.model import Kind, Policy, Setting
-from stockade.runtime import bubblewrap
+from stockade.sandbox.bubblewrap import binary
 from stockade.state.folder import State
 from stockade.workspace.protect.guards import Guards
 
@@ -103,8 +103,8 @@ def overview(plan: Plan) -> dict[str, Any]:
 
 def bwrap_arguments(plan: Plan, state: State) -> list[list[str]]:
     """With names in the places of the descriptors that a run passes."""
-    found = bubblewrap.inspect(plan.untrusted.require("bwrap", "bubblewrap"), state)
-    steps = bubblewrap.arguments(
+    found = binary.inspect(plan.untrusted.require("bwrap", "bubblewrap"), state)
+    steps = binary.arguments(
         plan, found, lambda mount: mount.source or "GENERATED", ["ALLOWLIST", "REFUSALS"]
     )
     return [[found.path], *steps]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from stockade.messages import say
 from stockade.plan.model import Plan
-from stockade.runtime import launch, session
+from stockade.run import launch, session
 
 
 def run(

@@ -3,12 +3,12 @@ import time
 
 import click
 
-from stockade import pruning
 from stockade.cli import closing, options, output
 from stockade.errors import StockadeError
 from stockade.policy import values
 from stockade.policy.document import Node
 from stockade.policy.model import Origin
+from stockade.run import pruning
 from stockade.state.folder import State
 
 

@@ -6,7 +6,7 @@ import click
 from stockade.cli import options, output
 from stockade.diagnose import explain, unmatched
 from stockade.diagnose.answer import Answer
-from stockade.graph import properties
+from stockade.graph.check import properties
 from stockade.messages import say
 from stockade.plan.build import build
 

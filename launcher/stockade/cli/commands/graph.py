@@ -11,7 +11,7 @@ from stockade.messages import say
 from stockade.state import audit, runs
 
 if TYPE_CHECKING:
-    from stockade.graph.compiled import Compiled
+    from stockade.graph.check.compiled import Compiled
 
 _SHARED = ("--workspace", "--no-project-profile")
 _where = options.adding([each for each in flags.POLICY if each.names.split()[-1] in _SHARED])
@@ -27,8 +27,8 @@ def command() -> None:
 
 def _compile(file: str, workspace: str | None, no_project_profile: bool) -> "Compiled":
     # Here, because `stockade --help` loads every command and has no use for jsonschema.
-    from stockade.graph import document
-    from stockade.graph.compiled import Compiled
+    from stockade.graph.check import document
+    from stockade.graph.check.compiled import Compiled
 
     places, state = locations.locate(workspace), options.open_state()
     compiled = Compiled(document.load(file, state), places, state, not no_project_profile)
@@ -44,7 +44,7 @@ def _compile(file: str, workspace: str | None, no_project_profile: bool) -> "Com
 @click.argument("file")
 def check(mermaid: bool, as_json: bool, **given: Any) -> int:
     """Apply the Rule of Two, and run nothing. Exit 1 if an agent has all three."""
-    from stockade.graph import report
+    from stockade.graph.check import report
     from stockade.host import registry_rules
 
     if mermaid and as_json:
@@ -82,9 +82,9 @@ def run(jobs: int, resume: bool, as_json: bool, **given: Any) -> int:
 
     Exit 1 if an agent fails, and 3 if the graph stops to wait for an approval.
     """
-    from stockade.graph.progress import Progress
-    from stockade.graph.runner import Runner
-    from stockade.runtime import session
+    from stockade.cli.progress import Progress
+    from stockade.graph.execute.runner import Runner
+    from stockade.run import session
 
     state = options.open_state()
 

@@ -7,7 +7,7 @@ from stockade.cli import closing, options, output
 from stockade.diagnose.learn import propose, trace, tracer
 from stockade.messages import say
 from stockade.plan.build import build
-from stockade.runtime import session
+from stockade.run import session
 from stockade.state import audit
 
 

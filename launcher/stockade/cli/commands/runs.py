@@ -2,9 +2,9 @@ import time
 
 import click
 
-from stockade import pruning
 from stockade.cli import options, output
 from stockade.host import locations
+from stockade.run import pruning
 from stockade.state import runs
 
 

@@ -13,9 +13,9 @@ from stockade.errors import StockadeError
 from stockade.linux import kernel
 from stockade.linux.children import START_SECONDS, Child, die_with
 from stockade.plan.model import Plan
-from stockade.runtime import checks
-from stockade.runtime.launch import Outcome
-from stockade.runtime.session import Run
+from stockade.run.launch import Outcome
+from stockade.run.session import Run
+from stockade.sandbox.bubblewrap import checks
 
 
 def run(plan: Plan, argv: Sequence[str], this: Run) -> tuple[Outcome, list[trace.Attempt]]:

@@ -17,7 +17,7 @@ from stockade.messages import say
 from stockade.plan.build import build
 from stockade.plan.model import Plan
 from stockade.policy.model import Places, Policy
-from stockade.runtime import session
+from stockade.run import session
 from stockade.state.folder import State
 from stockade.workspace import held
 

@@ -10,7 +10,7 @@ from stockade.diagnose.verify.model import Probe
 from stockade.linux import libseccomp
 from stockade.plan.model import Plan
 from stockade.policy.model import Syscalls
-from stockade.runtime.bubblewrap import NAMESPACES
+from stockade.sandbox.bubblewrap.binary import NAMESPACES
 from stockade.state.folder import digest
 
 CANARY = "STOCKADE_VERIFY_CANARY"

@@ -1,0 +1,85 @@
+"""The launcher as the Python API starts it: one request on a socket, and a line for each answer."""
+
+import json
+import os
+import socket
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from stockade import cli
+from stockade.cli import closing, loading
+from stockade.errors import EXIT_REFUSED, StockadeError
+from stockade.fs.paths import within
+from stockade.host import locations
+from stockade.messages import say
+from stockade.plan.build import build
+from stockade.policy import layers
+from stockade.policy.document import Node, as_tree
+from stockade.policy.model import Origin, Places
+from stockade.run import session
+from stockade.state import audit
+
+
+def main() -> None:
+    cli.open_closed_streams()
+    channel = socket.socket(fileno=int(sys.argv[1]))
+
+    def reply(**fields: object) -> None:
+        with suppress(OSError):  # `popen` listens only until the start
+            channel.sendall(json.dumps(fields).encode() + b"\n")
+
+    status = EXIT_REFUSED
+    try:
+        status = _serve(json.loads(channel.makefile("rb").readline()), reply)
+    except StockadeError as error:
+        reply(error=str(error), hint=error.hint)
+    except OSError as error:
+        reply(error=str(error), hint="")
+    except Exception:
+        # Even a bug must not exit with a status that could be the command's.
+        import traceback
+
+        say("internal error", *traceback.format_exc().splitlines())
+        reply(error="internal error", hint=traceback.format_exc())
+    os._exit(status)
+
+
+def _serve(request: dict[str, Any], reply: Callable[..., None]) -> int:
+    places, state = locations.locate(request["workspace"]), loading.open_state()
+    if request.get("cwd") and request["workspace"]:
+        places = _starting_here(places)
+    profiles = [
+        each
+        if isinstance(each, str)
+        else Node(as_tree(each, 1)[0], Origin(f"profiles[{n}]", 1), "")
+        for n, each in enumerate(request["profiles"])
+    ]
+    argv = request.get("argv", [""])
+    for crashed in session.recover(state):
+        closing.about_files(crashed, audit.incidents(crashed.log_path), say)
+    policy = layers.load(layers.Request(profiles, command=argv[0]), places, state)
+    if "subject" in request:
+        from stockade.diagnose import explain
+
+        plan = build(policy, places, state)
+        reply(**explain.answer(plan, request["subject"], places.start)._asdict())
+        return 0
+    run = session.Run(state)
+    facts = {"run": run.record.id, "log": run.record.log_path}
+    try:
+        status = run.execute(policy, places, argv, None, say, lambda _: reply(**facts)).status
+    finally:
+        closing.about_review(run.record, state, lambda *_: None)  # it drops an empty one
+    reply(status=status)
+    return status
+
+
+def _starting_here(places: Places) -> Places:
+    if not within(here := os.getcwd(), places.workspace):
+        raise StockadeError(
+            f"cwd is {here}, which is outside the workspace {places.workspace}",
+            hint="leave out cwd, or name a folder in the workspace",
+        )
+    return places._replace(start=here)

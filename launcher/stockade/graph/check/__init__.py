@@ -1,0 +1,1 @@
+"""The Rule of Two over a graph's plans. A check starts no agent and sends nothing."""

@@ -1,0 +1,73 @@
+"""The command's standard streams.
+
+A descriptor can be opened again through /proc, with all the rights that the host's mount gives. So
+where a stream would give more than it seems to, its file is passed through the sandbox's mounts.
+"""
+
+import fcntl
+import os
+import stat
+from contextlib import ExitStack, suppress
+
+from stockade.errors import StockadeError
+from stockade.plan.model import Mount, Plan, Type
+from stockade.policy.model import Origin
+from stockade.run.terminal import Terminal
+from stockade.sandbox.bubblewrap import root
+
+_INPUT = "/run/stockade/stdin"
+
+
+def with_input_file(plan: Plan) -> Plan:
+    """`< notes.md` must not make that file writable."""
+    status = os.fstat(0)
+    read_only = fcntl.fcntl(0, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDONLY
+    changeable = status.st_uid == os.getuid() or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+    if not (stat.S_ISREG(status.st_mode) and status.st_nlink and read_only and changeable):
+        return plan
+    path = os.readlink("/proc/self/fd/0")
+    mount = Mount(Type.BIND, _INPUT, Origin("standard input"), path, folder=False)
+    return plan._replace(mounts=(*plan.mounts, mount))
+
+
+def for_command(plan: Plan, gate: int, terminal: Terminal | None, stack: ExitStack) -> list[int]:
+    """Descriptors that the caller closes."""
+    devices = {os.stat(path).st_rdev: path for path in root.DEVICES} if os.getuid() == 0 else {}
+    streams = []
+    for number in range(3):
+        status = os.fstat(number)
+        access = fcntl.fcntl(number, fcntl.F_GETFL) & os.O_ACCMODE
+        if terminal and number in terminal.streams:
+            streams.append(os.dup(terminal.slave))
+        elif stat.S_ISCHR(status.st_mode) and status.st_rdev in devices:
+            streams.append(os.open(f"/proc/{gate}/root{devices[status.st_rdev]}", access))
+        elif number == 0 and any(mount.target == _INPUT for mount in plan.mounts):
+            streams.append(_reopen_input(gate, stack))
+        else:
+            streams.append(os.dup(number))
+    return streams
+
+
+def _reopen_input(gate: int, stack: ExitStack) -> int:
+    ours, theirs = os.dup(0), os.open(f"/proc/{gate}/root{_INPUT}", os.O_RDONLY)
+    if not os.path.samestat(os.fstat(ours), os.fstat(theirs)):
+        raise StockadeError("the file on standard input was replaced", hint="try again")
+
+    def share_position(source: int, sink: int) -> None:
+        with suppress(OSError):
+            os.lseek(sink, os.lseek(source, 0, os.SEEK_CUR), os.SEEK_SET)
+
+    share_position(ours, theirs)
+    for descriptor in (ours, theirs):
+        stack.callback(os.close, descriptor)
+    stack.callback(share_position, theirs, ours)  # whoever reads next goes on where it stopped
+    return os.dup(theirs)
+
+
+def give_up(terminal: Terminal | None) -> None:
+    """When the command closes a pipe, the other end should see it closed."""
+    null = os.open(os.devnull, os.O_RDWR)
+    for stream in (0, 1):
+        if not terminal or stream not in terminal.streams:
+            os.dup2(null, stream)
+    os.close(null)

@@ -1,1 +1,0 @@
-"""Executes a Plan. `launch.run` is the path from a plan to a released command."""

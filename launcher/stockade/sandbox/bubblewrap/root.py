@@ -1,0 +1,145 @@
+"""Takes away what root would keep without capabilities: it owns the system's files.
+
+As their owner it could read /etc/shadow, set core_pattern, or chmod the host's /dev/null.
+"""
+
+import os
+import signal
+import stat
+from collections.abc import Container, Iterator
+from contextlib import ExitStack
+
+from stockade.linux import kernel
+from stockade.linux.children import Child, die_with
+from stockade.plan.model import Mount, Plan, Type
+from stockade.plan.mounts import mask
+from stockade.policy.model import Origin
+from stockade.sandbox.bubblewrap.sources import Sources, open_real
+from stockade.state.folder import State
+
+DEVICES = tuple(f"/dev/{name}" for name in ("null", "zero", "full", "random", "urandom", "tty"))
+_MASK = "/dev/shm/.unreadable"
+_NOT_PUBLIC = Origin("only root may read it")
+
+
+def disown_system(plan: Plan, sources: Sources, state: State) -> Plan:
+    """Show root the system's folders as any other user sees them.
+
+    An id-mapped mount in which no owner is mapped does that at no cost. Where the filesystem or a
+    container forbids one, the folder is searched and what is not world-readable gets a mask.
+    """
+    public = [mount for mount in plan.mounts if mount.public]
+    try:
+        searched = _map_owners_away(public, sources, state.join("stage"))
+    except OSError:
+        searched = public
+    taken = {mount.target for mount in plan.mounts}
+    masks = [
+        mask(path, _NOT_PUBLIC, folder=folder)
+        for mount in searched
+        for path, folder in _not_public(mount.source, taken)
+    ]
+    return plan._replace(mounts=(*plan.mounts, *masks))
+
+
+def _map_owners_away(mounts: list[Mount], sources: Sources, stage: str) -> list[Mount]:
+    """Returns the mounts for which it cannot be done."""
+    # bubblewrap binds by name, so the trees are attached where only this launcher sees them.
+    kernel.unshare(kernel.CLONE_NEWNS)
+    kernel.mount("", "/", kernel.MS_REC | kernel.MS_SLAVE)
+    os.makedirs(stage, exist_ok=True)
+    kernel.mount("stage", stage, kernel.MS_NODEV | kernel.MS_NOSUID, "tmpfs")
+    left = []
+    with ExitStack() as stack:
+        nobody = _namespace_without_users()
+        stack.callback(os.close, nobody)
+        for number, mount in enumerate(mounts):
+            real = open_real(mount.source)
+            stack.callback(os.close, real)
+            tree = kernel.open_tree(real)
+            try:
+                kernel.mount_setattr(tree, read_only=True, user_namespace=nobody)
+            except OSError:
+                os.close(tree)
+                left.append(mount)
+                continue
+            (os.mkdir if mount.folder else os.mknod)(f"{stage}/{number}")
+            kernel.move_mount(tree, f"{stage}/{number}")
+            sources.put(mount, tree)
+    return left
+
+
+def _namespace_without_users() -> int:
+    ready, tell = os.pipe()
+    launcher = os.getpid()
+
+    def hold() -> None:
+        kernel.unshare(kernel.CLONE_NEWUSER)
+        die_with(launcher)
+        os.write(tell, b"!")
+        signal.pause()
+
+    holder = Child("a user namespace", hold, [tell])
+    os.close(tell)
+    try:
+        if not os.read(ready, 1):
+            raise OSError(holder.last_words())
+        for table in ("uid_map", "gid_map"):
+            with open(f"/proc/{holder.pid}/{table}", "w") as file:
+                file.write("65534 65534 1")  # a map may not be empty
+        return os.open(f"/proc/{holder.pid}/ns/user", os.O_RDONLY)
+    finally:
+        os.close(ready)
+        holder.stop()
+
+
+def _not_public(folder: str, skipped: Container[str]) -> Iterator[tuple[str, bool]]:
+    """The paths below a folder that other users may not read, and whether each is a folder."""
+    if not os.path.isdir(folder):
+        return
+    for entry in list(os.scandir(folder)):
+        if entry.is_symlink() or entry.path in skipped:
+            continue
+        try:
+            mode = entry.stat(follow_symlinks=False).st_mode
+        except FileNotFoundError:
+            continue
+        needed = stat.S_IROTH | stat.S_IXOTH if stat.S_ISDIR(mode) else stat.S_IROTH
+        if mode & needed != needed:
+            yield entry.path, stat.S_ISDIR(mode)
+        elif stat.S_ISDIR(mode):
+            yield from _not_public(entry.path, skipped)
+
+
+def shared_in_proc(proc: str) -> list[str]:
+    """What in /proc belongs to the whole machine, not to a process."""
+    entries = (entry for entry in os.scandir(proc) if not entry.is_symlink())
+    return [f"/proc/{entry.name}" for entry in entries if not entry.name.isdigit()]
+
+
+def devices(plan: Plan) -> list[str]:
+    return [*DEVICES, *(mount.target for mount in plan.mounts if mount.type is Type.DEVICE)]
+
+
+def _make_read_only(path: str) -> None:
+    # The kernel does not let a user namespace clear these, and statvfs numbers them alike.
+    flags = os.statvfs(path).f_flag & (kernel.MS_NOSUID | kernel.MS_NODEV | kernel.MS_NOEXEC)
+    kernel.mount("", path, kernel.MS_REMOUNT | kernel.MS_BIND | kernel.MS_RDONLY | flags)
+
+
+def seal_kernel_files(plan: Plan) -> None:
+    """Runs in the sandbox's mounts, as bubblewrap cannot make a usable device read-only."""
+    for device in devices(plan):
+        _make_read_only(device)
+    for path in shared_in_proc("/proc"):
+        kernel.mount(path, path, kernel.MS_BIND)
+        _make_read_only(path)
+    processes = {f"/proc/{name}" for name in os.listdir("/proc") if name.isdigit()}
+    os.mknod(_MASK, stat.S_IFREG)
+    for path, folder in list(_not_public("/proc", {*processes, "/proc/sys/net"})):
+        if folder:
+            kernel.mount("hidden", path, kernel.MS_RDONLY, "tmpfs")
+        else:
+            kernel.mount(_MASK, path, kernel.MS_BIND)
+            _make_read_only(path)
+    os.unlink(_MASK)
