@@ -14,7 +14,7 @@ from support.box import CANARY, STOCKADE, ok, refused
 # Runs Stockade, and fails whatever it or its forks do with one path. With none, lists the paths.
 FAULTY = """
 import os, sys
-from stockade import kernel
+from stockade.linux import kernel
 from stockade.cli import main
 base, log, failing, code = (sys.argv.pop(1) for _ in range(4))
 log = os.open(log, os.O_WRONLY | os.O_APPEND | os.O_CREAT)

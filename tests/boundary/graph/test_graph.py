@@ -13,7 +13,7 @@ from support.console import Console
 from support.graphs import ALONE, agent, gives, run_graph, states, write_graph
 from support.network import Web
 
-EXAMPLE = Path(__file__).parents[2] / "examples/graph"
+EXAMPLE = Path(__file__).parents[3] / "examples/graph"
 
 
 def copy_example(box, *changes):
