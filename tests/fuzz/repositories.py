@@ -13,7 +13,7 @@ from stockade.git.protocol import packet
 from stockade.host.untrusted import Untrusted
 from stockade.policy.model import HostRule, Origin, Remote
 
-GIT = command.Git(Untrusted(()))
+GIT = command.Git(Untrusted(()).program)
 _REMOTE = Remote(HostRule("a.test", (443,), Origin("p", 1)), "/a", ("agent/*",), False, None, "")
 _UPDATE = b"0" * 40 + b" " + b"1" * 40 + b" refs/heads/agent/a"
 

@@ -1,5 +1,6 @@
 import pytest
 
+from stockade.host import profiles
 from stockade.policy import layers
 from stockade.policy.model import Places
 from stockade.state.folder import State
@@ -25,6 +26,6 @@ def load(tmp_path, places, state):
     def from_text(text):
         path = tmp_path / "p.yaml"
         path.write_bytes(text if isinstance(text, bytes) else text.encode())
-        return layers.load(layers.Request([str(path)]), places, state)
+        return profiles.load(layers.Request([str(path)]), places, state)
 
     return from_text

@@ -13,6 +13,7 @@ from stockade.cli import closing, loading
 from stockade.errors import EXIT_REFUSED, StockadeError
 from stockade.fs.paths import within
 from stockade.host import locations
+from stockade.host import profiles as host_profiles
 from stockade.messages import say
 from stockade.plan.build import build
 from stockade.policy import layers
@@ -59,7 +60,7 @@ def _serve(request: dict[str, Any], reply: Callable[..., None]) -> int:
     argv = request.get("argv", [""])
     for crashed in session.recover(state):
         closing.about_files(crashed, audit.incidents(crashed.log_path), say)
-    policy = layers.load(layers.Request(profiles, command=argv[0]), places, state)
+    policy = host_profiles.load(layers.Request(profiles, command=argv[0]), places, state)
     if "subject" in request:
         from stockade.diagnose import explain
 

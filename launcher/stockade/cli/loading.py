@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from stockade.cli import flags
 from stockade.fs.paths import xdg_folder
-from stockade.host import locations
+from stockade.host import locations, profiles
 from stockade.policy import layers
 from stockade.policy.model import Places, Policy
 from stockade.state.folder import State
@@ -27,4 +27,4 @@ def load(given: dict[str, Any], command: str = "") -> Loaded:
     places, state = locations.locate(given["workspace"]), open_state()
     layer = list(flags.as_layer(given))
     request = layers.Request(given["profile"], layer, not given["no_project_profile"], command)
-    return Loaded(layers.load(request, places, state), places, state)
+    return Loaded(profiles.load(request, places, state), places, state)

@@ -8,7 +8,6 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from stockade.cli import closing, options
-from stockade.fs import modes
 from stockade.fs.paths import lineage
 from stockade.git.command import Git
 from stockade.host import locations
@@ -17,6 +16,7 @@ from stockade.messages import say
 from stockade.run import session
 from stockade.state import audit, runs
 from stockade.state.folder import State
+from stockade.workspace.live import beside_runs
 from stockade.workspace.review import journal, originals
 from stockade.workspace.review.changes import Change
 from stockade.workspace.review.review import Review
@@ -42,12 +42,12 @@ def opened(
     """No sandbox can have the layers while they are read, nor can another apply."""
     with ExitStack() as stack:
         record.hold(stack)
-        stack.enter_context(modes.beside_runs(state, join=join))
+        stack.enter_context(beside_runs(state, join=join))
         if to_write:
             journal.recover(record.folder)
         elif journal.interrupted(record.folder):
             say(f"an apply of run {record.id} was interrupted", "to finish it: stockade apply")
-        yield Review(record.folder, Git(Untrusted(state.writable_places())), state)
+        yield Review(record.folder, Git(Untrusted(state.writable_places()).program), state)
 
 
 def listed(changes: list[Change]) -> list[Change]:

@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from stockade.errors import StockadeError
+from stockade.host import profiles
 from stockade.host.untrusted import Untrusted
 from stockade.linux import libseccomp
 from stockade.linux.children import Child
-from stockade.policy import layers
 from stockade.policy.layers import Flag, Request
 from stockade.policy.model import Places
 from stockade.run import session
@@ -77,7 +77,7 @@ def _trial_launch(places: Places, state: State) -> Finding:
     run = session.Run(state)
 
     def launch() -> str:
-        policy = layers.load(_TRIAL, places, state)
+        policy = profiles.load(_TRIAL, places, state)
         outcome = run.execute(
             policy, places, ["/bin/sh", "-c", "exit 0"], None, lambda _: None, probe=False
         )

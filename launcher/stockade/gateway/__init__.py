@@ -5,3 +5,7 @@ EXIT_NO_LOG, EXIT_LOG_FULL = 3, 4
 MAX_CONNECTIONS = 2048
 MAX_CLIENTS = MAX_CONNECTIONS + 512  # the others have yet to ask, or are being told no
 FLUSH_SECONDS = 0.5  # at the end of a run, for bytes that the command has already sent
+
+PROXY_PORT = 61080  # above the kernel's ephemeral range, and no dev server's habit
+DNS_ADDRESS = "198.18.0.1"  # of the stub resolver, inside
+SHORTEST_SECRET = 8  # shorter text turns up by chance, so replacing it would do damage

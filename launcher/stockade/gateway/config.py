@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from stockade.gateway.inspect.secrets import Secret
 
 
-class Material(NamedTuple):
+class Secrets(NamedTuple):
     authority: "Authority"
     secrets: "list[Secret]"
     private: dict[bytes, str]  # pieces of the private files, each with its file's path

@@ -14,8 +14,8 @@ from stockade.gateway.protocols.http1 import Headers, Request
 from stockade.gateway.rules.decide import Judge
 from stockade.gateway.transport import dial, tls
 from stockade.git import protocol
+from stockade.host.certificates import Trust
 from stockade.host.untrusted import Untrusted
-from stockade.plan.model import Trust
 from stockade.policy.model import Credential, HostRule, Origin, Policy, Source
 from stockade.state import audit, runs
 from stockade.state.folder import State

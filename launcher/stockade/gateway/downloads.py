@@ -14,11 +14,12 @@ from stockade.gateway.journal import Journal
 from stockade.gateway.protocols.http1 import Headers, Request, Response
 from stockade.gateway.rules.decide import Decision, Host, Judge
 from stockade.gateway.transport import dial, tls
+from stockade.host.certificates import Trust
 from stockade.host.registries import HIDDEN, USER_INFO, Manager
 from stockade.host.registry_rules import host_of
-from stockade.plan.model import Plan
+from stockade.host.untrusted import Untrusted
 from stockade.policy.hosts import LOCALHOST, covers, parse_host, split_url
-from stockade.policy.model import Origin
+from stockade.policy.model import Origin, Policy
 from stockade.state.audit import REGISTRY_ROUTE, AuditLog
 
 _SECONDS = 5
@@ -40,10 +41,18 @@ class Probe:
     """For a process of its own: it holds the registry's log-in, and takes over SIGALRM."""
 
     def __init__(
-        self, plan: Plan, manager: Manager, url: str, origin: Origin, log: AuditLog
+        self,
+        policy: Policy,
+        trust: Trust,
+        untrusted: Untrusted,
+        manager: Manager,
+        url: str,
+        origin: Origin,
+        log: AuditLog,
     ) -> None:
-        self._plan, self._manager, self._url, self._origin = plan, manager, url, origin
-        self._admission = Admission(Judge.of(plan.policy, dial.is_local), Journal(log))
+        self._policy, self._trust, self._untrusted = policy, trust, untrusted
+        self._manager, self._url, self._origin = manager, url, origin
+        self._admission = Admission(Judge.of(policy, dial.is_local), Journal(log))
         self._home = self._place(url)
         self.sites: set[str] = set()  # those that the rules admitted
 
@@ -72,21 +81,20 @@ class Probe:
 
     @cached_property
     def _context(self) -> SSLContext:
-        return tls.verifying_context(self._plan.network.trust)
+        return tls.verifying_context(self._trust)
 
     def _login(self) -> tuple[str, bytes] | None:
         """The credential's name and header, if the policy has kept it."""
-        for each in self._plan.policy.gateway.credentials:
-            if (
-                (each.source.kind, each.source.words[0]) != ("registry", self._manager.name)
-                or not covers(each.hosts[0], *self._home)
-                or self._plan.environment.decide(each.name).verdict == "denied"
-            ):
+        for each in self._policy.gateway.credentials:
+            if (each.source.kind, each.source.words[0]) != (
+                "registry",
+                self._manager.name,
+            ) or not covers(each.hosts[0], *self._home):
                 continue
             login = each.source.words[1]
             if (found := USER_INFO.search(login)) and login != self._url:
                 continue
-            secret = self._manager.login(login, self._plan.untrusted)
+            secret = self._manager.login(login, self._untrusted)
             if not re.fullmatch(r"[ -~]+", secret):
                 return None  # the launch refuses it, and says why
             if not found:

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from stockade.errors import StockadeError
 from stockade.gateway.admit import Admission
 from stockade.gateway.transport import netns
-from stockade.gateway.transport.listeners import Doors
-from stockade.gateway.transport.netns import Inside
+from stockade.gateway.transport.listeners import Listeners
+from stockade.gateway.transport.netns import Namespace
 from stockade.policy.document import Node
 from stockade.policy.hosts import host_rule, join_port
 from stockade.policy.model import Origin
@@ -14,7 +14,7 @@ from stockade.policy.model import Origin
 
 class Live:
     def __init__(
-        self, admission: Admission, doors: Doors, namespace: Inside, lock: Origin | None
+        self, admission: Admission, doors: Listeners, namespace: Namespace, lock: Origin | None
     ) -> None:
         self._lock = lock
         self._admission = admission

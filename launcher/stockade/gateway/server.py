@@ -16,26 +16,26 @@ from stockade.gateway.routes import socks, tunnel
 from stockade.gateway.routes.direct import Stub
 from stockade.gateway.rules.decide import Decision, Judge
 from stockade.gateway.transport import dial, relay
-from stockade.gateway.transport.listeners import Doors
-from stockade.gateway.transport.netns import Door, Inside
-from stockade.plan.model import Plan
-from stockade.policy.model import DEFAULT_LOG_LIMIT
+from stockade.gateway.transport.listeners import Listeners
+from stockade.gateway.transport.netns import Endpoint, Namespace
+from stockade.host.certificates import Trust
+from stockade.policy.model import DEFAULT_LOG_LIMIT, Policy
 from stockade.state.audit import AuditLog
 
 if TYPE_CHECKING:
-    from stockade.gateway.config import Material
+    from stockade.gateway.config import Secrets
 
 
 class Server:
     def __init__(
         self,
-        plan: Plan,
-        doors: dict[socket.socket, Door],
-        inside: Inside,
+        policy: Policy,
+        trust: Trust,
+        doors: dict[socket.socket, Endpoint],
+        inside: Namespace,
         log: AuditLog,
-        material: "Material | None",
+        material: "Secrets | None",
     ) -> None:
-        policy = plan.policy
         asks = policy.gateway.unlisted.value == "ask"
         questions = Questions(policy.gateway.ask_timeout.value) if asks else None
         limit = policy.limits.get("log")
@@ -45,13 +45,13 @@ class Server:
         if material:
             from stockade.gateway.inspect.inspector import Inspector
 
-            self._admission.inspector = Inspector(plan, material, self._admission)
+            self._admission.inspector = Inspector(policy, trust, material, self._admission)
         self._published = dict(policy.gateway.publish)
         self._inside = inside
-        self._doors = Doors()
+        self._doors = Listeners()
         self._doors.add(doors)
         self._stub = Stub(self._admission, self._doors, inside)
-        lock = plan.policy.managed.locks.get("network.allow")
+        lock = policy.managed.locks.get("network.allow")
         self._live = Live(self._admission, self._doors, inside, lock)
         self._clients: set[socket.socket] = set()
 
@@ -62,7 +62,7 @@ class Server:
         wakeup.setblocking(False)
         signal.set_wakeup_fd(wakeup.fileno())
         signal.signal(signal.SIGTERM, lambda *_: None)
-        self._doors.add({signals: Door("stop")})
+        self._doors.add({signals: Endpoint("stop")})
         try:
             self._attend()
         except Exception as error:
@@ -80,7 +80,7 @@ class Server:
                 else:
                     self._accept(listener, door)
 
-    def _accept(self, listener: socket.socket, door: Door) -> None:
+    def _accept(self, listener: socket.socket, door: Endpoint) -> None:
         try:
             client = listener.accept()[0]
         except OSError:
@@ -97,13 +97,13 @@ class Server:
         except RuntimeError:
             self._turn_away(client, door, "the machine lets the gateway start no more threads")
 
-    def _turn_away(self, client: socket.socket, door: Door, reason: str) -> None:
+    def _turn_away(self, client: socket.socket, door: Endpoint, reason: str) -> None:
         route = "http" if door.route == "proxy" else door.route
         self._admission.record(route, door.host or "-", door.port, Decision(False, reason))
         self._clients.discard(client)
         client.close()
 
-    def _handle(self, client: socket.socket, door: Door) -> None:
+    def _handle(self, client: socket.socket, door: Endpoint) -> None:
         try:
             with client, suppress(OSError, EOFError, Refused, Unreachable):
                 if door.route == "proxy":

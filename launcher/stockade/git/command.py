@@ -2,11 +2,10 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 
 from stockade.errors import StockadeError
-from stockade.host.untrusted import Untrusted
 
 Entry = tuple[str, str | None]
 
@@ -76,12 +75,12 @@ class InvalidConfig(GitError):
 
 
 class Git:
-    def __init__(self, untrusted: Untrusted) -> None:
-        self._untrusted = untrusted
+    def __init__(self, find: Callable[[str], str | None]) -> None:
+        self._find = find
 
     @cached_property
     def _program(self) -> str | None:
-        return self._untrusted.program("git")
+        return self._find("git")
 
     @property
     def installed(self) -> bool:

@@ -1,8 +1,6 @@
 """Turns `network.registries` into rules: downloads are allowed, and tokens stay outside."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
 
 from stockade.errors import StockadeError
 from stockade.host.registries import HIDDEN, USER_INFO, Answer, Entry, Manager
@@ -23,17 +21,6 @@ from stockade.policy.model import (
 from stockade.state.folder import State
 
 _READING = ("GET", "HEAD")
-_asking = ContextVar("asking", default=True)
-
-
-@contextmanager
-def without_asking() -> Iterator[None]:
-    """Policies that are loaded meanwhile run no package manager. They must not be launched."""
-    before = _asking.set(False)
-    try:
-        yield
-    finally:
-        _asking.reset(before)
 
 
 def host_of(url: str, origin: Origin) -> HostRule:
@@ -50,11 +37,11 @@ def download_sites(
     return state.cached(key, lambda: find(), keep=bool)  # the cache goes by the lambda's file
 
 
-def add(policy: Policy, places: Places, state: State, *, online: bool = False) -> Policy:
+def add(policy: Policy, places: Places, state: State, *, ask: bool) -> Policy:
     """It sends nothing, so only the download hosts that are already known are added."""
     untrusted = Untrusted.of(policy, places, state)
     for name, origin in dict(policy.registries).items():
-        policy = _Registry(Manager(name, places.home, state), origin, state, untrusted).add_to(
+        policy = _Registry(Manager(name, places.home, state), origin, state, untrusted, ask).add_to(
             policy
         )
     return policy
@@ -62,7 +49,7 @@ def add(policy: Policy, places: Places, state: State, *, online: bool = False) -
 
 class _Registry:
     def __init__(
-        self, manager: Manager, origin: Origin, state: State, untrusted: Untrusted
+        self, manager: Manager, origin: Origin, state: State, untrusted: Untrusted, ask: bool
     ) -> None:
         self._manager = manager
         self._origin = origin
@@ -75,7 +62,7 @@ class _Registry:
                     where=origin,
                     hint="list the registry under network.allow instead",
                 )
-        self._answer: Answer = manager.answer(untrusted, ask=_asking.get())
+        self._answer: Answer = manager.answer(untrusted, ask=ask)
 
     def _reading(self, url: str) -> Iterator[HostRule]:
         host = host_of(url, self._origin)

@@ -11,9 +11,10 @@ from collections.abc import Callable, Iterator
 from stockade.errors import StockadeError
 from stockade.fs.files import read_regular
 from stockade.fs.links import resolve
+from stockade.host.certificates import Trust
 from stockade.host.untrusted import Untrusted
 from stockade.plan.access import Access, Rules
-from stockade.plan.model import Mount, Trust, Type
+from stockade.plan.model import Mount, Type
 from stockade.policy.model import Origin, Policy
 
 ORIGIN = Origin("the certificate authorities in use")

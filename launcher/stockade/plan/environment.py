@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from stockade.errors import StockadeError
+from stockade.gateway import SHORTEST_SECRET
 from stockade.policy.model import WILDCARD, Origin, Policy, Setting, Toolchain
 from stockade.policy.patterns import matcher
 
 GIT_CONFIG = "/run/stockade/gitconfig"
-SHORTEST_SECRET = 8  # shorter text turns up by chance, so replacing it would do damage
 _OWN = Origin("set by Stockade")
 
 

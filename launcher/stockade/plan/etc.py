@@ -9,11 +9,11 @@ from fnmatch import fnmatchcase
 
 from stockade.fs.files import read_regular
 from stockade.fs.links import resolve
+from stockade.gateway import DNS_ADDRESS
 from stockade.plan.access import Access, Rules
 from stockade.plan.model import Mount, Type
 from stockade.policy.model import Origin
 
-STUB = "198.18.0.1"
 _MAX_BYTES = 1024 * 1024
 _NAMES = Origin("names are looked up through the gateway")
 _SSH = Origin("ssh refuses a file whose owner the sandbox cannot name")
@@ -35,8 +35,8 @@ def _stand_in(path: str, content: bytes, rules: Rules) -> list[Mount]:
 def name_service(rules: Rules) -> tuple[str, list[Mount]]:
     """The DNS stub's address, and files that send every lookup there."""
     # Without `search .` the C library would also try each name under this machine's domain.
-    files = _stand_in("/etc/resolv.conf", f"nameserver {STUB}\nsearch .\n".encode(), rules)
-    address = STUB if files else "127.0.0.1"  # where resolvers ask when they have no file
+    files = _stand_in("/etc/resolv.conf", f"nameserver {DNS_ADDRESS}\nsearch .\n".encode(), rules)
+    address = DNS_ADDRESS if files else "127.0.0.1"  # where resolvers ask when they have no file
     own = re.sub(r"[^\w.-]", "", os.uname().nodename, flags=re.ASCII)
     hosts = f"127.0.0.1 localhost\n::1 localhost ip6-localhost ip6-loopback\n127.0.0.1 {own}\n"
     files += _stand_in("/etc/hosts", hosts.encode(), rules)

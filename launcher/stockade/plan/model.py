@@ -4,6 +4,7 @@ from enum import Enum
 from typing import NamedTuple
 
 from stockade.git.repos import Repo
+from stockade.host.certificates import Trust
 from stockade.host.untrusted import Untrusted
 from stockade.plan.access import Rules
 from stockade.plan.environment import Environment
@@ -43,13 +44,6 @@ class Mount(NamedTuple):
     @property
     def direct(self) -> bool:
         return self.of_host and self.writable
-
-
-class Trust(NamedTuple):
-    system: str | None  # the machine's bundle
-    extra: tuple[bytes, ...]  # certificates beyond it, in DER
-    covered: tuple[str, ...]  # the bundles that programs read whatever the environment says
-    java: tuple[str, ...]
 
 
 class NetworkPlan(NamedTuple):

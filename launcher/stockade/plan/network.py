@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 
 from stockade.errors import StockadeError
+from stockade.gateway import PROXY_PORT
 from stockade.host import upstream_proxy
 from stockade.host.untrusted import Untrusted
 from stockade.plan import authorities, etc
@@ -12,8 +13,6 @@ from stockade.plan.model import NetworkPlan
 from stockade.policy.hosts import LOCALHOST
 from stockade.policy.model import Places, Policy
 from stockade.state.folder import State
-
-PROXY_PORT = 61080  # above the kernel's ephemeral range, and no dev server's habit
 
 
 def build(

@@ -37,7 +37,7 @@ class Repositories:
     def __init__(self, resolver: Resolver) -> None:
         self._resolver = resolver
         self._state = resolver.state
-        self.git = command.Git(resolver.untrusted)
+        self.git = command.Git(resolver.untrusted.program)
         self.found: dict[str, Repo] = {}
         self.configs: list[str] = []
         self.hook_paths: list[str] = []

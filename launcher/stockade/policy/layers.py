@@ -32,6 +32,7 @@ class Request(NamedTuple):
     flags: Sequence[Flag] = ()
     project_profile: bool = True
     command: str = ""
+    ask: bool = True  # False runs no package manager; such a policy must not be launched
 
 
 def profile_folders(places: Places) -> list[str]:
@@ -157,7 +158,7 @@ def _with_registries(policy: Policy, request: Request, places: Places, state: St
         return policy
     from stockade.host import registry_rules
 
-    return registry_rules.add(policy, places, state, online=bool(request.command))
+    return registry_rules.add(policy, places, state, ask=request.ask)
 
 
 def check(document: Node, places: Places, state: State) -> None:

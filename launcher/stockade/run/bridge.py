@@ -10,17 +10,16 @@ from contextlib import ExitStack
 import prctl
 
 from stockade.errors import StockadeError
-from stockade.gateway import MAX_CLIENTS
-from stockade.gateway.transport.netns import Door
+from stockade.gateway import MAX_CLIENTS, PROXY_PORT
+from stockade.gateway.transport.netns import Endpoint
 from stockade.linux import kernel
 from stockade.linux.children import START_SECONDS, Child, die_with, wait_readable
-from stockade.plan.network import PROXY_PORT
 
 _BUFFER = 262144  # socat's default of 8 KiB costs two thirds of the download rate
 _AFTER_HALF_CLOSE = 2_000_000  # seconds; the default is 0.5, and the most that fits an int of ms
 # At its own limit socat leaves connections waiting, so the gateway's is reached first.
 _LISTEN = f"bind=127.0.0.1,fork,nodelay,backlog=1024,max-children={MAX_CLIENTS + 64}"
-_PROBE = Door("probe")
+_PROBE = Endpoint("probe")
 
 
 class Bridge:
@@ -29,7 +28,7 @@ class Bridge:
     def __init__(
         self,
         socat: str,
-        open_doors: Callable[[], dict[socket.socket, Door]],
+        open_doors: Callable[[], dict[socket.socket, Endpoint]],
         namespace: int,
         folder: str,
         stack: ExitStack,
@@ -60,11 +59,14 @@ class Bridge:
         with far:
             self.child = Child("socat", become_socat, [namespace, name, far.fileno()])
 
-    def check(self) -> dict[socket.socket, Door]:
+    def check(self) -> dict[socket.socket, Endpoint]:
         """Returns the gateway's listeners in the namespace, and the one that socat leads to."""
-        doors = {self.socket: Door("proxy")}
+        doors = {self.socket: Endpoint("proxy")}
         while (message := socket.recv_fds(self._channel, 256, 1))[1]:
-            received, door = socket.socket(fileno=message[1][0]), Door(*marshal.loads(message[0]))
+            received, door = (
+                socket.socket(fileno=message[1][0]),
+                Endpoint(*marshal.loads(message[0])),
+            )
             if door != _PROBE:
                 doors[received] = door
             elif self._leads_to_gateway(received):

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from stockade.errors import StockadeError
-from stockade.gateway.config import Material
+from stockade.gateway.config import Secrets
 from stockade.linux.children import START_SECONDS, Child, wait_readable
 from stockade.plan import authorities, inspection
 from stockade.plan.model import Mount, Plan
@@ -66,14 +66,14 @@ class Shield:
         self._stack.callback(os.unlink, path)
         return mount._replace(source=path)
 
-    def material(self) -> Material:
+    def material(self) -> Secrets:
         """Runs in the gateway, so that no other process ever has the CA's key."""
         from stockade.gateway.inspect.authority import Authority
 
         secrets, private = self._vault.take()
         authority = Authority()
         os.write(self.descriptors[0], authority.certificate)
-        return Material(authority, secrets, private, self._folder)
+        return Secrets(authority, secrets, private, self._folder)
 
     def install_authority(self, gateway: Child) -> None:
         if self._certificate not in wait_readable(

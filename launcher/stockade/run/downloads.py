@@ -34,6 +34,9 @@ def _probe(
 ) -> tuple[list[str], bool]:
     from stockade.gateway.downloads import Probe  # h11 and ssl are slow to import
 
-    probe = Probe(plan, manager, url, origin, log)
+    credentials = plan.policy.gateway.credentials
+    usable = tuple(c for c in credentials if plan.environment.decide(c.name).verdict != "denied")
+    policy = plan.policy._replace(gateway=plan.policy.gateway._replace(credentials=usable))
+    probe = Probe(policy, plan.network.trust, plan.untrusted, manager, url, origin, log)
     whole = probe.run()
     return sorted(probe.sites), whole

@@ -12,7 +12,7 @@ import prctl
 from stockade.errors import StockadeError
 from stockade.gateway import FLUSH_SECONDS, control
 from stockade.gateway.transport import netns
-from stockade.gateway.transport.netns import Door, Inside
+from stockade.gateway.transport.netns import Endpoint, Namespace
 from stockade.linux import kernel
 from stockade.linux.children import Child, die_with, wait_readable
 from stockade.plan.model import Plan
@@ -40,8 +40,8 @@ class Network:
         self._log = log
         self._stack = stack
         self._running = ExitStack()
-        self._doors: dict[socket.socket, Door] = {}
-        self._add({control.listen(folder, stack): Door("control")})
+        self._doors: dict[socket.socket, Endpoint] = {}
+        self._add({control.listen(folder, stack): Endpoint("control")})
         self._publish()
         self._shield = None
         if plan.policy.inspects:
@@ -51,7 +51,7 @@ class Network:
             self._shield = Shield(plan, Vault(plan, state, warn, stack), folder, stack)
             self.plan = self._shield.plan
 
-    def _add(self, doors: dict[socket.socket, Door]) -> None:
+    def _add(self, doors: dict[socket.socket, Endpoint]) -> None:
         for listener, door in doors.items():
             self._doors[self._stack.enter_context(listener)] = door
 
@@ -67,7 +67,7 @@ class Network:
                     if isinstance(error, PermissionError)
                     else f"choose another port, or see what has it: ss -ltnp sport = {port}",
                 ) from None
-            self._add(dict.fromkeys(listeners, Door("publish", "sandbox", port)))
+            self._add(dict.fromkeys(listeners, Endpoint("publish", "sandbox", port)))
 
     def attach(self, namespace: int) -> None:
         self._namespace = namespace
@@ -76,12 +76,12 @@ class Network:
         self._running.callback(self._bridge.child.stop, FLUSH_SECONDS)
         self.helpers.append(self._bridge.child)
 
-    def _open_doors(self) -> dict[socket.socket, Door]:
+    def _open_doors(self) -> dict[socket.socket, Endpoint]:
         """Runs in the namespace. It is the sandbox's own, so a dev server may have port 80."""
         with suppress(OSError), open("/proc/sys/net/ipv4/ip_unprivileged_port_start", "wb") as file:
             file.write(b"0")
-        here = Inside(netns.make_here)
-        doors = {here.dns(self.plan.network.resolver): Door("dns")}
+        here = Namespace(netns.make_here)
+        doors = {here.dns(self.plan.network.resolver): Endpoint("dns")}
         for place in {place for rule in self.plan.policy.allow for place in netns.unnamed(rule)}:
             doors |= here.doors(*place)
         return doors
@@ -102,7 +102,9 @@ class Network:
             # Its sockets already queue connections, so this import need not delay the command.
             from stockade.gateway.server import Server
 
-            Server(self.plan, self._doors, maker, self._log, material).serve()
+            Server(
+                self.plan.policy, self.plan.network.trust, self._doors, maker, self._log, material
+            ).serve()
 
         keep = [self._namespace, *(each.fileno() for each in self._doors), *self._log.descriptors]
         gateway = Child("the gateway", serve, [*keep, *(shield.descriptors if shield else ())])
@@ -123,7 +125,7 @@ class Network:
         gateway.stop()
 
 
-def _socket_maker(namespace: int) -> Inside:
+def _socket_maker(namespace: int) -> Namespace:
     """The gateway must stay in the host's network, so a child of its own joins the sandbox's."""
     near, far = socket.socketpair(type=socket.SOCK_SEQPACKET)
     gateway = os.getpid()
@@ -136,4 +138,4 @@ def _socket_maker(namespace: int) -> Inside:
         finally:
             os._exit(1)
     far.close()
-    return Inside(netns.asking(near))
+    return Namespace(netns.asking(near))

@@ -41,7 +41,7 @@ def prepare(
 def _prepare(
     plan: Plan, bwrap: Bubblewrap, state: State, folder: str, warn: Callable[[str], None]
 ) -> Plan:
-    git = Git(plan.untrusted)
+    git = Git(plan.untrusted.program)
     shown = {m.target: m for m in plan.mounts if not m.buried}
     targets = [target for target, mount in shown.items() if mount.type is Type.OVERLAY]
     earlier = review.load(folder)

@@ -16,6 +16,7 @@ from stockade.run import launch
 from stockade.run.launch import Outcome
 from stockade.state import audit, runs
 from stockade.state.folder import State
+from stockade.workspace.live import beside_runs
 
 _STREAMS = {"/dev/stdout": 1, "/dev/stderr": 2}
 
@@ -32,12 +33,11 @@ def recover(state: State) -> list[runs.Record]:
 
 
 def _recover(state: State) -> list[str]:
-    from stockade.fs import modes
     from stockade.workspace.protect import cleanup
 
-    git = Git(Untrusted(state.writable_places()))
+    git = Git(Untrusted(state.writable_places()).program)
     with ExitStack() as stack:
-        stack.enter_context(modes.beside_runs(state, join=True))
+        stack.enter_context(beside_runs(state, join=True))
 
         def report_to(run: str) -> Callable[..., None]:
             descriptor = audit.open_log(state.join("runs", run, audit.FILE_NAME))

@@ -25,6 +25,7 @@ from stockade.sandbox.bubblewrap import remount
 from stockade.sandbox.bubblewrap.sources import Sources
 from stockade.state.audit import AuditLog
 from stockade.state.folder import State
+from stockade.workspace.live import beside_runs
 from stockade.workspace.protect import cleanup
 from stockade.workspace.protect.sweep import Sweeper
 
@@ -47,7 +48,7 @@ class Watcher:
 
         def watch() -> None:
             baseline, folders, tracked = plan.watch
-            run, tools = os.path.basename(folder), (Git(plan.untrusted), state)
+            run, tools = os.path.basename(folder), (Git(plan.untrusted.program), state)
             care = cleanup.Cleanup.begin(run, baseline, tracked, tools, log.write)
             _Loop(care, far, log.write).run(plan, sources, folders)
             if plan.policy.workspace.value == "review":
@@ -114,7 +115,7 @@ def _keep_originals(folder: str, tools: tuple[Git, State]) -> None:
     from stockade.workspace.review.review import Review
 
     # The diff meets the same fault, and reports it.
-    with suppress(OSError, StockadeError), modes.beside_runs(tools[1], join=True):
+    with suppress(OSError, StockadeError), beside_runs(tools[1], join=True):
         _ = Review(folder, *tools).files
 
 

@@ -9,7 +9,7 @@ import click
 from stockade.cli import options, output
 from stockade.errors import StockadeError, nearest
 from stockade.gateway import control
-from stockade.host import locations
+from stockade.host import locations, profiles
 from stockade.messages import say
 from stockade.policy.hosts import join_port
 from stockade.policy.model import Policy
@@ -123,15 +123,13 @@ def _answer_push(push: pushes.Push, run: runs.Record, state: State, approved: bo
 
 
 def _policy_now(run: runs.Record, state: State) -> Policy:
-    from stockade.host import registry_rules
     from stockade.policy import layers
 
     places = locations.locate("/")._replace(workspace=run.workspace, start=run.workspace)
-    with registry_rules.without_asking():
-        try:
-            return layers.load(layers.Request(), places, state)
-        except StockadeError as error:
-            # The run may have left it out, or its agent have changed it.
-            policy = layers.load(layers.Request(project_profile=False), places, state)
-            say(f"the workspace's profile is left out: {error}")
-            return policy
+    try:
+        return profiles.load(layers.Request(ask=False), places, state)
+    except StockadeError as error:
+        # The run may have left it out, or its agent have changed it.
+        policy = profiles.load(layers.Request(project_profile=False, ask=False), places, state)
+        say(f"the workspace's profile is left out: {error}")
+        return policy

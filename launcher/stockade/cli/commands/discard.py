@@ -4,8 +4,8 @@ import click
 
 from stockade.cli import options, output, reviewing
 from stockade.errors import StockadeError
-from stockade.fs import modes
 from stockade.workspace import held
+from stockade.workspace.live import beside_runs
 from stockade.workspace.review import journal
 
 
@@ -20,7 +20,7 @@ def command(workspace: str | None, as_json: bool, run: str | None) -> None:
         raise StockadeError(f"'{run}' names no run", hint="see: stockade runs")
     with ExitStack() as stack:
         record.hold(stack)
-        with modes.beside_runs(state, join=True):
+        with beside_runs(state, join=True):
             journal.recover(record.folder)
         had = held.exists(record.folder)
         held.discard(record.folder)

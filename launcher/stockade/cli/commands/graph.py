@@ -25,13 +25,15 @@ def command() -> None:
     """
 
 
-def _compile(file: str, workspace: str | None, no_project_profile: bool) -> "Compiled":
+def _compile(
+    file: str, workspace: str | None, no_project_profile: bool, ask: bool = True
+) -> "Compiled":
     # Here, because `stockade --help` loads every command and has no use for jsonschema.
     from stockade.graph.check import document
     from stockade.graph.check.compiled import Compiled
 
     places, state = locations.locate(workspace), options.open_state()
-    compiled = Compiled(document.load(file, state), places, state, not no_project_profile)
+    compiled = Compiled(document.load(file, state), places, state, not no_project_profile, ask)
     for warning in compiled.warnings:
         say(warning)
     return compiled
@@ -45,12 +47,10 @@ def _compile(file: str, workspace: str | None, no_project_profile: bool) -> "Com
 def check(mermaid: bool, as_json: bool, **given: Any) -> int:
     """Apply the Rule of Two, and run nothing. Exit 1 if an agent has all three."""
     from stockade.graph.check import report
-    from stockade.host import registry_rules
 
     if mermaid and as_json:
         raise click.UsageError("give --mermaid or --json, not both")
-    with registry_rules.without_asking():
-        analysis = _compile(**given).analysis
+    analysis = _compile(**given, ask=False).analysis
     if as_json:
         output.as_json(report.as_data(analysis))
     elif mermaid:

@@ -5,9 +5,9 @@ import yaml
 
 from stockade.cli import options, output
 from stockade.errors import StockadeError
-from stockade.host import locations
+from stockade.host import locations, profiles
 from stockade.messages import say
-from stockade.policy import importers, layers
+from stockade.policy import importers
 from stockade.policy.document import as_data
 from stockade.policy.sources import Sources
 
@@ -27,7 +27,7 @@ def command(workspace: str | None, as_json: bool, file: str) -> None:
             hint="name a .json file that has sandbox, permissions, network or filesystem",
         )
     converted = importers.Converter(document, kind, places)
-    layers.check(converted.node(), places, state)
+    profiles.check(converted.node(), places, state)
     profile = {"version": 1, **as_data(converted.node().value)}
     if as_json:
         output.as_json({"profile": profile, "warnings": converted.warnings})

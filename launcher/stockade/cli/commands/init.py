@@ -5,7 +5,7 @@ import click
 from stockade.cli import options, output
 from stockade.diagnose import hints
 from stockade.errors import StockadeError
-from stockade.host import locations, trust
+from stockade.host import locations, profiles, trust
 from stockade.policy import layers
 
 _REST = """\
@@ -35,7 +35,7 @@ def command(workspace: str | None, as_json: bool) -> None:
             file.write("\n".join((*lines, _REST)))
     except FileExistsError:
         raise StockadeError(f"{path} exists", hint="edit it, or remove it first") from None
-    trust.record(state, places.workspace, layers.load_project(places, state)[1])
+    trust.record(state, places.workspace, profiles.load_project(places, state)[1])
     if as_json:
         output.as_json({"path": path, "extends": list(found)})
     else:

@@ -3,10 +3,9 @@ import click
 from stockade.cli import options, output
 from stockade.diagnose import explain, unmatched
 from stockade.errors import StockadeError
-from stockade.host import locations, trust
+from stockade.host import locations, profiles, trust
 from stockade.messages import say
 from stockade.plan.build import build
-from stockade.policy import layers
 from stockade.policy.sources import BASE
 
 
@@ -20,7 +19,7 @@ def command(workspace: str | None, as_json: bool) -> None:
     """
     places = locations.locate(workspace)
     state = options.open_state()
-    policy, digests = layers.load_project(places, state)
+    policy, digests = profiles.load_project(places, state)
     trust.record(state, places.workspace, digests)
     rows = output.setting_rows(explain.settings(policy))
     rows = [row for row in rows if not row[2].startswith(f"{BASE}:")]

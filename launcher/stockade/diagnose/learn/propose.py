@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from stockade.diagnose.learn.trace import Attempt
 from stockade.fs.links import Resolved, resolve
 from stockade.fs.paths import enclosing, lineage, within
+from stockade.gateway import PROXY_PORT
 from stockade.gateway.rules.addresses import Scope, scope_of
 from stockade.gateway.rules.decide import UNLISTED, Judge
 from stockade.gateway.transport import dial
@@ -17,7 +18,6 @@ from stockade.messages import printable
 from stockade.plan import devices
 from stockade.plan.access import Access, Rule
 from stockade.plan.model import Plan
-from stockade.plan.network import PROXY_PORT
 from stockade.plan.rules import FRESH
 from stockade.policy.hosts import LOCALHOST, join_port, parse_host
 from stockade.policy.model import Kind, PathRule

@@ -9,11 +9,11 @@ from ipaddress import ip_address, ip_network
 
 from stockade.diagnose.verify.model import Evidence, Probe
 from stockade.errors import StockadeError
+from stockade.gateway import PROXY_PORT
 from stockade.gateway.rules.decide import Judge
 from stockade.gateway.transport import dial
 from stockade.linux import kernel
 from stockade.linux.children import Child, wait_readable
-from stockade.plan.network import PROXY_PORT
 from stockade.policy.model import HostRule, Origin, Policy
 
 _LOOPBACK = "127.0.0.1"

@@ -7,22 +7,25 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cached_property, lru_cache
 
 from stockade.gateway.admit import Admission, Link, Secured, Target, Unreachable
-from stockade.gateway.config import Material
+from stockade.gateway.config import Secrets
 from stockade.gateway.inspect.fingerprints import Index
 from stockade.gateway.inspect.pipeline import Review
 from stockade.gateway.rules.decide import Decision, Host
 from stockade.gateway.transport import tls
 from stockade.gateway.transport.relay import Stream
-from stockade.plan.model import Plan
+from stockade.host.certificates import Trust
 from stockade.policy.hosts import covers
+from stockade.policy.model import Policy
 
 _SITES = 256
 
 
 class Inspector:
-    def __init__(self, plan: Plan, material: Material, admission: Admission) -> None:
-        self.policy = plan.policy
-        self.trust = plan.network.trust
+    def __init__(
+        self, policy: Policy, trust: Trust, material: Secrets, admission: Admission
+    ) -> None:
+        self.policy = policy
+        self.trust = trust
         self.material = material
         self.admission = admission
         self._site = lru_cache(_SITES)(self._issue)

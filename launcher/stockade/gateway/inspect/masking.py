@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from urllib.parse import quote_from_bytes
 
+from stockade.gateway import SHORTEST_SECRET
 from stockade.gateway.protocols.http1 import Headers
-from stockade.plan.environment import SHORTEST_SECRET
 from stockade.policy.urlpaths import unquote
 
 _CARRIER = re.compile(

@@ -5,12 +5,12 @@ import socket
 import time
 from ipaddress import IPv4Address
 
+from stockade.gateway import DNS_ADDRESS
 from stockade.gateway.admit import Admission
 from stockade.gateway.protocols import dns
 from stockade.gateway.rules.decide import UNLISTED, Decision, allow_flag
-from stockade.gateway.transport.listeners import Doors
-from stockade.gateway.transport.netns import Door, Inside
-from stockade.plan.etc import STUB
+from stockade.gateway.transport.listeners import Listeners
+from stockade.gateway.transport.netns import Endpoint, Namespace
 from stockade.policy.hosts import parse_host
 
 _MAX_NAMES = 2**17 - 3  # what 198.18.0.0/15 holds
@@ -20,7 +20,7 @@ _REVERSE = re.compile(r"(\d{1,3}\.){4}in-addr\.arpa|([0-9a-f]\.){32}ip6\.arpa")
 
 
 class Stub:
-    def __init__(self, admission: Admission, doors: Doors, inside: Inside) -> None:
+    def __init__(self, admission: Admission, doors: Listeners, inside: Namespace) -> None:
         self._admission = admission
         self._doors = doors
         self._inside = inside
@@ -61,7 +61,7 @@ class Stub:
         if name not in self._addresses:
             if len(self._addresses) == _MAX_NAMES:
                 return dns.FAILED, b""
-            self._addresses[name] = IPv4Address(STUB) + 1 + len(self._addresses)
+            self._addresses[name] = IPv4Address(DNS_ADDRESS) + 1 + len(self._addresses)
             self._admission.names[self._addresses[name]] = name
         for port in {*ports, _SSH}:
             self._listen(name, port, needed=port in ports)
@@ -77,7 +77,7 @@ class Stub:
                     reason = f"the direct route cannot listen on the port: {error.strerror}"
                     self._admission.unreachable("direct", name, port, reason)
                 return
-            self._doors.add({listener: Door("direct", name, port)})
+            self._doors.add({listener: Endpoint("direct", name, port)})
         self._listeners[name, port] = listener
         if len(self._listeners) > _MAX_LISTENERS:
             self._doors.close(self._listeners.pop(next(iter(self._listeners))))

@@ -4,15 +4,15 @@ import select
 import socket
 from collections.abc import Iterator
 
-from stockade.gateway.transport.netns import Door
+from stockade.gateway.transport.netns import Endpoint
 
 
-class Doors:
+class Listeners:
     def __init__(self) -> None:
         self._poller = select.epoll()
-        self._open: dict[int, tuple[socket.socket, Door]] = {}
+        self._open: dict[int, tuple[socket.socket, Endpoint]] = {}
 
-    def add(self, doors: dict[socket.socket, Door]) -> None:
+    def add(self, doors: dict[socket.socket, Endpoint]) -> None:
         for listener, door in doors.items():
             listener.setblocking(False)
             self._open[listener.fileno()] = (listener, door)
@@ -26,7 +26,7 @@ class Doors:
     def __contains__(self, place: tuple[str, int]) -> bool:
         return any((door.host, door.port) == place for _, door in list(self._open.values()))
 
-    def ready(self, seconds: float | None) -> Iterator[tuple[socket.socket, Door]]:
+    def ready(self, seconds: float | None) -> Iterator[tuple[socket.socket, Endpoint]]:
         for descriptor, _ in self._poller.poll(seconds):
             if found := self._open.get(descriptor):
                 yield found

@@ -12,7 +12,7 @@ from _thread import allocate_lock
 from collections.abc import Callable
 from typing import NamedTuple
 
-from stockade.plan.etc import STUB
+from stockade.gateway import DNS_ADDRESS
 from stockade.policy.hosts import LOCALHOST
 from stockade.policy.model import HostRule
 
@@ -21,7 +21,7 @@ NO_IPV6 = (errno.EAFNOSUPPORT, errno.EADDRNOTAVAIL)
 _RTM_NEWADDR, _IFA_LOCAL, _CREATE_OR_REPLACE = 20, 2, 0x505
 
 
-class Door(NamedTuple):
+class Endpoint(NamedTuple):
     """What a connection to one of the gateway's listeners asks for."""
 
     route: str  # proxy, direct, forward, publish, dns or control
@@ -68,7 +68,7 @@ def _add_address(address: str, prefix: int) -> None:
 def make_here(kind: str, address: str, port: int) -> socket.socket:
     """For a process that has joined the namespace."""
     if kind == "dns":
-        _add_address(STUB, 15)
+        _add_address(DNS_ADDRESS, 15)
         made = socket.socket(type=socket.SOCK_DGRAM)
         made.bind((address.encode(), port))
         return made
@@ -109,7 +109,7 @@ def asking(channel: socket.socket) -> Maker:
     return ask
 
 
-class Inside:
+class Namespace:
     def __init__(self, make: Maker) -> None:
         self._make = make
 
@@ -129,11 +129,11 @@ class Inside:
             made.close()
         raise OSError(errno.ECONNREFUSED, os.strerror(errno.ECONNREFUSED))
 
-    def doors(self, host: str, port: int) -> dict[socket.socket, Door]:
+    def doors(self, host: str, port: int) -> dict[socket.socket, Endpoint]:
         """The listeners for one of the places that `unnamed` gives."""
         if host == "localhost":
-            return dict.fromkeys(on_loopback(self.listen, port), Door("forward", host, port))
-        return {self._make("address", host, port): Door("direct", host, port)}
+            return dict.fromkeys(on_loopback(self.listen, port), Endpoint("forward", host, port))
+        return {self._make("address", host, port): Endpoint("direct", host, port)}
 
 
 def unnamed(rule: HostRule) -> list[tuple[str, int]]:

@@ -7,8 +7,8 @@ from contextlib import suppress
 
 from stockade.gateway.admit import Admission, Link
 from stockade.gateway.transport import relay
+from stockade.host.certificates import Trust
 from stockade.linux import kernel
-from stockade.plan.model import Trust
 
 _RECORD = 16384
 

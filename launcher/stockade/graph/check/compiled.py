@@ -10,6 +10,7 @@ from stockade.graph.check import properties, sharing
 from stockade.graph.check.document import Agent, Graph
 from stockade.graph.check.flow import Analysis, Exposure
 from stockade.graph.check.properties import PROGRAM, Property, Reason
+from stockade.host import profiles
 from stockade.plan.build import build
 from stockade.plan.model import Plan
 from stockade.policy import layers
@@ -36,7 +37,10 @@ class Job(NamedTuple):
 
 
 class Compiled:
-    def __init__(self, graph: Graph, places: Places, state: State, project_profile: bool) -> None:
+    def __init__(
+        self, graph: Graph, places: Places, state: State, project_profile: bool, ask: bool = True
+    ) -> None:
+        self._ask = ask
         self.graph, self.places, self.state = graph, places, state
         jobs, size = {}, 0
         for name, agent in graph.agents.items():
@@ -55,8 +59,10 @@ class Compiled:
         self.analysis = Analysis(graph, self._exposures)
 
     def _job(self, agent: Agent, project_profile: bool) -> Job:
-        request = layers.Request((_OWN_HOME, *agent.profiles), (), project_profile, agent.argv[0])
-        policy = layers.load(request, self.places, self.state)
+        request = layers.Request(
+            (_OWN_HOME, *agent.profiles), (), project_profile, agent.argv[0], self._ask
+        )
+        policy = profiles.load(request, self.places, self.state)
         argv = agent.argv
         if program := self._lone_program(agent, policy):
             path = os.path.realpath(program)
@@ -64,7 +70,7 @@ class Compiled:
             if runnable and within(path, self.places.workspace) and "*" not in path:
                 # As a layer, so that it is held to the same ceiling as any other grant.
                 grant = layers.Flag(PROGRAM.source, ("filesystem", "read"), path)
-                policy = layers.load(request._replace(flags=[grant]), self.places, self.state)
+                policy = profiles.load(request._replace(flags=[grant]), self.places, self.state)
                 argv = (path, *argv[1:])
         return Job(policy._replace(env_set=policy.env_set | _VARIABLES), argv)
 
