@@ -10,6 +10,7 @@ from functools import cache
 from typing import Any
 
 from stockade.messages import say
+from stockade.state import events
 
 FORMAT = 1
 FILE_NAME = "audit.jsonl"
@@ -33,16 +34,24 @@ def open_log(path: str) -> int:
 
 
 class AuditLog:
+    """Appends one run's events to its log, and to any copies."""
+
     def __init__(self, run: str, descriptors: list[int]) -> None:
         self._run = run
         self.descriptors = descriptors
         self.written = 0  # bytes, by this process
 
-    def write(self, event: str, **fields: object) -> None:
+    def write(self, event: str, **fields: object) -> None:  # TRANSITIONAL
+        self._append({"event": event, **fields})
+
+    def record(self, event: events.Event) -> None:
+        self._append(events.to_json(event))
+
+    def _append(self, fields: dict[str, object]) -> None:
         """Each line is one write, so those of several processes never mix."""
         now = time.time()
         stamp = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(now)) + f".{int(now % 1 * 1000):03}Z"
-        record = {"v": FORMAT, "time": stamp, "run": self._run, "event": event, **fields}
+        record = {"v": FORMAT, "time": stamp, "run": self._run, **fields}
         line = json.dumps(record).encode() + b"\n"
         for descriptor in self.descriptors:
             if os.write(descriptor, line) != len(line):
@@ -73,8 +82,12 @@ def _say_damaged(path: str) -> None:
     say(f"a line of {path} is damaged, so an event is missing from this report")
 
 
-def incidents(path: str, start: int = 0) -> Iterator[dict[str, Any]]:
+def read_incidents(path: str, start: int = 0) -> Iterator[events.Event]:
     """The events from an offset on, without the allowed traffic that makes up a long log."""
+    return filter(None, map(events.from_json, incidents(path, start)))
+
+
+def incidents(path: str, start: int = 0) -> Iterator[dict[str, Any]]:  # TRANSITIONAL
     with open(path, "rb") as file:
         file.seek(start)
         for line in file:
@@ -83,7 +96,7 @@ def incidents(path: str, start: int = 0) -> Iterator[dict[str, Any]]:
 
 
 def follow(path: str, live: Callable[[], bool]) -> Iterator[dict[str, Any]]:
-    """Every event so far, then each new one until the run has ended."""
+    """Every event so far as it is stored, then each new one until the run has ended."""
     with open(path, "rb") as file:
         line, going = b"", True
         while True:

@@ -1,0 +1,166 @@
+"""The events of the audit log. Each is stored under its class's name, in lower case.
+
+docs/audit-log.md says what the fields mean. `count` is how many like events a line stands for.
+"""
+
+# mypy: disable-error-code="assignment"
+# The stored field `count` hides the tuple method of that name.
+
+from typing import Any, NamedTuple, get_args
+
+ALLOW, DENY = "allow", "deny"
+
+
+class Start(NamedTuple):
+    """The command is released."""
+
+    program: str
+    workspace: str
+
+
+class End(NamedTuple):
+    """The run has ended. There is an error if Stockade stopped it."""
+
+    status: int
+    error: str | None = None
+
+
+class Connect(NamedTuple):
+    """A connection is allowed or refused."""
+
+    route: str
+    host: str
+    port: int
+    decision: str
+    reason: str
+    rule: str | None = None
+    hint: str | None = None
+    count: int = 1
+
+
+class Lookup(Connect):
+    """The DNS stub refuses a name."""
+
+    __slots__ = ()
+
+
+class Request(NamedTuple):
+    """An inspected request is refused, or its reply begins."""
+
+    route: str
+    host: str
+    port: int
+    decision: str
+    reason: str
+    rule: str | None
+    hint: str | None
+    method: str
+    path: str | None
+    status: int | None
+    credential: str | None
+    count: int = 1
+
+
+class Ask(NamedTuple):
+    """A connection starts to wait for `stockade approve`."""
+
+    route: str
+    host: str
+    port: int
+
+
+class Allow(NamedTuple):
+    """A rule is added during the run."""
+
+    value: str
+    rule: str
+
+
+class Unreachable(NamedTuple):
+    """An allowed host cannot be reached."""
+
+    route: str
+    host: str
+    port: int
+    reason: str
+
+
+class Close(NamedTuple):
+    """A connection ends, having carried this many bytes from and to the sandbox."""
+
+    route: str
+    host: str
+    port: int
+    sent: int
+    received: int
+
+
+class Error(NamedTuple):
+    """The gateway meets an exception that it did not expect."""
+
+    error: str
+    count: int = 1
+
+
+class Quarantine(NamedTuple):
+    """A new protected file is moved out of the workspace."""
+
+    path: str
+    rule: str
+
+
+class Commit(NamedTuple):
+    """A new commit touches protected paths."""
+
+    commit: str
+    paths: list[str]
+
+
+class Notice(NamedTuple):
+    """A change that stays would mislead the host's git, or be run by it."""
+
+    path: str
+    rule: str
+
+
+class Remount(NamedTuple):
+    """A mount is put back on a path that the host replaced."""
+
+    path: str
+
+
+class Relink(NamedTuple):
+    """A protected link is put back."""
+
+    path: str
+
+
+class Agent(NamedTuple):
+    """In a graph's own log: an agent's state changes."""
+
+    program: str
+    value: str
+    reason: str | None
+    agent_run: str | None
+
+
+Decided = Connect | Lookup | Request
+Traffic = Decided | Ask | Unreachable | Close
+FileEvent = Quarantine | Commit | Notice | Remount | Relink
+Event = Start | End | Traffic | Allow | Error | FileEvent | Agent
+
+_TYPES = {kind.__name__.lower(): kind for kind in get_args(Event)}
+_OMITTED = (("count", 1), ("error", None))
+
+
+def to_json(event: Event) -> dict[str, Any]:
+    fields = {name: v for name, v in event._asdict().items() if (name, v) not in _OMITTED}
+    return {"event": type(event).__name__.lower(), **fields}
+
+
+def from_json(stored: dict[str, Any]) -> Event | None:
+    """None for an event that this release does not know. Unknown fields are left out."""
+    if not (kind := _TYPES.get(stored["event"])):
+        return None
+    event: Event = kind(*(stored.get(n, kind._field_defaults.get(n)) for n in kind._fields))
+    return event

@@ -1,0 +1,29 @@
+"""Trust records: the content of a workspace's profile, and of what it extends, as accepted."""
+
+import json
+from contextlib import suppress
+from typing import NamedTuple
+
+from stockade.fs.files import write_atomically
+from stockade.state.folder import State, digest
+
+
+class Trust(NamedTuple):
+    """What `stockade trust` accepted for one workspace."""
+
+    workspace: str
+    files: dict[str, str]  # each path, and the digest of its content
+
+    def save(self, state: State) -> None:
+        write_atomically(path(state, self.workspace), json.dumps(self._asdict(), indent=2).encode())
+
+
+def path(state: State, workspace: str) -> str:
+    return state.join("trust", f"{digest(workspace)}.json")
+
+
+def load(state: State, workspace: str) -> Trust:
+    """With no record, or a damaged one, no file is trusted."""
+    with suppress(FileNotFoundError, ValueError), open(path(state, workspace)) as file:
+        return Trust(workspace, json.load(file)["files"])
+    return Trust(workspace, {})
