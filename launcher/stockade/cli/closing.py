@@ -14,7 +14,6 @@ from stockade.policy.model import Places, Policy
 from stockade.state import summary
 from stockade.state.folder import State
 from stockade.state.runs import Record
-from stockade.workspace import held
 
 Tell = Callable[..., None]
 Events = Iterable[dict[str, Any]]
@@ -78,20 +77,22 @@ def about_files(record: Record, events: Events, tell: Tell) -> int:
 
 
 def about_review(record: Record, state: State, tell: Tell) -> None:
-    if record.facts.get("mode") != "review" or not held.exists(record.folder) or record.live:
+    if record.facts.get("mode") != "review":
         return
-    from stockade.cli import reviewing
+    from stockade.workspace.review.held_changes import count_or_drop
 
-    with reviewing.opened(record, state) as pending:
-        if pending.empty:
-            held.discard(record.folder)
-        else:
-            commits = sum(len(work.commits()) for work in pending.work)
-            files = counted(len(reviewing.listed(pending.files)), "change")
-            tell(
-                f"run {record.id} holds {files} and {counted(commits, 'commit')} for review",
-                "next: stockade diff, then stockade apply or stockade discard",
-            )
+    if counts := count_or_drop(record, state):
+        if counts.interrupted:
+            about_interrupted_apply(record)
+        changes, commits = counted(counts.changes, "change"), counted(counts.commits, "commit")
+        tell(
+            f"run {record.id} holds {changes} and {commits} for review",
+            "next: stockade diff, then stockade apply or stockade discard",
+        )
+
+
+def about_interrupted_apply(record: Record) -> None:
+    say(f"an apply of run {record.id} was interrupted", "to finish it: stockade apply")
 
 
 def why_absent(name: str, state: State) -> list[str]:

@@ -3,21 +3,16 @@
 import os
 import re
 import stat
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 from stockade.cli import closing, options
-from stockade.fs.paths import lineage
-from stockade.git.command import Git
 from stockade.host import locations
-from stockade.host.untrusted import Untrusted
 from stockade.messages import say
 from stockade.run import session
 from stockade.state import audit, runs
 from stockade.state.folder import State
-from stockade.workspace.live import beside_runs
-from stockade.workspace.review import journal, originals
+from stockade.workspace.review import originals
 from stockade.workspace.review.changes import Change
 from stockade.workspace.review.review import Review
 
@@ -33,32 +28,6 @@ def choose(workspace: str | None, words: Sequence[str]) -> tuple[runs.Record, St
     )
     record = runs.find(state, places.workspace, words[0] if named else None)
     return record, state, [os.path.normpath(os.path.join(places.start, w)) for w in words[named:]]
-
-
-@contextmanager
-def opened(
-    record: runs.Record, state: State, *, join: bool = False, to_write: bool = False
-) -> Iterator[Review]:
-    """No sandbox can have the layers while they are read, nor can another apply."""
-    with ExitStack() as stack:
-        record.hold(stack)
-        stack.enter_context(beside_runs(state, join=join))
-        if to_write:
-            journal.recover(record.folder)
-        elif journal.interrupted(record.folder):
-            say(f"an apply of run {record.id} was interrupted", "to finish it: stockade apply")
-        yield Review(record.folder, Git(Untrusted(state.writable_places()).program), state)
-
-
-def listed(changes: list[Change]) -> list[Change]:
-    """Without the folders that merely come or go with their files."""
-    parents = {folder for c in changes for folder in lineage(os.path.dirname(c.path))}
-    return [
-        change
-        for change in changes
-        if change.path not in parents
-        or not (stat.S_ISDIR(change.original | change.new) and not (change.original and change.new))
-    ]
 
 
 def describe(change: Change, pending: Review, workspace: str) -> dict[str, Any]:

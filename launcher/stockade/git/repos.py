@@ -146,6 +146,20 @@ def object_format(repo: Repo) -> str:
     return "sha256" if sha256 else "sha1"
 
 
+def index_path(repo: Repo) -> str:
+    return f"{repo.gitdir}/index"
+
+
+def stash_log(repo: Repo) -> str:
+    return f"{repo.common}/logs/refs/stash"
+
+
+def ref_paths(repo: Repo) -> set[str]:
+    """The files and folders over which its refs are spread."""
+    names = ("HEAD", "packed-refs", "refs", "reftable")
+    return {stash_log(repo), *(f"{folder}/{name}" for folder in repo[:2] for name in names)}
+
+
 def read_refs(repo: Repo, git: Git) -> Refs:
     """From the files themselves where possible, which spares each start a call of git."""
     packed = contents(f"{repo.common}/packed-refs", MAX_FILE)

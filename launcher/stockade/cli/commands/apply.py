@@ -1,11 +1,9 @@
 import click
 
 from stockade.cli import closing, options, output, reviewing
-from stockade.errors import StockadeError
 from stockade.messages import say
-from stockade.state import runs
-from stockade.state.folder import State
-from stockade.workspace.review import apply
+from stockade.workspace.review.changes import listed
+from stockade.workspace.review.held_changes import HeldChanges
 
 
 @click.command("apply")
@@ -19,20 +17,23 @@ def command(workspace: str | None, protected: bool, as_json: bool, words: tuple[
     Exits 1, having changed nothing, if you have changed the same files meanwhile.
     """
     record, state, paths = reviewing.choose(workspace, words)
-    with reviewing.opened(record, state, join=True, to_write=True) as pending:
-        if protected:
-            _refuse_if_watched(record, state)
-        commits = [(work, commit) for work in pending.work for commit in work.commits()]
-        result = apply.apply(pending, paths, protected=protected)
+    with HeldChanges.open(record, state, join=True) as run:
+        result = run.apply(paths, protected=protected)
+    pending = run.review
+    if result.untidy:
+        say(
+            f"everything was applied, but tidying up failed: {result.untidy}",
+            "to finish, apply again",
+        )
     for fault in pending.unreadable:
         say(fault)
 
     def names(found: list[str]) -> list[str]:
         return [path.removeprefix(f"{record.workspace}/") for path in found]
 
-    applied = names([change.path for change in reviewing.listed(result.applied)])
-    held_back = names([change.path for change in reviewing.listed(result.held_back)])
-    commits = commits if result.work else []
+    applied = names([change.path for change in listed(result.applied)])
+    held_back = names([change.path for change in listed(result.held_back)])
+    commits = [(work, commit) for work in result.work for commit in work.commits()]
     if as_json:
         report = {"run": record.id, "applied": applied, "commits": [c.id for _, c in commits]}
         output.as_json(report | {"held": held_back, "conflicts": names(result.conflicts)})
@@ -58,13 +59,3 @@ def command(workspace: str | None, protected: bool, as_json: bool, words: tuple[
         if touched := pending.protected_in(work, commit):
             say(f"commit {commit.id[:12]} touches protected paths: {', '.join(touched)}")
     return 1 if result.conflicts else 0
-
-
-def _refuse_if_watched(record: runs.Record, state: State) -> None:
-    for other in runs.newest_first(state):
-        same = other.workspace == record.workspace and other.id != record.id
-        if same and other.facts["mode"] == "direct" and other.live:
-            raise StockadeError(
-                f"run {other.id} is live here, and would quarantine the protected files again",
-                hint="wait for it to end",
-            )

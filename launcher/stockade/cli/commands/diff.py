@@ -10,8 +10,9 @@ from stockade.errors import StockadeError
 from stockade.fs import tree
 from stockade.git import patch
 from stockade.messages import printable, say
-from stockade.workspace.review import apply, changes, originals
+from stockade.workspace.review import changes, originals
 from stockade.workspace.review.changes import Change
+from stockade.workspace.review.held_changes import HeldChanges
 from stockade.workspace.review.review import Review
 
 _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
@@ -35,8 +36,10 @@ def command(
 ) -> None:
     """Show what a run holds back: reviewed changes, and quarantined files."""
     record, state, paths = reviewing.choose(workspace, words)
-    with reviewing.opened(record, state, join=True) as pending:
-        files = reviewing.listed(apply.select(pending.files, paths))
+    with HeldChanges.open(record, state, join=True) as run:
+        if run.interrupted:
+            closing.about_interrupted_apply(record)
+        pending, files = run.review, run.changes(paths)
         for note in (*pending.notes, *pending.unreadable):
             say(note)
         if as_patch:

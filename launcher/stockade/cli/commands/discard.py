@@ -1,12 +1,8 @@
-from contextlib import ExitStack
-
 import click
 
 from stockade.cli import options, output, reviewing
 from stockade.errors import StockadeError
-from stockade.workspace import held
-from stockade.workspace.live import beside_runs
-from stockade.workspace.review import journal
+from stockade.workspace.review.held_changes import HeldChanges
 
 
 @click.command("discard")
@@ -18,12 +14,8 @@ def command(workspace: str | None, as_json: bool, run: str | None) -> None:
     record, state, paths = reviewing.choose(workspace, [] if run is None else [run])
     if paths:
         raise StockadeError(f"'{run}' names no run", hint="see: stockade runs")
-    with ExitStack() as stack:
-        record.hold(stack)
-        with beside_runs(state, join=True):
-            journal.recover(record.folder)
-        had = held.exists(record.folder)
-        held.discard(record.folder)
+    with HeldChanges.open(record, state, join=True) as changes:
+        had = changes.discard()
     if as_json:
         output.as_json({"run": record.id, "discarded": had})
     else:

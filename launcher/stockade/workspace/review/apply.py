@@ -12,7 +12,6 @@ from stockade.errors import StockadeError
 from stockade.fs import tree
 from stockade.fs.paths import enclosing, lineage, within
 from stockade.git.refs import Update
-from stockade.messages import say
 from stockade.workspace import held
 from stockade.workspace.review import changes, review
 from stockade.workspace.review.changes import Change
@@ -22,10 +21,13 @@ from stockade.workspace.review.review import Review
 
 
 class Result(NamedTuple):
+    """What an apply did."""
+
     applied: list[Change]
     work: list[Work]
     held_back: list[Change]
     conflicts: list[str]  # if there are any, nothing was applied
+    untidy: str = ""  # why tidying up failed, after everything had arrived
 
 
 def select(files: list[Change], paths: Sequence[str]) -> list[Change]:
@@ -89,7 +91,7 @@ def apply(pending: Review, paths: Sequence[str], *, protected: bool) -> Result:
                 review.save(pending.folder, pending.guards.baseline, refs)
                 update.finish()
     except (OSError, StockadeError) as error:
-        say(f"everything was applied, but tidying up failed: {error}", "to finish, apply again")
+        return Result(chosen, work, held_back, [], str(error))
     return Result(chosen, work, held_back, [])
 
 

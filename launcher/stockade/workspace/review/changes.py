@@ -152,6 +152,17 @@ class View:
         return change
 
 
+def listed(changes: list[Change]) -> list[Change]:
+    """Without the folders that merely come or go with their files."""
+    parents = {folder for c in changes for folder in lineage(os.path.dirname(c.path))}
+    return [
+        change
+        for change in changes
+        if change.path not in parents
+        or not (stat.S_ISDIR(change.original | change.new) and not (change.original and change.new))
+    ]
+
+
 def as_it_was(change: Change) -> bool:
     """Has the run merely written the file's own content again, so that only the host changed it?"""
     layer, name = change.layer, change.name
