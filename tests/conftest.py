@@ -1,7 +1,8 @@
-"""Every test runs in namespaces of its own, in which only the tests' hosts exist."""
+"""Every test outside tests/unit runs in namespaces in which only the tests' hosts exist."""
 
 import os
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -9,6 +10,8 @@ pytest.register_assert_rewrite("support")
 
 from support import system, world  # noqa: E402
 from support.box import USER, Box  # noqa: E402
+
+UNIT = Path(__file__).with_name("unit")
 
 
 def pytest_addoption(parser):
@@ -18,6 +21,14 @@ def pytest_addoption(parser):
 
 
 @pytest.fixture(scope="session", autouse=True)
+def _namespaces(request):
+    """Decided for the whole session: an xdist worker that mixes tiers enters them before any test
+    has started a thread, and before any fixture has made a socket or a file."""
+    if not all(item.path.is_relative_to(UNIT) for item in request.session.items):
+        request.getfixturevalue("network")
+
+
+@pytest.fixture(scope="session")
 def network(request):
     if os.getuid() != 0:
         pytest.exit("the tests make namespaces and change users: run scripts/test", 1)
