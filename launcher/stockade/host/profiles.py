@@ -1,5 +1,73 @@
 """Loads a policy on this machine: the layers, with trust in the project's and the registries."""
 
-from stockade.policy.layers import check, load, load_project
+import os
+from typing import Any
 
-__all__ = ["check", "load", "load_project"]
+from stockade.errors import StockadeError
+from stockade.host import trust
+from stockade.policy import layers
+from stockade.policy.document import Node, as_data
+from stockade.policy.model import Places, Policy
+from stockade.policy.sources import Sources
+from stockade.state.folder import State, digest
+
+
+def load(request: layers.Request, places: Places, state: State) -> Policy:
+    def vet(files: dict[str, bytes]) -> None:
+        if files:
+            trust.require(state, places.workspace, _digests(files))
+        elif not places.typed:
+            trust.refuse_shadowing(state, places.workspace)
+
+    def with_registries(policy: Policy) -> Policy:
+        if not policy.registries:
+            return policy
+        from stockade.host import registry_rules
+
+        return registry_rules.add(policy, places, state, ask=request.ask)
+
+    policy, ceiling = layers.merge(request, places, state, vet)
+    policy = with_registries(policy)
+    if ceiling:
+        from stockade.policy import managed
+
+        policy = managed.enforce(policy, with_registries(ceiling), places)
+    return policy._replace(env_set=policy.variables(os.environ))  # TRANSITIONAL: return policy
+
+
+def load_project(places: Places, state: State) -> tuple[Policy, dict[str, str]]:
+    """The base and the workspace's profile alone, trusted or not, with that profile's digests."""
+    policy, files = layers.project_alone(places, state)
+    policy = policy._replace(env_set=policy.variables(os.environ))  # TRANSITIONAL
+    return policy, _digests(files)
+
+
+def trust_project(places: Places, state: State) -> tuple[Policy, list[str]]:
+    """Trust the workspace's profile as it is now. Returns what it grants, and its files."""
+    policy, digests = load_project(places, state)
+    trust.record(state, places.workspace, digests)
+    return policy, list(digests)
+
+
+def check(document: Node, places: Places, state: State) -> None:
+    layers.Layers(places, state).add_document(document)
+
+
+def convert(file: str, places: Places, state: State) -> tuple[dict[str, Any], list[str]]:
+    """Another tool's settings as a valid profile, with warnings about what differs."""
+    from stockade.policy import importers
+
+    with Sources(places, state).opened(os.path.abspath(file), None) as document:
+        kind = importers.recognise(document)
+    if not kind:
+        raise StockadeError(
+            f"{file} is neither Claude Code's settings nor srt's",
+            hint="name a .json file that has sandbox, permissions, network or filesystem",
+        )
+    converted = importers.Converter(document, kind, places)
+    check(converted.node(), places, state)
+    return {"version": 1, **as_data(converted.node().value)}, converted.warnings
+
+
+def _digests(files: dict[str, bytes]) -> dict[str, str]:
+    return {path: digest(content) for path, content in files.items()}

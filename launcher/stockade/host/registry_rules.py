@@ -122,7 +122,7 @@ class _Registry:
     def _with_config(self, policy: Policy, config: str) -> Policy:
         path, origin = self._manager.config_path, self._origin
         variables = {name: Setting(path, origin) for name in self._manager.words("variable")}
-        policy = policy._replace(env_set=variables | policy.env_set)
+        policy = policy._replace(env_templates=variables | policy.env_templates)
         if not self._credentials:
             return policy._replace(generated=policy.generated | {path: Setting(config, origin)})
         first, *others = self._credentials

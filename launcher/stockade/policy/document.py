@@ -5,12 +5,11 @@ parser events because a loader would accept repeated keys and recurse without li
 """
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, Protocol, TypeVar
 
 from stockade.errors import StockadeError, nearest
 from stockade.policy.model import Origin
-from stockade.state.folder import State
 
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 16
@@ -19,6 +18,15 @@ _VALUE_SIZE = 16
 
 # The value is None, text, a list of trees, or a mapping from text to (tree, the key's line).
 Tree = tuple[Any, int]
+
+
+T = TypeVar("T")
+
+
+class Cache(Protocol):
+    """Keeps results between runs. The caller supplies it, because this package writes no file."""
+
+    def cached(self, key: object, compute: Callable[[], T]) -> T: ...
 
 
 class Node:
@@ -30,9 +38,7 @@ class Node:
         self.name = name
 
     def error(self, message: str, hint: str) -> StockadeError:
-        if len(message) > 1000:  # it quotes a value, and the verdict may come after that
-            message = f"{message[:200]}...{message[-200:]}"
-        return StockadeError(message, where=self.origin, hint=hint)
+        return self.origin.error(message, hint)
 
     def text(self) -> str:
         if not isinstance(self.value, str) or not self.value:
@@ -77,14 +83,16 @@ class Node:
 
 
 class Document(Node):
+    """The top value of a file."""
+
     size = 0  # as MAX_SIZE counts
 
 
-def parse(data: bytes, path: str, state: State) -> Document:
+def parse(data: bytes, path: str, cache: Cache) -> Document:
     if path.lower().endswith(".json"):
         data = _without_comments(data)
     # Importing the parser takes a sixth of a start, so trees are kept by content.
-    (value, line), size = state.cached(data, lambda: measured_tree(data, path))
+    (value, line), size = cache.cached(data, lambda: measured_tree(data, path))
     if value is None:
         raise StockadeError(
             "the file is empty",

@@ -1,18 +1,16 @@
 """Merges the layers: base, the command's profile, the user's, the project's, each -p, flags."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from stockade.errors import StockadeError
 from stockade.fs.links import present, refuse_broken_link
-from stockade.host import trust
 from stockade.policy import syscalls
-from stockade.policy.document import Node
+from stockade.policy.document import Cache, Node
 from stockade.policy.model import Managed, Origin, Places, Policy, Syscalls
 from stockade.policy.schema import KEYS, Draft
 from stockade.policy.sources import BASE, PROFILES, Sources, is_builtin, names_in
-from stockade.state.folder import State
 
 PROJECT_PROFILE = "stockade.yaml"
 USER_PROFILE = "config.yaml"
@@ -28,6 +26,8 @@ class Flag(NamedTuple):
 
 
 class Request(NamedTuple):
+    """The layers that a caller asks for, beside those that always apply."""
+
     profiles: Sequence[str | Node] = ()  # a node is a name, a path or a profile written in place
     flags: Sequence[Flag] = ()
     project_profile: bool = True
@@ -39,11 +39,13 @@ def profile_folders(places: Places) -> list[str]:
     return [os.path.join(places.config, "profiles"), PROFILES]
 
 
-class _Layers:
-    def __init__(self, places: Places, state: State) -> None:
+class Layers:
+    """Adds profiles and flags to a draft that starts as the base profile."""
+
+    def __init__(self, places: Places, cache: Cache) -> None:
         self._places = places
         self._folders = profile_folders(places)
-        self.sources = Sources(places, state)
+        self.sources = Sources(places, cache)
         self.draft = Draft(places.home)
         self.warnings: list[str] = []
         self.add_file(BASE)
@@ -80,7 +82,7 @@ class _Layers:
             if is_agent:
                 self.add_file(path)
 
-    def add_managed(self) -> Managed:
+    def add_managed(self) -> Policy:
         from stockade.policy import managed
 
         before = len(self.sources.read)
@@ -91,7 +93,7 @@ class _Layers:
         self._folders = profile_folders(self._places)
         files = self.sources.read[before:]
         managed.check_owners(path for path in files if not is_builtin(path))
-        return Managed(tuple(files), locks)
+        return self.finish()._replace(managed=Managed(tuple(files), locks))
 
     def add_document(self, document: Node, keys: Sequence[str] = KEYS) -> None:
         fields = Node(document.value, document.origin, "").fields(keys)
@@ -100,11 +102,11 @@ class _Layers:
                 self.add_file(parent, item)
         self.draft.apply(fields, self._places.workspace, self._syscalls)
 
-    def add_project(self) -> dict[str, str]:
-        """Add the workspace's profile, and return the digests that trust in it rests on."""
+    def add_project(self) -> dict[str, bytes]:
+        """Add the workspace's profile, and return the files that trust in it rests on."""
         before = len(self.sources.read)
         self.add_file(os.path.join(self._places.workspace, PROJECT_PROFILE))
-        return self.sources.digests(before)
+        return self.sources.contents(before)
 
     def add_flag(self, flag: Flag) -> None:
         value: object = flag.value
@@ -118,12 +120,15 @@ class _Layers:
         return policy._replace(warnings=tuple(self.warnings), size=self.sources.size)
 
 
-def load(request: Request, places: Places, state: State) -> Policy:
-    layers = _Layers(places, state)
-    ceiling = None
-    if _present(*os.path.split(MANAGED_POLICY)):
-        found = layers.add_managed()
-        ceiling = _with_registries(layers.finish(), request, places, state)._replace(managed=found)
+def merge(
+    request: Request, places: Places, cache: Cache, vet: Callable[[dict[str, bytes]], None]
+) -> tuple[Policy, Policy | None]:
+    """All the layers together, and the managed policy alone, whose locks are still to enforce.
+
+    `vet` raises unless the project's files are trusted. It gets none if the project has no profile.
+    """
+    layers = Layers(places, cache)
+    ceiling = layers.add_managed() if _present(*os.path.split(MANAGED_POLICY)) else None
     layers.add_agent(request.command)
     if _present(places.config, USER_PROFILE):
         layers.add_file(os.path.join(places.config, USER_PROFILE))
@@ -134,10 +139,9 @@ def load(request: Request, places: Places, state: State) -> Policy:
         project = os.path.join(places.workspace, PROJECT_PROFILE)
         chosen = {os.path.realpath(path) for path, _ in named if path}
         if not _present(places.workspace, PROJECT_PROFILE):
-            if not places.typed:
-                trust.refuse_shadowing(state, places.workspace)
+            vet({})
         elif os.path.realpath(project) not in chosen:
-            trust.require(state, places.workspace, layers.add_project())
+            vet(layers.add_project())
     for path, asker in named:
         if path:
             layers.add_file(path, asker)
@@ -145,32 +149,15 @@ def load(request: Request, places: Places, state: State) -> Policy:
             layers.add_document(asker)
     for each in request.flags:
         layers.add_flag(each)
-    policy = _with_registries(layers.finish(), request, places, state)
-    if ceiling:
-        from stockade.policy import managed
-
-        return managed.enforce(policy, ceiling, places)
-    return policy
+    return layers.finish(), ceiling
 
 
-def _with_registries(policy: Policy, request: Request, places: Places, state: State) -> Policy:
-    if not policy.registries:
-        return policy
-    from stockade.host import registry_rules
-
-    return registry_rules.add(policy, places, state, ask=request.ask)
-
-
-def check(document: Node, places: Places, state: State) -> None:
-    _Layers(places, state).add_document(document)
-
-
-def load_project(places: Places, state: State) -> tuple[Policy, dict[str, str]]:
-    """The base and the workspace's profile alone, trusted or not, with that profile's digests."""
+def project_alone(places: Places, cache: Cache) -> tuple[Policy, dict[str, bytes]]:
+    """The base and the workspace's profile, with the content of that profile's files."""
     _present(places.workspace, PROJECT_PROFILE)
-    layers = _Layers(places, state)
-    digests = layers.add_project()
-    return layers.finish(), digests
+    layers = Layers(places, cache)
+    files = layers.add_project()
+    return layers.finish(), files
 
 
 def _present(folder: str, name: str) -> bool:

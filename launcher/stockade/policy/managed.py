@@ -247,13 +247,23 @@ class _Ceiling:
                 return False
         return True
 
+    def _variables(self, asked: Policy) -> dict[str, Setting[str]]:
+        """Compared by value, because different texts can stand for the same one."""
+        if "env.set" not in self._locks:
+            return asked.env_templates
+        own = self._own.variables(os.environ)
+        for name, (value, origin) in asked.variables(os.environ).items():
+            if name not in own or own[name].value != value:
+                self._drop("env.set", name, origin)
+        return self._own.env_templates
+
     def _credentials(self, asked: tuple[Credential, ...]) -> tuple[Credential, ...]:
         own = self._own.gateway.credentials
         kept = self._only_own(
             "credentials", asked, own, lambda c: (c.name, c.origin), _same_credential
         )
         # A placeholder would take the place of a variable's managed value.
-        taken = self._own.env_set if "env.set" in self._locks else {}
+        taken = self._own.env_templates if "env.set" in self._locks else {}
         for each in (each for each in kept if each.name in taken and each not in own):
             self._drop("env.set", f"the credential {each.name}", each.origin)
         return tuple(each for each in kept if each.name not in taken or each in own)
@@ -276,20 +286,15 @@ class _Ceiling:
         def setting(each: Setting[T]) -> tuple[object, Origin]:
             return each
 
-        variables = self._only_own(
-            "env.set",
-            policy.env_set.items(),
-            tuple(own.env_set.items()),
-            lambda e: (e[0], e[1].origin),
-            lambda e, limit: (e[0], e[1].value) == (limit[0], limit[1].value),
-        )
+        variables = self._variables(policy)
         credentials = self._credentials(gateway.credentials)
         # What was to stay outside, behind a placeholder, must not pass in as it is instead.
-        unshielded = [
+        exposed = [
             Setting(each.source.words[0], each.origin)
             for each in gateway.credentials
             if each.source.kind == "env" and each not in credentials
-            if each.source.words[0] not in (*own.env_set, *(kept.name for kept in credentials))
+            if each.source.words[0]
+            not in (*own.env_templates, *(kept.name for kept in credentials))
         ]
         workspace = self._scalar("workspace", policy.workspace, own.workspace)
         # Forwards, git entries, trusted hosts and registries are all among these by now.
@@ -327,8 +332,8 @@ class _Ceiling:
             env_pass=self._only_own(
                 "env.pass", policy.env_pass, own.env_pass, setting, _within_name
             ),
-            env_deny=(*policy.env_deny, *unshielded),
-            env_set=dict(variables),
+            env_deny=(*policy.env_deny, *exposed),
+            env_templates=variables,
             gateway=gateway,
         )
 

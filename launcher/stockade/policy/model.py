@@ -1,8 +1,12 @@
 """The merged, validated profile. Every rule remembers where it was written."""
 
+from collections.abc import Mapping
 from enum import Enum
 from ipaddress import IPv4Network, IPv6Network
 from typing import Generic, NamedTuple, TypeVar
+
+from stockade.errors import StockadeError
+from stockade.policy import templates
 
 T = TypeVar("T")
 
@@ -13,6 +17,11 @@ class Origin(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.source}:{self.line}" if self.line else self.source
+
+    def error(self, message: str, hint: str) -> StockadeError:
+        if len(message) > 1000:  # it quotes a value, and the verdict may come after that
+            message = f"{message[:200]}...{message[-200:]}"
+        return StockadeError(message, where=self, hint=hint)
 
 
 class Setting(NamedTuple, Generic[T]):
@@ -203,7 +212,8 @@ class Policy(NamedTuple):
     allow: tuple[HostRule, ...]
     deny: tuple[HostRule, ...]
     env_pass: tuple[Setting[str], ...]
-    env_set: dict[str, Setting[str]]
+    env_templates: dict[str, Setting[str]]  # `env.set` as written: `${NAME}` may be a secret
+    env_set: dict[str, Setting[str]]  # TRANSITIONAL: use `variables`
     env_deny: tuple[Setting[str], ...]
     conventions: Conventions
     files: tuple[str, ...]  # every file that the policy was read from
@@ -216,6 +226,15 @@ class Policy(NamedTuple):
     warnings: tuple[str, ...] = ()
     size: int = 0  # of its files, as `document.MAX_SIZE` counts
     entries: tuple[Entry, ...] = ()  # the `filesystem` rules of all but the built-in profiles
+
+    def variables(self, environ: Mapping[str, str]) -> dict[str, Setting[str]]:
+        """The values of `env.set`. A flag's text has been through the shell, and stays as it is."""
+        found = {}
+        for name, (text, origin) in self.env_templates.items():
+            value = templates.fill(text, environ, origin.error, True) if origin.line else text
+            if value is not None:
+                found[name] = Setting(value, origin)
+        return found
 
     def agent_for(self, program: str) -> Agent | None:
         name = f"/{program.rpartition('/')[2]}.yaml"

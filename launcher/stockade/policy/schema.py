@@ -124,9 +124,9 @@ class Draft:
                 continue
             for name, item in entries.fields().items():
                 values.variable_name(item, name, pattern=False)
-                value = "" if item.value == "" else values.expand(item, item.text(), empty=True)
-                if value is not None:
-                    self.variables[name] = Setting(value, item.origin)
+                text = "" if item.value == "" else item.text()
+                if values.expand(item, text, empty=True) is not None:
+                    self.variables[name] = Setting(text, item.origin)
 
     def _builtin(self, node: Node) -> None:
         fields = node.fields((*_BUILTIN_PATHS, "moved", *Conventions._fields))
@@ -181,7 +181,8 @@ class Draft:
             allow=self.network.allowed(),
             deny=tuple(dict.fromkeys(self.network.deny)),
             env_pass=tuple(dict.fromkeys(self.names["pass"])),
-            env_set=dict(self.variables),
+            env_templates=dict(self.variables),
+            env_set={},  # TRANSITIONAL
             env_deny=tuple(dict.fromkeys(self.names["deny"])),
             conventions=self.conventions,
             entries=tuple(dict.fromkeys(self.entries)),

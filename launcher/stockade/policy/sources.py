@@ -9,9 +9,8 @@ from stockade.fs.files import read_regular
 from stockade.fs.links import refuse_broken_link
 from stockade.fs.paths import PACKAGE
 from stockade.policy import document, values
-from stockade.policy.document import Node
+from stockade.policy.document import Cache, Node
 from stockade.policy.model import Places
-from stockade.state.folder import State, digest
 
 PROFILES = os.path.realpath(os.path.join(PACKAGE, "profiles"))
 SECCOMP = os.path.realpath(os.path.join(PACKAGE, "seccomp"))
@@ -38,17 +37,19 @@ def is_builtin(path: str) -> bool:
 
 
 class Sources:
-    def __init__(self, places: Places, state: State) -> None:
+    """The files that one policy is read from, within the limits on their number and size."""
+
+    def __init__(self, places: Places, cache: Cache) -> None:
         self._home = places.home
-        self._state = state
+        self._cache = cache
         self._bytes: dict[str, bytes] = {}
         self._open: list[str] = []
         self.read: list[str] = []
         self.size = 0  # of the files that are not built in, each time that one is read
 
-    def digests(self, since: int) -> dict[str, str]:
+    def contents(self, since: int) -> dict[str, bytes]:
         """The content of the files read since then: the very bytes that were parsed."""
-        return {p: digest(self._bytes[p]) for p in self.read[since:] if not is_builtin(p)}
+        return {p: self._bytes[p] for p in self.read[since:] if not is_builtin(p)}
 
     def locate(self, node: Node, folders: list[str]) -> str | None:
         """The file that a name or path stands for, or None where `${NAME?}` drops it."""
@@ -87,7 +88,7 @@ class Sources:
         if path not in self._bytes:
             self._bytes[path] = _read(path, where)
         self.read.append(path)
-        parsed = document.parse(self._bytes[path], path, self._state)
+        parsed = document.parse(self._bytes[path], path, self._cache)
         self.size += 0 if is_builtin(path) else parsed.size
         if self.size > document.MAX_SIZE:
             message = f"the policy's files hold more than {document.MAX_SIZE >> 20} MiB together"

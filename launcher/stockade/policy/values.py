@@ -4,6 +4,7 @@ import os
 import re
 
 from stockade.errors import nearest
+from stockade.policy import templates
 from stockade.policy.document import Node
 from stockade.policy.model import ANY_DEPTH, WILDCARD, Entry, Kind, Origin, PathRule
 
@@ -15,34 +16,8 @@ _MAX_PATH, _MAX_NAMES = 4096, 256
 
 
 def expand(node: Node, text: str, *, empty: bool = False) -> str | None:
-    """Fill in `${NAME}`, or return None where `${NAME?}` drops the entry.
-
-    An empty variable counts as unset, unless `empty`: `${ROOT}/bin` must not turn into `/bin`.
-    """
-    if node.origin.line == 0 or "${" not in text:
-        return text  # a flag's variables are the shell's business
-    parts = re.split(r"(\$\$\{|\$\{[^}]*\}?)", text)
-    for position in range(1, len(parts), 2):
-        if parts[position] == "$${":
-            parts[position] = "${"
-            continue
-        variable = re.fullmatch(r"\$\{([A-Za-z_]\w*)(\??)\}", parts[position])
-        if not variable:
-            raise node.error(
-                f"'{parts[position]}' is not a variable",
-                "write ${NAME} or ${NAME?}, or $${ for the characters themselves",
-            )
-        name, optional = variable.groups()
-        value = os.environ.get(name)
-        if value is None or not (value or empty):
-            if optional:
-                return None
-            raise node.error(
-                f"the variable {name} is not set",
-                f"set it, or write ${{{name}?}} to drop this entry when it is not",
-            )
-        parts[position] = value
-    return "".join(parts)
+    """The text with the launcher's variables filled in. A flag's are the shell's business."""
+    return templates.fill(text, os.environ, node.error, empty) if node.origin.line else text
 
 
 def escaped(path: str) -> str:

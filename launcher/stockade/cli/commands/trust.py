@@ -3,7 +3,7 @@ import click
 from stockade.cli import options, output
 from stockade.diagnose import explain, unmatched
 from stockade.errors import StockadeError
-from stockade.host import locations, profiles, trust
+from stockade.host import locations, profiles
 from stockade.messages import say
 from stockade.plan.build import build
 from stockade.policy.sources import BASE
@@ -19,8 +19,7 @@ def command(workspace: str | None, as_json: bool) -> None:
     """
     places = locations.locate(workspace)
     state = options.open_state()
-    policy, digests = profiles.load_project(places, state)
-    trust.record(state, places.workspace, digests)
+    policy, files = profiles.trust_project(places, state)
     rows = output.setting_rows(explain.settings(policy))
     rows = [row for row in rows if not row[2].startswith(f"{BASE}:")]
     for warning in policy.warnings:
@@ -32,9 +31,9 @@ def command(workspace: str | None, as_json: bool) -> None:
         idle = None
     if as_json:
         rules = [dict(zip(("key", "value", "rule"), row, strict=True)) for row in rows]
-        output.as_json({"files": list(digests), "rules": rules, "unmatched": idle})
+        output.as_json({"files": files, "rules": rules, "unmatched": idle})
         return
-    for path in digests:
+    for path in files:
         output.line(f"Trusted {path}")
     output.table(rows, "  ")
     if idle:

@@ -1,0 +1,36 @@
+"""A project's first profile, from the package managers that it uses."""
+
+import os
+
+from stockade.diagnose import hints
+from stockade.errors import StockadeError
+from stockade.host import locations, profiles
+from stockade.policy import layers
+from stockade.policy.model import Places
+from stockade.state.folder import State
+
+_REST = """\
+# workspace: review          # hold every change back until `stockade apply`
+filesystem:
+  read: []                   # other folders that the agent may read
+  deny: []                   # hidden, as .env files already are
+network:
+  allow: []                  # such as docs.example.com; a run ends by naming what it lacked
+"""
+
+
+def write(places: Places, state: State) -> tuple[str, list[str]]:
+    """Write it and trust it. Returns its path, and the profiles that it extends."""
+    locations.refuse_home(places)
+    found = {manager.words("profile")[0]: sign for manager, sign in hints.in_use(places, state)}
+    lines = ["# What a sandbox in this project may do. After a change, run: stockade trust"]
+    lines += ("version: 1", "extends:" if found else "extends: []")
+    lines += (f"  - {name:24} # downloads for {sign}" for name, sign in found.items())
+    path = os.path.join(places.workspace, layers.PROJECT_PROFILE)
+    try:
+        with open(path, "x") as file:
+            file.write("\n".join((*lines, _REST)))
+    except FileExistsError:
+        raise StockadeError(f"{path} exists", hint="edit it, or remove it first") from None
+    profiles.trust_project(places, state)
+    return path, list(found)
