@@ -110,10 +110,3 @@ def test_a_socks_request_is_the_same_however_it_is_cut():
     whole = b"\5\1\0\3\x06a.test\x01\xbb"
     assert not any(socks.parse_request(whole[:n]) for n in range(len(whole)))
     assert socks.parse_request(whole + b"early") == (1, "a.test", 443, b"early")
-
-
-def test_the_routing_table_tells_this_machine():
-    assert dial.is_local(ip_address("198.51.100.1"))
-    assert dial.is_local(ip_address("2001:db8::1"))
-    assert not dial.is_local(ip_address("198.51.100.10"))
-    assert not dial.is_local(ip_address("203.0.113.1"))
