@@ -105,7 +105,7 @@ def policy_options(base: Path) -> list[str]:
         options += ["--protect", path]
     if GITHUB:  # it holds the checkout's credentials, and the files that set outputs and variables
         options += ["--deny", required("RUNNER_TEMP")]
-    policy = loading.load(flags.read_plain_run([*options, "true"]) or {}).policy
+    policy, _ = loading.load(flags.read_plain_run([*options, "true"]) or {})
     for path in (*policy.files, *(each.value for each in policy.gateway.ca)):
         real = os.path.realpath(path)
         if within(real, os.getcwd()) and not within(real, sys.prefix):

@@ -12,7 +12,7 @@ from stockade import cli
 from stockade.cli import closing, loading
 from stockade.errors import EXIT_REFUSED, StockadeError
 from stockade.fs.paths import within
-from stockade.host import locations
+from stockade.host import facts
 from stockade.host import profiles as host_profiles
 from stockade.messages import say
 from stockade.plan.build import build
@@ -20,7 +20,6 @@ from stockade.policy import layers
 from stockade.policy.document import Node, as_tree
 from stockade.policy.model import Origin, Places
 from stockade.run import session
-from stockade.state import audit
 
 
 def main() -> None:
@@ -48,9 +47,9 @@ def main() -> None:
 
 
 def _serve(request: dict[str, Any], reply: Callable[..., None]) -> int:
-    places, state = locations.locate(request["workspace"]), loading.open_state()
+    host = facts.gather(request["workspace"])
     if request.get("cwd") and request["workspace"]:
-        places = _starting_here(places)
+        host = host._replace(places=_starting_here(host.places))
     profiles = [
         each
         if isinstance(each, str)
@@ -58,23 +57,22 @@ def _serve(request: dict[str, Any], reply: Callable[..., None]) -> int:
         for n, each in enumerate(request["profiles"])
     ]
     argv = request.get("argv", [""])
-    for crashed in session.recover(state):
-        closing.about_files(crashed, audit.incidents(crashed.log_path), say)
-    policy = host_profiles.load(layers.Request(profiles, command=argv[0]), places, state)
+    loading.recover(host.state)
+    policy = host_profiles.load(layers.Request(profiles, command=argv[0]), host.places, host.state)
     if "subject" in request:
         from stockade.diagnose import explain
 
-        plan = build(policy, places, state)
-        reply(**explain.answer(plan, request["subject"], places.start)._asdict())
+        reply(
+            **explain.answer(build(policy, host), request["subject"], host.places.start)._asdict()
+        )
         return 0
-    run = session.Run(state)
-    facts = {"run": run.record.id, "log": run.record.log_path}
+    run = session.Run(session.Request(policy, argv), host)
     try:
-        status = run.execute(policy, places, argv, None, say, lambda _: reply(**facts)).status
+        outcome = run.execute(say, lambda _: reply(run=run.record.id, log=run.record.log_path))
     finally:
-        closing.about_review(run.record, state, lambda *_: None)  # it drops an empty one
-    reply(status=status)
-    return status
+        closing.about_review(run.record, host.state, lambda *_: None)  # it drops an empty one
+    reply(status=outcome.status)
+    return outcome.status
 
 
 def _starting_here(places: Places) -> Places:

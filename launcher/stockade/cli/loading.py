@@ -1,30 +1,27 @@
 """From parsed options to a policy."""
 
-import os
-from typing import Any, NamedTuple
+from typing import Any
 
-from stockade.cli import flags
-from stockade.fs.paths import xdg_folder
-from stockade.host import locations, profiles
+from stockade.cli import closing, flags
+from stockade.host import facts, profiles
+from stockade.host.facts import HostFacts, open_state
+from stockade.messages import say
 from stockade.policy import layers
-from stockade.policy.model import Places, Policy
+from stockade.policy.model import Policy
+from stockade.run import session
+from stockade.state import audit
 from stockade.state.folder import State
 
-
-class Loaded(NamedTuple):
-    policy: Policy
-    places: Places
-    state: State
+__all__ = ["load", "open_state", "recover"]
 
 
-def open_state() -> State:
-    return State(
-        xdg_folder("XDG_STATE_HOME", os.path.join(".local", "state"), locations.real_home())
-    )
+def recover(state: State) -> None:
+    """Finish the runs that a crash left unswept, and say what that found."""
+    for crashed in session.recover(state):
+        closing.about_files(crashed, audit.incidents(crashed.log_path), say)
 
 
-def load(given: dict[str, Any], command: str = "") -> Loaded:
-    places, state = locations.locate(given["workspace"]), open_state()
-    layer = list(flags.as_layer(given))
+def load(given: dict[str, Any], command: str = "") -> tuple[Policy, HostFacts]:
+    host, layer = facts.gather(given["workspace"]), list(flags.as_layer(given))
     request = layers.Request(given["profile"], layer, not given["no_project_profile"], command)
-    return Loaded(profiles.load(request, places, state), places, state)
+    return profiles.load(request, host.places, host.state), host

@@ -11,7 +11,6 @@ from stockade.errors import EXIT_BLOCKED, StockadeError
 from stockade.host import locations
 from stockade.messages import say
 from stockade.run import session
-from stockade.state import audit as audit_log
 from stockade.state import runs
 from stockade.state.folder import State
 from stockade.workspace import held
@@ -37,17 +36,18 @@ def _run(given: dict[str, Any]) -> int:
     audit, resume = given["audit"], given["resume"]
     tell: Callable[..., None] = (lambda *_: None) if given["quiet"] else say
     state = loading.open_state()
-    for crashed in session.recover(state):
-        closing.about_files(crashed, audit_log.incidents(crashed.log_path), say)
+    loading.recover(state)
     resumed = None if resume is None else _resumable(state, resume, given)
-    policy, places, state = loading.load(given, argv[0])
-    run = session.Run(state, resumed)
+    policy, host = loading.load(given, argv[0])
+    run = session.Run(
+        session.Request(policy, argv, audit and os.path.abspath(audit), resumed), host
+    )
     try:
-        outcome = run.execute(policy, places, argv, audit and os.path.abspath(audit), tell)
+        outcome = run.execute(tell)
     finally:
         refused = closing.about_network(run.record, run.incidents(), tell)
         if refused and not given["quiet"]:
-            closing.about_registries(run.incidents(), policy, places, state, argv)
+            closing.about_registries(run.incidents(), policy, host.places, state, argv)
         # Files have been moved, so not even -q keeps quiet about that.
         refused += closing.about_files(run.record, run.incidents(), say)
         closing.about_review(run.record, state, tell)

@@ -1,30 +1,30 @@
 """Can this machine run a sandbox? Each part is tried, and then a real launch."""
 
-import json
 import os
 import re
-import shutil
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from stockade.errors import StockadeError
 from stockade.host import profiles
+from stockade.host.facts import HostFacts
 from stockade.host.untrusted import Untrusted
-from stockade.linux import libseccomp
-from stockade.linux.children import Child
-from stockade.policy.layers import Flag, Request
-from stockade.policy.model import Places
-from stockade.run import session
+from stockade.linux import forks, libseccomp
+from stockade.policy import layers
+from stockade.policy.layers import Flag
+from stockade.run.session import Request, Run
 from stockade.sandbox.bubblewrap import binary, faults
 from stockade.state.folder import State
 
-_TRIAL = Request(
+_TRIAL = layers.Request(
     flags=[Flag("doctor", ("workspace",), "none"), Flag("doctor", ("home",), "temporary")],
     project_profile=False,
 )
 
 
 class Finding(NamedTuple):
+    """How one part of the machine did."""
+
     name: str
     ok: bool
     detail: str
@@ -35,7 +35,7 @@ def _attempt(name: str, check: Callable[[], str]) -> Finding:
     try:
         return Finding(name, True, check())
     except StockadeError as error:
-        return Finding(name, False, str(error), error.hint)
+        return Finding(name, False, str(error), error.hint.removeprefix(faults.ASK_DOCTOR))
     except OSError as error:
         return Finding(name, False, str(error))
 
@@ -44,8 +44,8 @@ def _dotted(version: tuple[int, ...]) -> str:
     return ".".join(map(str, version))
 
 
-def examine(places: Places, state: State) -> Iterator[Finding]:
-    untrusted = Untrusted(state.writable_places())
+def examine(host: HostFacts) -> Iterator[Finding]:
+    untrusted = Untrusted(host.state.writable_places())
 
     def kernel() -> str:
         release = faults.this_host().release
@@ -54,7 +54,7 @@ def examine(places: Places, state: State) -> Iterator[Finding]:
         return f"Linux {release} on {os.uname().machine}"
 
     def bwrap() -> str:
-        found = binary.inspect(untrusted.require("bwrap", "bubblewrap"), state)
+        found = binary.inspect(untrusted, host.state)
         return f"{_dotted(found.version)} at {found.path}"
 
     def seccomp() -> str:
@@ -69,35 +69,25 @@ def examine(places: Places, state: State) -> Iterator[Finding]:
     ]
     yield from parts
     if all(part.ok for part in parts):
-        yield _trial_launch(places, state)
+        yield _attempt("launch", lambda: _trial_launch(host))
 
 
-def _trial_launch(places: Places, state: State) -> Finding:
-    """In a child, because a launch takes over the streams and signals of its process."""
-    run = session.Run(state)
-
-    def launch() -> str:
-        policy = profiles.load(_TRIAL, places, state)
-        outcome = run.execute(
-            policy, places, ["/bin/sh", "-c", "exit 0"], None, lambda _: None, probe=False
+def _trial_launch(host: HostFacts) -> str:
+    policy = profiles.load(_TRIAL, host.places, host.state)
+    with open(os.devnull, "r+b") as null:
+        streams = dict.fromkeys(range(3), null.fileno())
+        request = Request(
+            policy, ["/bin/sh", "-c", "exit 0"], streams=streams, finds_downloads=False
         )
-        if outcome.status:
-            raise StockadeError(f"/bin/sh ended with status {outcome.status} inside the sandbox")
-        return "a real sandbox started and passed its checks"
-
-    answer, tell = os.pipe()
-    child = Child(
-        "a trial", lambda: os.write(tell, json.dumps(_attempt("launch", launch)).encode()), [tell]
-    )
-    os.close(tell)
-    with open(answer, "rb") as file:
-        report = file.read()
-    finding = (
-        Finding(*json.loads(report)) if report else Finding("launch", False, child.last_words())
-    )
-    child.stop()
-    shutil.rmtree(run.record.folder, ignore_errors=True)
-    return finding._replace(fix="") if finding.fix == faults.ASK_DOCTOR else finding
+        run = Run(request, host)
+        try:
+            # In a fork, because a run takes over the signals of its process.
+            status = forks.call("a trial", lambda: run.execute(lambda _: None).status)
+        finally:
+            run.forget()
+    if status:
+        raise StockadeError(f"/bin/sh ended with status {status} inside the sandbox")
+    return "a real sandbox started and passed its checks"
 
 
 def apparmor_profile(state: State) -> str:

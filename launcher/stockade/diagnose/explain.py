@@ -54,7 +54,7 @@ def settings(policy: Policy) -> dict[str, Any]:
         **network.settings(policy),
         "env.pass": [row(*setting) for setting in policy.env_pass],
         # Names alone: a value may have come from a secret variable.
-        "env.set": [row(name, setting.origin) for name, setting in policy.env_set.items()],
+        "env.set": [row(name, setting.origin) for name, setting in policy.env_templates.items()],
         "env.deny": [row(*setting) for setting in policy.env_deny],
     }
 
@@ -103,16 +103,20 @@ def overview(plan: Plan) -> dict[str, Any]:
 
 def bwrap_arguments(plan: Plan, state: State) -> list[list[str]]:
     """With names in the places of the descriptors that a run passes."""
-    found = binary.inspect(plan.untrusted.require("bwrap", "bubblewrap"), state)
+    found = binary.inspect(plan.untrusted, state)
     steps = binary.arguments(
-        plan, found, lambda mount: mount.source or "GENERATED", ["ALLOWLIST", "REFUSALS"]
+        plan,
+        plan.mounts,
+        found,
+        lambda mount: mount.source or "GENERATED",
+        ["ALLOWLIST", "REFUSALS"],
     )
     return [[found.path], *steps]
 
 
 def answer(plan: Plan, subject: str, folder: str) -> Answer:
     if variable := re.fullmatch(r"\$\{?(\w+)\}?", subject):
-        verdict, origin, _ = plan.environment.decide(variable[1])
+        verdict, origin = plan.environment.decide(variable[1])
         hint = f"to pass it: --env {variable[1]}" if verdict == "absent" else None
         rule = str(origin) if origin else None
         return Answer(subject, "variable", verdict, _VARIABLE_REASONS[verdict], rule, hint)

@@ -1,5 +1,6 @@
 """The user's rules that match nothing at present."""
 
+import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -21,7 +22,7 @@ def _found(plan: Plan) -> Iterator[tuple[str, str, object]]:
         if rule in plan.unmatched:
             key = "private" if rule.kind is Kind.TRIPWIRE else rule.kind.value
             yield f"filesystem.{key}", text.replace(WILDCARD, "*"), rule.origin
-    for name, origin in plan.environment.idle_denials():
+    for name, origin in plan.environment.idle_denials(os.environ):
         yield "env.deny", name, origin
     # An address may lie behind any name, and a name at any allowed address.
     if policy.gateway.unlisted.value == "deny" and not any(rule.network for rule in policy.allow):

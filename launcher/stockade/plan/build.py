@@ -4,10 +4,11 @@ import os
 import pwd
 import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from stockade.errors import StockadeError
 from stockade.fs.paths import within
+from stockade.host.facts import HostFacts
 from stockade.host.locations import project_key
 from stockade.plan import mounts, network, own, seccomp, watch
 from stockade.plan.access import Access, Rules
@@ -17,24 +18,27 @@ from stockade.plan.gitfiles import GitFiles
 from stockade.plan.model import Mount, Plan, Type
 from stockade.plan.repos import Repositories
 from stockade.plan.rules import CLOSED, Resolver
-from stockade.policy.model import Kind, Origin, Places, Policy
+from stockade.policy.model import Kind, Origin, Policy
 from stockade.state.folder import State, digest
 
 
 def build(
     policy: Policy,
-    places: Places,
-    state: State,
+    host: HostFacts,
     *,
     command: str = "",
     run: str = "",
     audit: str | None = None,
+    more: Iterable[Mount] = (),
+    uses_git: bool = True,
 ) -> Plan:
+    """`audit` is a copy of the log to protect, and `more` are mounts of the run's own folders."""
+    places, state = host.places, host.state
     mode = policy.workspace.value
     start = places.home if mode == "none" else places.start
-    search_path = Environment(policy, (), {}).decide("PATH").value
+    search_path = Environment(policy, (), {}).variables(host.environ).get("PATH")
 
-    resolver = Resolver(policy, places, state)
+    resolver = Resolver(policy, host)
     rules = resolver.rules
     repositories = Repositories(resolver)
     git = GitFiles(resolver, repositories)
@@ -49,18 +53,18 @@ def build(
     found = expansion.apply(repositories)
     repositories.protect()
     resolver.guard_link_targets()
-    if os.getuid() == 0:
+    if host.uid == 0:
         resolver.hide_closed_system_folders()
     _check(resolver, start)
 
     hidden = [path for path in rules.at if rules.verdict(path).access is Access.HIDDEN]
     tracked = repositories.tracked(hidden)
-    net = network.build(policy, places, rules, resolver.untrusted, state)
+    net, files, variables = network.build(resolver)
     extra = [
         *git.scrubbed(),
         *git.own(path for path in hidden if within(path, places.workspace)),
         *_account(places.home, rules),
-        *net.files,
+        *files,
         *_generated(policy, rules),
         *(device for device in resolver.devices if not _denied(rules, device)),
     ]
@@ -73,15 +77,15 @@ def build(
         from stockade.plan import settings
 
         seeds = tuple(settings.seeds(resolver))
-    given = {"HOME": places.home, "PWD": start, "STOCKADE_RUN": run, **net.variables}
+    given = {"HOME": places.home, "PWD": start, "STOCKADE_RUN": run, **variables}
     if rules.verdict("/tmp").access is Access.READ:
         given["TMPDIR"] = "/var/tmp"
     environment = Environment(policy, resolver.toolchains, given)
-    environment.refuse_misspelled_denials()
+    environment.refuse_misspelled_denials(host.environ)
     return Plan(
         policy=policy,
         rules=rules,
-        mounts=tree,
+        mounts=(*tree, *more),
         workspace=places.workspace,
         start=start,
         home=places.home,
@@ -89,11 +93,19 @@ def build(
         environment=environment,
         filters=seccomp.filters(policy.seccomp.value, state),
         network=net,
-        watch=watch.build(resolver, expansion.written, found.folders, repositories, tree, tracked),
+        watch=watch.build(
+            resolver,
+            expansion.written,
+            found.folders,
+            repositories,
+            tree,
+            tracked if uses_git else {},
+        ),
         interpreter=own.interpreter(),
         untrusted=resolver.untrusted,
-        warnings=(*resolver.warnings, *net.warnings),
+        warnings=tuple(dict.fromkeys(resolver.warnings)),
         seeds=seeds,
+        missing_folders=tuple(resolver.missing_folders),
         unmatched=frozenset(resolver.unmatched),
     )
 

@@ -11,6 +11,7 @@ from stockade.fs.links import Resolved, resolve
 from stockade.plan.model import Mount, Type
 from stockade.policy.model import GPU, PathRule
 
+STANDARD = tuple(f"/dev/{name}" for name in ("null", "zero", "full", "random", "urandom", "tty"))
 _WHOLE_HOST = r"docker|podman|containerd|crio|lxd|incus|libvirt|dbus|systemd|/bus$"
 _GPU_NODES = ("dri/*", "nvidia*", "nvidia-caps/*", "kfd", "dxg")
 # Drivers find their cards through these.

@@ -1,22 +1,30 @@
 """The command's environment: an allowlist of the launcher's, and what the sandbox needs."""
 
-import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from stockade.errors import StockadeError
 from stockade.gateway import SHORTEST_SECRET
-from stockade.policy.model import WILDCARD, Origin, Policy, Setting, Toolchain
+from stockade.policy.model import WILDCARD, Credential, Origin, Policy, Setting, Toolchain
 from stockade.policy.patterns import matcher
 
 GIT_CONFIG = "/run/stockade/gitconfig"
 _OWN = Origin("set by Stockade")
 
 
+class Placeholder(NamedTuple):
+    """What the command gets in place of a credential."""
+
+    credential: Credential
+    text: str
+    exposed: str  # the value, if one of the launcher's variables holds it
+
+
 class Decision(NamedTuple):
+    """What becomes of one variable, and by which rule."""
+
     verdict: str  # passed, set, denied or absent
     origin: Origin | None
-    value: str | None
 
 
 def _first_match(patterns: Iterable[Setting[str]], name: str) -> Origin | None:
@@ -34,6 +42,8 @@ def _folded(name: str) -> str:
 
 
 class Environment:
+    """The rules alone. No value of the launcher's is kept here, since any may be a secret."""
+
     def __init__(
         self, policy: Policy, toolchains: Iterable[Toolchain], given: dict[str, str]
     ) -> None:
@@ -43,44 +53,39 @@ class Environment:
             *(Setting(name, tool.origin) for tool in toolchains for name in tool.variables),
         ]
         self._own = {"TMPDIR": "/tmp", "GIT_CONFIG_SYSTEM": GIT_CONFIG, **given}
-        self._placeholders: dict[str, str] = {}
-        self._secrets: dict[str, str] = {}
-
-    def shield(self, name: str, secret: str, placeholder: str) -> None:
-        """Give a credential its placeholder, also in any other variable that holds its value."""
-        self._placeholders[name] = placeholder
-        if len(secret) >= SHORTEST_SECRET:
-            self._secrets[secret] = placeholder
+        self.credentials = [
+            each
+            for each in policy.gateway.credentials
+            if not _first_match(policy.env_deny, each.name)
+        ]
 
     def decide(self, name: str) -> Decision:
         if origin := _first_match(self._policy.env_deny, name):
-            return Decision("denied", origin, None)
-        credentials = self._policy.gateway.credentials
-        if origin := next((each.origin for each in credentials if each.name == name), None):
-            return Decision("set", origin, self._placeholders.get(name))
-        for each in credentials:
+            return Decision("denied", origin)
+        if origin := next((each.origin for each in self.credentials if each.name == name), None):
+            return Decision("set", origin)
+        for each in self._policy.gateway.credentials:
             if each.source.kind == "env" and each.source.words[0] == name:
-                return Decision("denied", each.origin, None)
-        if setting := self._policy.env_set.get(name):
-            return Decision("set", setting.origin, setting.value)
+                return Decision("denied", each.origin)
+        if setting := self._policy.env_templates.get(name):
+            return Decision("set", setting.origin)
         if name in self._own:
-            return Decision("set", _OWN, self._own[name])
-        if origin := _first_match(self._passed, name):
-            return Decision("passed", origin, os.environ.get(name))
-        return Decision("absent", None, None)
+            return Decision("set", _OWN)
+        origin = _first_match(self._passed, name)
+        return Decision("passed" if origin else "absent", origin)
 
-    def _names(self) -> list[str]:
+    def _names(self, environ: Iterable[str]) -> list[str]:
         credentials = (each.name for each in self._policy.gateway.credentials)
-        return [*os.environ, *self._own, *self._policy.env_set, *credentials]
+        return [*environ, *self._own, *self._policy.env_templates, *credentials]
 
-    def idle_denials(self) -> list[Setting[str]]:
+    def idle_denials(self, environ: Iterable[str]) -> list[Setting[str]]:
         """The entries of `env.deny` that match no variable."""
-        names = self._names() if self._policy.env_deny else []
+        names = self._names(environ) if self._policy.env_deny else []
         return [r for r in self._policy.env_deny if not any(_first_match([r], n) for n in names)]
 
-    def refuse_misspelled_denials(self) -> None:
-        idle = self.idle_denials()
-        names = {name: _folded(name) for name in self._names()} if idle else {}
+    def refuse_misspelled_denials(self, environ: Iterable[str]) -> None:
+        idle = self.idle_denials(environ)
+        names = {name: _folded(name) for name in self._names(environ)} if idle else {}
         for text, origin in idle:
             meant = [Setting(_folded(text), origin)]
             for name, folded in names.items():
@@ -92,12 +97,19 @@ class Environment:
                         hint=f'write "{spelling}"',
                     )
 
-    def variables(self) -> dict[str, str]:
-        names = dict.fromkeys((*os.environ, *self._own, *self._policy.env_set, *self._placeholders))
-        values = {name: self.decide(name).value for name in names}
-        return {name: self._shielded(value) for name, value in values.items() if value is not None}
+    def set_by_policy(self, environ: Mapping[str, str]) -> dict[str, str]:
+        return {name: each.value for name, each in self._policy.variables(environ).items()}
 
-    def _shielded(self, value: str) -> str:
-        for secret, placeholder in self._secrets.items():
-            value = value.replace(secret, placeholder)
-        return value
+    def variables(
+        self, environ: Mapping[str, str], placeholders: Iterable[Placeholder] = ()
+    ) -> dict[str, str]:
+        """A credential's placeholder also goes into any other variable that holds its value."""
+        values = {**environ, **self._own, **self.set_by_policy(environ)}
+        for each in self.credentials:
+            values.pop(each.name, None)
+        values = {n: v for n, v in values.items() if self.decide(n).verdict in ("passed", "set")}
+        for credential, text, exposed in placeholders:
+            if len(exposed) >= SHORTEST_SECRET:
+                values = {name: value.replace(exposed, text) for name, value in values.items()}
+            values[credential.name] = text
+        return values

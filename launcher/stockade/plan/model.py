@@ -13,6 +13,8 @@ from stockade.workspace.protect.guards import Baseline
 
 
 class Type(Enum):
+    """What a mount shows."""
+
     BIND = "bind"  # a path of the host
     FILE = "file"  # a read-only file whose content the plan gives
     OVERLAY = "overlay"  # a folder of the host, with the changes held back for review
@@ -24,6 +26,8 @@ class Type(Enum):
 
 
 class Mount(NamedTuple):
+    """One step in building the sandbox's file tree."""
+
     type: Type
     target: str
     origin: Origin
@@ -46,21 +50,32 @@ class Mount(NamedTuple):
         return self.of_host and self.writable
 
 
+class Stores(NamedTuple):
+    """The machine's files of authorities that programs read whatever the environment says."""
+
+    bundles: tuple[str, ...]
+    java: tuple[str, ...]
+
+
 class NetworkPlan(NamedTuple):
+    """What the gateway needs of a plan, beside its policy."""
+
     resolver: str  # the DNS stub's address inside
     trust: Trust
-    files: tuple[Mount, ...]
-    variables: dict[str, str]
-    warnings: tuple[str, ...]
+    stores: Stores
 
 
 class Watch(NamedTuple):
+    """What no mount can prevent, and so is watched for."""
+
     baseline: Baseline
     folders: list[str]  # that exist now, and in which a protected name could appear
     tracked: dict[Repo, list[str]]  # hidden files that git must pass over
 
 
 class Plan(NamedTuple):
+    """A whole boundary. It holds no secret and no descriptor, and nothing rewrites it."""
+
     policy: Policy
     rules: Rules
     mounts: tuple[Mount, ...]
@@ -77,6 +92,7 @@ class Plan(NamedTuple):
     warnings: tuple[str, ...]
     seeds: tuple[tuple[str, bytes], ...] = ()  # files that the private home starts with
     unmatched: frozenset[PathRule] = frozenset()  # the policy's rules that name nothing at present
+    missing_folders: tuple[str, ...] = ()  # of the host: a launch makes them, to mount them
 
     def in_kept_home(self, mount: Mount) -> bool:
         """Does the mount's point lie in the private home that outlasts the run?"""

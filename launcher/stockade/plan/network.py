@@ -1,38 +1,37 @@
 """The network's part of a plan: the ports inside, and the files and variables that clients need."""
 
-import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from stockade.errors import StockadeError
 from stockade.gateway import PROXY_PORT
-from stockade.host import upstream_proxy
-from stockade.host.untrusted import Untrusted
+from stockade.host import certificates, upstream_proxy
 from stockade.plan import authorities, etc
-from stockade.plan.access import Rules
-from stockade.plan.model import NetworkPlan
+from stockade.plan.model import Mount, NetworkPlan, Stores
+from stockade.plan.rules import Resolver
 from stockade.policy.hosts import LOCALHOST
-from stockade.policy.model import Places, Policy
-from stockade.state.folder import State
+from stockade.policy.model import Policy
 
 
-def build(
-    policy: Policy, places: Places, rules: Rules, untrusted: Untrusted, state: State
-) -> NetworkPlan:
+def build(resolver: Resolver) -> tuple[NetworkPlan, list[Mount], dict[str, str]]:
+    """Also returns the files and the variables."""
+    policy, rules, warnings = resolver.policy, resolver.rules, resolver.warnings
     _check_ports(policy)
-    warnings = list(_proxy_faults()) if policy.allow else []
-    resolver, files = etc.name_service(rules)
+    warnings += _proxy_faults(resolver.host.environ) if policy.allow else ()
+    address, files = etc.name_service(rules)
     files += etc.ssh_drop_ins(rules)
     variables = _proxy_variables()
-    trust = authorities.gather(policy, rules, untrusted, warnings.append)
+    trust = certificates.gather(policy, resolver.untrusted, resolver.host.environ, warnings.append)
+    stores = Stores((), ())
     if policy.inspects:
         from stockade.plan import inspection
 
         warnings += inspection.review(policy, rules)
-        files += inspection.credential_files(policy, rules, untrusted)
+        files += inspection.credential_files(policy, rules, resolver.untrusted)
     if trust.extra or policy.inspects:
-        files += authorities.files(trust)
+        stores = authorities.visible_stores(resolver)
+        files += authorities.files(trust, stores)
         variables |= authorities.VARIABLES
-    return NetworkPlan(resolver, trust, tuple(files), variables, tuple(dict.fromkeys(warnings)))
+    return NetworkPlan(address, trust, stores), files, variables
 
 
 def _proxy_variables() -> dict[str, str]:
@@ -43,10 +42,10 @@ def _proxy_variables() -> dict[str, str]:
     return variables | {name.lower(): value for name, value in variables.items()}
 
 
-def _proxy_faults() -> Iterator[str]:
+def _proxy_faults(environ: Mapping[str, str]) -> Iterator[str]:
     for plain in (False, True):
         try:
-            upstream_proxy.configured(os.environ, plain=plain)
+            upstream_proxy.configured(environ, plain=plain)
         except ValueError as error:
             yield f"{error}, so connections that need that proxy will fail"
 

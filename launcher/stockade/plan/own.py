@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Mapping
 
 from stockade.errors import StockadeError
 from stockade.fs.paths import PACKAGE, within
@@ -25,10 +26,10 @@ def code() -> set[str]:
     return {*own, *searched}
 
 
-def refuse_injection(rules: Rules) -> None:
+def refuse_injection(rules: Rules, environ: Mapping[str, str]) -> None:
     """These variables act before Stockade's first line, so the only defence is not to start."""
     for variable in ("PYTHONPATH", "LD_LIBRARY_PATH", "LD_PRELOAD", "LD_AUDIT"):
-        value = os.environ.get(variable)
+        value = environ.get(variable)
         other = {"LD_LIBRARY_PATH": ";", "LD_PRELOAD": " "}.get(variable, ":")  # separates too
         for entry in value.replace(other, ":").split(":") if value else ():
             if variable in ("LD_PRELOAD", "LD_AUDIT") and "/" not in entry:

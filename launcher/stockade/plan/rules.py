@@ -6,6 +6,7 @@ import stat
 from stockade.errors import StockadeError
 from stockade.fs.links import Link, Resolved, resolve
 from stockade.fs.paths import enclosing, lineage
+from stockade.host.facts import HostFacts
 from stockade.host.locations import refuse_home
 from stockade.host.untrusted import Untrusted
 from stockade.plan import devices, own
@@ -13,9 +14,8 @@ from stockade.plan.access import GRANTS, Access, Rule, Rules
 from stockade.plan.model import Mount
 from stockade.plan.tools import Tools
 from stockade.policy import secrets
-from stockade.policy.model import GPU, Kind, Origin, PathRule, Places, Policy, Toolchain
+from stockade.policy.model import GPU, Kind, Origin, PathRule, Policy, Toolchain
 from stockade.policy.patterns import covers
-from stockade.state.folder import State
 
 FRESH = ("/proc", "/dev", "/tmp", "/run", "/var/tmp")
 _LINK_DEPTH = 2  # reaches .claude/skills/NAME/SKILL.md
@@ -27,7 +27,9 @@ CLOSED = Origin("a folder that cannot be searched")
 class Resolver:
     """Each method adds one group of rules. Later groups ask what the earlier ones made visible."""
 
-    def __init__(self, policy: Policy, places: Places, state: State) -> None:
+    def __init__(self, policy: Policy, host: HostFacts) -> None:
+        places, state = host.places, host.state
+        self.host = host
         self.policy = policy
         self.places = places
         self.state = state
@@ -39,6 +41,7 @@ class Resolver:
         self.restricted_links: list[Link] = []
         self.devices: list[Mount] = []
         self.warnings = [*policy.warnings, *policy.managed.dropped]
+        self.missing_folders: list[str] = []
         self.carried: list[str] = []
         self.toolchains: list[Toolchain] = []
         self.untrusted = Untrusted.of(policy, places, state)
@@ -148,14 +151,16 @@ class Resolver:
         default_state = os.path.join(self.places.home, ".local/state/stockade")
         for path in (self.state.path, default_state):
             self.restrict(Kind.DENY, path, Origin("Stockade's state"))
-        own.refuse_injection(self.rules)
+        own.refuse_injection(self.rules, self.host.environ)
         for path in own.code():
             if (found := resolve(path)).mode:
                 self._restrict(Kind.PROTECT, found, Origin("Stockade's own code"))
-        if self.rules.verdict(resolve(self.places.config).path).access is Access.WRITE:
-            os.makedirs(self.places.config, exist_ok=True)  # or the sandbox could supply it
-        for path in (self.places.config, *self.policy.files):
-            self.restrict(Kind.GUARD, path, Origin("a profile in use"))
+        config = resolve(self.places.config)
+        if not config.mode and self.rules.verdict(config.path).access is Access.WRITE:
+            self.missing_folders.append(config.path)  # or the sandbox could supply it
+            config = config._replace(mode=stat.S_IFDIR)
+        for found in (config, *map(resolve, self.policy.files)):
+            self._restrict(Kind.GUARD, found, Origin("a profile in use"))
 
     def note_links(self, found: Resolved) -> Resolved:
         """Changing a link on the way would take a restriction off its target in later runs."""

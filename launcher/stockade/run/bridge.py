@@ -23,12 +23,12 @@ _PROBE = Endpoint("probe")
 
 
 class Bridge:
-    """Before it becomes socat, its process calls `open_doors` and hands the result out."""
+    """Before it becomes socat, its process calls `listen_inside` and hands the result out."""
 
     def __init__(
         self,
         socat: str,
-        open_doors: Callable[[], dict[socket.socket, Endpoint]],
+        listen_inside: Callable[[], dict[socket.socket, Endpoint]],
         namespace: int,
         folder: str,
         stack: ExitStack,
@@ -40,8 +40,8 @@ class Bridge:
 
         def become_socat() -> None:
             kernel.enter(namespace)
-            for each, door in (open_doors() | {socket.socket(): _PROBE}).items():
-                socket.send_fds(far, [marshal.dumps(tuple(door))], [each.fileno()])
+            for each, endpoint in (listen_inside() | {socket.socket(): _PROBE}).items():
+                socket.send_fds(far, [marshal.dumps(tuple(endpoint))], [each.fileno()])
             prctl.capbset.limit()
             prctl.securebits.noroot = True
             prctl.set_no_new_privs(1)
@@ -61,16 +61,16 @@ class Bridge:
 
     def check(self) -> dict[socket.socket, Endpoint]:
         """Returns the gateway's listeners in the namespace, and the one that socat leads to."""
-        doors = {self.socket: Endpoint("proxy")}
+        listeners = {self.socket: Endpoint("proxy")}
         while (message := socket.recv_fds(self._channel, 256, 1))[1]:
-            received, door = (
+            received, endpoint = (
                 socket.socket(fileno=message[1][0]),
                 Endpoint(*marshal.loads(message[0])),
             )
-            if door != _PROBE:
-                doors[received] = door
+            if endpoint != _PROBE:
+                listeners[received] = endpoint
             elif self._leads_to_gateway(received):
-                return doors
+                return listeners
             else:
                 break
         self.child.ended(0.2)

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Iterable
 from contextlib import ExitStack
 from typing import Any
 
@@ -11,41 +12,51 @@ from stockade.linux.children import START_SECONDS, Child, wait_readable
 from stockade.plan import authorities, inspection
 from stockade.plan.model import Mount, Plan
 from stockade.policy.credentials import MARK
+from stockade.policy.model import Credential, Policy
+from stockade.run.context import Context
 from stockade.run.vault import Vault
 
 
-class Shield:
-    def __init__(self, plan: Plan, vault: Vault, folder: str, stack: ExitStack) -> None:
-        self._folder = folder
-        self._stack = stack
-        self._vault = vault
+def with_credentials(policy: Policy, credentials: Iterable[Credential]) -> Policy:
+    return policy._replace(gateway=policy.gateway._replace(credentials=tuple(credentials)))
+
+
+class Credentials:
+    """The launcher's side of inspection. It knows placeholders, and no value."""
+
+    def __init__(self, plan: Plan, policy: Policy, run: Context, stack: ExitStack) -> None:
+        self._plan, self._folder, self._stack = plan, run.folder, stack
+        self._vault = Vault(plan, run, stack)
+        self.placeholders = self._vault.placeholders
         self._stores: dict[str, int] = {}
         self._certificate, certificate = os.pipe()
-        self.descriptors = [certificate, vault.descriptor]  # the gateway's
+        self.descriptors = [certificate, self._vault.descriptor]  # the gateway's
         for descriptor in (self._certificate, certificate):
             stack.callback(os.close, descriptor)
-        marks = {inspection.mark(each) for each in plan.policy.gateway.credentials}
         # An optional credential that is absent asks for no inspection, and excludes nothing.
-        present = tuple(vault.placeholders)
-        policy = plan.policy._replace(gateway=plan.policy.gateway._replace(credentials=present))
-        mounts = []
-        for mount in plan.mounts:
+        self.policy = with_credentials(policy, (each.credential for each in self.placeholders))
+        if not self.policy.inspects:
+            self._vault.close()
+
+    def filled(self, mounts: Iterable[Mount]) -> tuple[Mount, ...]:
+        """With placeholders in the credentials' files, and room for the run's CA in the others."""
+        marks = {inspection.mark(each) for each in self._plan.policy.gateway.credentials}
+        filled = []
+        for mount in mounts:
             if mount.content in marks:
                 text = self._placeholder_file(mount)
-                if text or plan.rules.verdict(os.path.dirname(mount.target)).access.visible:
-                    mounts.append(mount._replace(content=text.encode()))
-            elif mount.origin == authorities.ORIGIN and policy.inspects:
-                mounts.append(self._filled_later(mount))
+                if text or self._plan.rules.verdict(os.path.dirname(mount.target)).access.visible:
+                    filled.append(mount._replace(content=text.encode()))
+            elif mount.origin == authorities.ORIGIN and self.policy.inspects:
+                filled.append(self._filled_later(mount))
             else:
-                mounts.append(mount)
-        self.plan = plan._replace(policy=policy, mounts=tuple(mounts))
-        if not policy.inspects:
-            vault.close()
+                filled.append(mount)
+        return tuple(filled)
 
     def _placeholder_file(self, mount: Mount) -> str:
         """Never a copy of the source: its other fields, such as a refresh token, are secret too."""
-        here = [each for each in self._vault.placeholders if inspection.mark(each) == mount.content]
-        by_name = {each.name: text for each, text in self._vault.placeholders.items()}
+        here = [c for c in self.policy.gateway.credentials if inspection.mark(c) == mount.content]
+        by_name = {each.credential.name: each.text for each in self.placeholders}
         if template := next(filter(None, (each.template for each in here)), None):
             return MARK.sub(lambda found: by_name.get(found[1], ""), template)
         tree: dict[str, Any] = {}
@@ -66,7 +77,7 @@ class Shield:
         self._stack.callback(os.unlink, path)
         return mount._replace(source=path)
 
-    def material(self) -> Secrets:
+    def for_gateway(self) -> Secrets:
         """Runs in the gateway, so that no other process ever has the CA's key."""
         from stockade.gateway.inspect.authority import Authority
 
@@ -83,8 +94,8 @@ class Shield:
                 f"the gateway made no certificate authority: {gateway.last_words()}"
             )
         self._vault.close()
-        trust = self.plan.network.trust
+        trust = self._plan.network.trust
         extra = (*trust.extra, os.read(self._certificate, 4096))
-        for mount in authorities.files(trust._replace(extra=extra)):
+        for mount in authorities.files(trust._replace(extra=extra), self._plan.network.stores):
             with open(self._stores[mount.target], "wb", closefd=False) as file:
                 file.write(mount.content or b"")

@@ -6,16 +6,17 @@ from stockade.host.registries import Manager
 from stockade.host.registry_rules import download_sites, host_of
 from stockade.linux import forks
 from stockade.plan.model import Plan
-from stockade.policy.model import HostRule, Origin
+from stockade.policy.model import HostRule, Origin, Policy
+from stockade.run.credentials import with_credentials
 from stockade.state.audit import AuditLog
 from stockade.state.folder import State
 
 
-def download_rules(plan: Plan, state: State, log: AuditLog) -> list[HostRule]:
-    """Those that the plan lacks. A registry whose downloads are already known is sent nothing."""
+def allowed(plan: Plan, state: State, log: AuditLog) -> Policy:
+    """The policy with those hosts. A registry whose downloads are already known is sent nothing."""
     rules: list[HostRule] = []
     if "network.allow" in plan.policy.managed.locks:
-        return rules
+        return plan.policy
     for name, origin in dict(plan.policy.registries).items():
         manager = Manager(name, plan.home, state)
         entries = manager.answer(plan.untrusted).entries if manager.probes() else []
@@ -26,7 +27,7 @@ def download_rules(plan: Plan, state: State, log: AuditLog) -> list[HostRule]:
                 if whole:
                     download_sites(state, name, url, sites.copy)
             rules += (host_of(site, origin) for site in sites)
-    return [rule for rule in dict.fromkeys(rules) if rule not in plan.policy.allow]
+    return plan.policy._replace(allow=tuple(dict.fromkeys((*plan.policy.allow, *rules))))
 
 
 def _probe(
@@ -34,9 +35,7 @@ def _probe(
 ) -> tuple[list[str], bool]:
     from stockade.gateway.downloads import Probe  # h11 and ssl are slow to import
 
-    credentials = plan.policy.gateway.credentials
-    usable = tuple(c for c in credentials if plan.environment.decide(c.name).verdict != "denied")
-    policy = plan.policy._replace(gateway=plan.policy.gateway._replace(credentials=usable))
+    policy = with_credentials(plan.policy, plan.environment.credentials)
     probe = Probe(policy, plan.network.trust, plan.untrusted, manager, url, origin, log)
     whole = probe.run()
     return sorted(probe.sites), whole

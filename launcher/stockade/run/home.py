@@ -1,4 +1,4 @@
-"""Prepares mount points in the private home, which earlier sandboxes could write.
+"""Prepares mount points and settings in the private home, which earlier sandboxes could write.
 
 bubblewrap before 0.12 follows links when it creates a mount point, so each one is made here first,
 one name at a time, following none.
@@ -8,15 +8,20 @@ import fcntl
 import json
 import os
 import stat
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from typing import IO
 
+from stockade.errors import StockadeError
 from stockade.fs import tree
+from stockade.fs.files import write_atomically
 from stockade.plan.model import Mount, Plan, Type
+from stockade.state.folder import digest
 
 
-def prepare(plan: Plan, stack: ExitStack, warn: Callable[[str], None]) -> None:
+def prepare(
+    plan: Plan, mounts: Sequence[Mount], stack: ExitStack, warn: Callable[[str], None]
+) -> None:
     store = plan.home_store
     if not store:
         return
@@ -31,7 +36,7 @@ def prepare(plan: Plan, stack: ExitStack, warn: Callable[[str], None]) -> None:
             fcntl.flock(in_use, fcntl.LOCK_EX | fcntl.LOCK_NB)
             _remove_unused(store, made)
         fcntl.flock(in_use, fcntl.LOCK_SH)
-        for mount in plan.mounts:
+        for mount in mounts:
             if not mount.buried and plan.in_kept_home(mount):
                 _make_point(store, mount.target.removeprefix(plan.home), mount, made, warn)
 
@@ -87,3 +92,34 @@ def _make_point(
             if (mode := os.fstat(parent).st_mode) & 0o700 != 0o700:
                 os.chmod(f"/proc/self/fd/{parent}", mode | 0o700)
     os.close(parent)
+
+
+def seed(plan: Plan, gate: int) -> None:
+    """What the agent saves there lasts until the user's own file changes."""
+    for path, content in plan.seeds:
+        stamp = plan.home_store and f"{os.path.dirname(plan.home_store)}/seeded/{digest(path)}"
+        *parents, name = path.split("/")[1:]
+        with ExitStack() as stack:
+            folder = tree.hold(f"/proc/{gate}/root/", os.O_PATH, stack)
+            try:
+                for parent in parents:
+                    with suppress(FileExistsError):
+                        os.mkdir(parent, 0o700, dir_fd=folder)
+                    folder = tree.hold(tree.by_descriptor(folder, parent), tree.FOLDER, stack)
+                target = tree.by_descriptor(folder, name)
+                if stamp and _holds(stamp, content) and os.path.lexists(target):
+                    continue
+                write_atomically(target, content)
+            except OSError as error:
+                raise StockadeError(
+                    f"cannot write {path} in the private home: {error.strerror}",
+                    hint=f"remove what is in its way there, under {plan.home_store}",
+                ) from None
+        if stamp:
+            write_atomically(stamp, content)
+
+
+def _holds(path: str, content: bytes) -> bool:
+    with suppress(FileNotFoundError), open(path, "rb") as file:
+        return file.read() == content
+    return False

@@ -1,22 +1,24 @@
-"""One run from end to end: its folder, its plan, its launch and the closing line of its log."""
+"""The one way from a request to an Outcome: a plan, a record, a sandbox, and a command in it."""
 
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, suppress
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property
+from typing import Any, NamedTuple
 
 from stockade.errors import EXIT_REFUSED, StockadeError
-from stockade.git.command import Git
+from stockade.fs import tree
+from stockade.host.facts import HostFacts
 from stockade.host.untrusted import Untrusted
 from stockade.plan.build import build
-from stockade.plan.model import Plan
-from stockade.policy.model import Places, Policy
-from stockade.run import launch
-from stockade.run.launch import Outcome
-from stockade.state import audit, runs
+from stockade.plan.model import Mount, Plan
+from stockade.policy.model import Policy
+from stockade.run import command, launch
+from stockade.run.command import Outcome
+from stockade.run.context import Context
+from stockade.state import audit, events, runs
 from stockade.state.folder import State
-from stockade.workspace.live import beside_runs
 
 _STREAMS = {"/dev/stdout": 1, "/dev/stderr": 2}
 
@@ -33,6 +35,8 @@ def recover(state: State) -> list[runs.Record]:
 
 
 def _recover(state: State) -> list[str]:
+    from stockade.git.command import Git
+    from stockade.workspace.live import beside_runs
     from stockade.workspace.protect import cleanup
 
     git = Git(Untrusted(state.writable_places()).program)
@@ -47,81 +51,121 @@ def _recover(state: State) -> list[str]:
         return cleanup.recover(state, git, report_to)
 
 
+def new_record(state: State) -> runs.Record:
+    name = audit.new_run_id()
+    return runs.Record(name, state.join("runs", name), {})
+
+
+class Request(NamedTuple):
+    """What to run, and under which policy."""
+
+    policy: Policy
+    argv: Sequence[str]
+    audit: str | None = None  # a file that gets a copy of the log
+    resume: runs.Record | None = None
+    streams: Mapping[int, int] = {}  # descriptors that stand in for the launcher's own
+    mounts: tuple[Mount, ...] = ()  # of folders inside the run's own, by their names there
+    finds_downloads: bool = True  # registries may be asked where their downloads come from
+    probing: bool = False  # the command is `verify`'s, which needs no tools and runs no git
+
+
 class Run:
-    def __init__(self, state: State, resumed: runs.Record | None = None) -> None:
-        self._state = state
-        name = audit.new_run_id()
-        self.record = resumed or runs.Record(name, state.join("runs", name), {})
-        self._log_start = os.path.getsize(resumed.log_path) if resumed else 0
+    """One run. Its plan can be looked at first, and nothing is stored until it is executed."""
+
+    def __init__(self, request: Request, host: HostFacts) -> None:
+        self.request, self._host = request, host
+        self.record = request.resume or new_record(host.state)
+        self._log_start = os.path.getsize(self.record.log_path) if request.resume else 0
+
+    @cached_property
+    def plan(self) -> Plan:
+        request, folder = self.request, self.record.folder
+        return build(
+            request.policy,
+            self._host,
+            command="" if request.probing else request.argv[0],
+            run=self.record.id,
+            audit=None if request.audit in _STREAMS else request.audit,
+            more=[each._replace(source=f"{folder}/{each.source}") for each in request.mounts],
+            uses_git=not request.probing,
+        )
 
     def incidents(self) -> Iterator[dict[str, Any]]:
-        """Of this launch alone."""
+        """Of this execution alone."""
         if os.path.exists(self.record.log_path):
             yield from audit.incidents(self.record.log_path, self._log_start)
 
     def execute(
-        self,
-        policy: Policy,
-        places: Places,
-        argv: Sequence[str],
-        log_copy: str | None,
-        warn: Callable[[str], None],
-        at_gate: Callable[[int], None] | None = None,
-        *,
-        probe: bool = True,
+        self, warn: Callable[[str], None], on_checked: Callable[[int], object] = lambda _: None
     ) -> Outcome:
+        """`on_checked` gets the pid of the checked process, just before it becomes the command."""
+        request, record, state = self.request, self.record, self._host.state
         with ExitStack() as stack:
-            copies = []
-            if log_copy in _STREAMS:
-                copies.append(os.dup(_STREAMS[log_copy]))
-                log_copy = None
-            elif log_copy:
-                # It must exist before the plan is made, so that the plan can protect it.
-                Untrusted.of(policy, places, self._state).follow(log_copy, "--audit")
-                copies.append(audit.open_log(log_copy))
-            for descriptor in copies:
-                stack.callback(os.close, descriptor)
-            name = self.record.id
-            plan = build(policy, places, self._state, command=argv[0], run=name, audit=log_copy)
-            return self.launch(plan, argv, warn, copies, at_gate, probe=probe)
-
-    def launch(
-        self,
-        plan: Plan,
-        argv: Sequence[str],
-        warn: Callable[[str], None],
-        log_copies: Sequence[int] = (),
-        at_gate: Callable[[int], None] | None = None,
-        *,
-        probe: bool = False,
-    ) -> Outcome:
-        """`at_gate` gets the pid of the checked process, just before it becomes the command.
-
-        With `probe`, registries are first asked where their downloads come from.
-        """
-        record, state = self.record, self._state
-        for warning in plan.warnings:
-            warn(warning)
-        os.makedirs(record.folder, 0o700, exist_ok=True)
-        with ExitStack() as stack:
+            copies = self._log_copies(stack)  # first, so that the plan can protect the file
+            plan = self.plan
+            for warning in plan.warnings:
+                warn(warning)
+            _stand_in(request.streams, stack)
+            mode = plan.policy.workspace.value
+            os.makedirs(record.folder, 0o700, exist_ok=True)
             record.hold(stack)
-            facts = {"workspace": plan.workspace, "program": argv[0], "started": time.time()}
-            record.save(**facts, mode=plan.policy.workspace.value, status=None)
-            log = audit.AuditLog(record.id, [audit.open_log(record.log_path), *log_copies])
-            stack.callback(os.close, log.descriptors[0])
+            log = stack.enter_context(
+                recorded(record, plan.workspace, request.argv[0], mode, copies)
+            )
+            context = Context(state, record.folder, log, warn, request.finds_downloads)
             try:
-                if probe and plan.policy.registries:
-                    from stockade.run import downloads
-
-                    allow = (*plan.policy.allow, *downloads.download_rules(plan, state, log))
-                    plan = plan._replace(policy=plan.policy._replace(allow=allow))
-                outcome = launch.run(plan, argv, state, record.folder, log, warn, at_gate)
-            except Exception as error:
+                with launch.sandbox(plan, context) as sandbox:
+                    outcome = command.execute(sandbox, request.argv, context, on_checked)
+            except Exception:
                 with suppress(OSError, StockadeError):
                     recover(state)  # in case it was the watcher that died
-                    log.write("end", status=EXIT_REFUSED, error=str(error))
-                    record.save(status=EXIT_REFUSED)
                 raise
-            log.write("end", status=outcome.status)
-            record.save(status=outcome.status)
+            end(record, log, outcome.status)
             return outcome
+
+    def _log_copies(self, stack: ExitStack) -> list[int]:
+        if not (path := self.request.audit):
+            return []
+        if path not in _STREAMS:
+            Untrusted.of(self.request.policy, *self._host[:2]).follow(path, "--audit")
+        descriptor = os.dup(_STREAMS[path]) if path in _STREAMS else audit.open_log(path)
+        stack.callback(os.close, descriptor)
+        return [descriptor]
+
+    def forget(self) -> bool:
+        """Remove a trial's record, unless it has the only copy of a file of the user's."""
+        if any(event["event"] == "quarantine" for event in self.incidents()):
+            return False
+        tree.remove(self.record.folder)
+        return True
+
+
+@contextmanager
+def recorded(
+    record: runs.Record, workspace: str, program: str, mode: str, copies: Sequence[int] = ()
+) -> Iterator[audit.AuditLog]:
+    """Begins the record of a run that is held. An error ends it with Stockade's own status."""
+    record.save(workspace=workspace, program=program, started=time.time(), mode=mode, status=None)
+    log = audit.AuditLog(record.id, [audit.open_log(record.log_path), *copies])
+    try:
+        yield log
+    except Exception as error:
+        with suppress(OSError):
+            end(record, log, EXIT_REFUSED, str(error))
+        raise
+    finally:
+        os.close(log.descriptors[0])
+
+
+def end(record: runs.Record, log: audit.AuditLog, status: int, error: str | None = None) -> None:
+    log.record(events.End(status, error))
+    record.save(status=status)
+
+
+def _stand_in(streams: Mapping[int, int], stack: ExitStack) -> None:
+    """For a caller that prints a report afterwards, since a run gives up the launcher's streams."""
+    for stream in range(3) if streams else ():
+        stack.callback(os.close, saved := os.dup(stream))
+        stack.callback(os.dup2, saved, stream)
+    for stream, descriptor in streams.items():
+        os.dup2(descriptor, stream)

@@ -7,32 +7,34 @@ where a stream would give more than it seems to, its file is passed through the 
 import fcntl
 import os
 import stat
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 
 from stockade.errors import StockadeError
-from stockade.plan.model import Mount, Plan, Type
+from stockade.plan.devices import STANDARD
+from stockade.plan.model import Mount, Type
 from stockade.policy.model import Origin
 from stockade.run.terminal import Terminal
-from stockade.sandbox.bubblewrap import root
 
 _INPUT = "/run/stockade/stdin"
 
 
-def with_input_file(plan: Plan) -> Plan:
+def input_mounts() -> list[Mount]:
     """`< notes.md` must not make that file writable."""
     status = os.fstat(0)
     read_only = fcntl.fcntl(0, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDONLY
     changeable = status.st_uid == os.getuid() or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
     if not (stat.S_ISREG(status.st_mode) and status.st_nlink and read_only and changeable):
-        return plan
+        return []
     path = os.readlink("/proc/self/fd/0")
-    mount = Mount(Type.BIND, _INPUT, Origin("standard input"), path, folder=False)
-    return plan._replace(mounts=(*plan.mounts, mount))
+    return [Mount(Type.BIND, _INPUT, Origin("standard input"), path, folder=False)]
 
 
-def for_command(plan: Plan, gate: int, terminal: Terminal | None, stack: ExitStack) -> list[int]:
+def for_command(
+    mounts: Sequence[Mount], gate: int, terminal: Terminal | None, stack: ExitStack
+) -> list[int]:
     """Descriptors that the caller closes."""
-    devices = {os.stat(path).st_rdev: path for path in root.DEVICES} if os.getuid() == 0 else {}
+    devices = {os.stat(path).st_rdev: path for path in STANDARD} if os.getuid() == 0 else {}
     streams = []
     for number in range(3):
         status = os.fstat(number)
@@ -41,7 +43,7 @@ def for_command(plan: Plan, gate: int, terminal: Terminal | None, stack: ExitSta
             streams.append(os.dup(terminal.slave))
         elif stat.S_ISCHR(status.st_mode) and status.st_rdev in devices:
             streams.append(os.open(f"/proc/{gate}/root{devices[status.st_rdev]}", access))
-        elif number == 0 and any(mount.target == _INPUT for mount in plan.mounts):
+        elif number == 0 and any(mount.target == _INPUT for mount in mounts):
             streams.append(_reopen_input(gate, stack))
         else:
             streams.append(os.dup(number))

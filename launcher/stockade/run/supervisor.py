@@ -12,10 +12,9 @@ from stockade.gateway import EXIT_LOG_FULL, EXIT_NO_LOG
 from stockade.linux import kernel
 from stockade.linux.children import Child, wait_readable
 from stockade.run.terminal import Terminal
-from stockade.sandbox.bubblewrap.keeper import Keeper
+from stockade.sandbox.interface import Checked, Running
 
-GRACE_SECONDS = 5
-# bubblewrap does not report that the command has stopped, so the supervisor has to look.
+# No back end reports that the command has stopped, so the supervisor has to look.
 _LOOK_SECONDS = 0.05
 # A terminal sends these to a whole job. The others go to the command, which may pass them on.
 _TO_GROUP = (signal.SIGINT, signal.SIGQUIT, signal.SIGTSTP, signal.SIGWINCH, signal.SIGCONT)
@@ -23,12 +22,10 @@ _TO_COMMAND = (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, si
 
 
 class Supervisor:
-    def __init__(
-        self, gate: int, pidfd: int, keeper: Keeper, terminal: Terminal | None, stack: ExitStack
-    ) -> None:
-        self._pid = gate
-        self._pidfd = pidfd
-        self._keeper = keeper
+    """It is made before the release, so that no signal falls between the two."""
+
+    def __init__(self, checked: Checked, terminal: Terminal | None, stack: ExitStack) -> None:
+        self._checked, self._pid, self._pidfd = checked, checked.pid, checked.pidfd
         self._terminal = terminal
         self._in_front = False  # the command's group has the private terminal
         self._asked_to_stop = False
@@ -45,23 +42,24 @@ class Supervisor:
             if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
                 signal.signal(number, lambda *_: None)
 
-    def wait(self, helpers: Sequence[Child], limit: float | None) -> int:
+    def wait(self, running: Running, helpers: Sequence[Child], limit: float | None) -> int:
         deadline = limit and time.monotonic() + limit
-        watched = [self._signals, self._keeper.channel.fileno(), *(h.pidfd for h in helpers)]
+        watched = [self._signals, running.ended, *(h.pidfd for h in helpers)]
         while True:
             seconds = _LOOK_SECONDS if self._terminal or self._asked_to_stop else 3600
             if deadline:
                 seconds = min(seconds, max(0, deadline - time.monotonic()))
             ready = self._poll(watched, seconds)
             if deadline and time.monotonic() >= deadline:
-                self.timed_out, deadline = True, None  # the keeper kills after the grace period
+                self.timed_out, deadline = True, None  # the back end kills after the grace period
                 kernel.pidfd_send_signal(self._pidfd, signal.SIGTERM)
                 self._signal_group(signal.SIGCONT)
             for helper in helpers:
                 if helper.pidfd in ready:
                     raise _died(helper)
-            if self._keeper.channel.fileno() in ready:
-                return self._status()
+            if running.ended in ready:
+                status = running.status()
+                return EXIT_TIME_LIMIT if self.timed_out else status
             if self._terminal and not self._terminal.relay(ready):
                 kernel.pidfd_send_signal(self._pidfd, signal.SIGHUP)
             if self._signals in ready:
@@ -77,12 +75,6 @@ class Supervisor:
         for descriptor, events in (dict.fromkeys(watched, select.POLLIN) | interest).items():
             poller.register(descriptor, events)
         return {descriptor for descriptor, _ in poller.poll(seconds * 1000)}
-
-    def _status(self) -> int:
-        status = self._keeper.status()
-        if status is None or status < 0:
-            raise StockadeError("bubblewrap was killed, so the run was stopped")
-        return EXIT_TIME_LIMIT if self.timed_out else status
 
     def _signal_group(self, number: int) -> None:
         with suppress(ProcessLookupError):
@@ -108,7 +100,7 @@ class Supervisor:
     def _hand_over(self, terminal: Terminal) -> None:
         terminal.hold()
         if not self._in_front:
-            self._keeper.bring_to_foreground(self._pid)
+            self._checked.bring_to_foreground()
             self._in_front = True
 
     def _follow_foreground(self) -> None:

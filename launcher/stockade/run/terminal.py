@@ -2,7 +2,6 @@
 
 import fcntl
 import marshal
-import mmap
 import os
 import select
 import stat
@@ -11,13 +10,17 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import Any
 
-from stockade.run.screen import Screen
-
 _IFLAG, _OFLAG, _LFLAG, _CC = 0, 1, 3, 6
 
 
 class Terminal:
+    """Both ends of the pty, and the modes of the real terminal."""
+
     def __init__(self, streams: list[int], stack: ExitStack) -> None:
+        import mmap
+
+        from stockade.run.screen import Screen  # most runs in scripts have no terminal
+
         self.streams = streams
         self._output = next(stream for stream in (1, 2, 0) if stream in streams)
         self._input = streams[0]

@@ -7,7 +7,7 @@ those and no value, so neither does any helper that it forks.
 import marshal
 import os
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack
 
 from stockade.errors import StockadeError
@@ -15,9 +15,10 @@ from stockade.fs.files import read_regular
 from stockade.gateway.inspect import fingerprints
 from stockade.gateway.inspect.secrets import Missing, Secret
 from stockade.linux.forks import Fork
+from stockade.plan.environment import Placeholder
 from stockade.plan.model import Plan
 from stockade.policy.model import Credential, Kind
-from stockade.state.folder import State
+from stockade.run.context import Context
 
 _MAX_PRIVATE = 8 * 1024 * 1024
 
@@ -25,12 +26,10 @@ _MAX_PRIVATE = 8 * 1024 * 1024
 class Vault:
     """The launcher's handle. It never reads `descriptor`, which is for the gateway."""
 
-    def __init__(
-        self, plan: Plan, state: State, warn: Callable[[str], None], stack: ExitStack
-    ) -> None:
-        self._plan, self._state = plan, state
-        self._credentials = plan.policy.gateway.credentials
-        self._env = {**os.environ, **{n: each.value for n, each in plan.policy.env_set.items()}}
+    def __init__(self, plan: Plan, run: Context, stack: ExitStack) -> None:
+        self._plan, self._state = plan, run.state
+        self._credentials = plan.environment.credentials
+        self._env = {**os.environ, **plan.environment.set_by_policy(os.environ)}
         self.descriptor, self._writing = os.pipe()
         stack.callback(os.close, self.descriptor)
         try:
@@ -40,18 +39,15 @@ class Vault:
         self.close = fork.stop
         found, warnings = fork.result()
         for warning in warnings:
-            warn(warning)
-        self.placeholders: dict[Credential, str] = {}
-        for number, placeholder, exposed in found:
-            self.placeholders[self._credentials[number]] = placeholder
-            plan.environment.shield(self._credentials[number].name, exposed, placeholder)
+            run.warn(warning)
+        self.placeholders = [
+            Placeholder(self._credentials[n], text, seen) for n, text, seen in found
+        ]
 
     def _read(self) -> tuple[list[tuple[int, str, str]], list[str]]:
         """In the fork. It gives a value back only if one of the launcher's variables holds it."""
         self._secrets, warnings = {}, []
         for number, credential in enumerate(self._credentials):
-            if self._plan.environment.decide(credential.name).verdict == "denied":
-                continue
             try:
                 self._secrets[number] = self._secret(credential)
             except Missing as error:

@@ -21,11 +21,8 @@ from stockade.git.command import Git
 from stockade.linux import inotify, kernel
 from stockade.linux.children import Child, wait_readable
 from stockade.plan.model import Plan
-from stockade.sandbox.bubblewrap import remount
-from stockade.sandbox.bubblewrap.sources import Sources
-from stockade.state.audit import AuditLog
-from stockade.state.folder import State
-from stockade.workspace.live import beside_runs
+from stockade.run.context import Context
+from stockade.sandbox.interface import Waiting
 from stockade.workspace.protect import cleanup
 from stockade.workspace.protect.sweep import Sweeper
 
@@ -39,20 +36,20 @@ _BUSY_SECONDS, _IDLE_SECONDS = 0.02, 1.0
 class Watcher:
     """The launcher's handle. On any fault the watcher kills the sandbox, and `finish` says why."""
 
-    def __init__(
-        self, plan: Plan, sources: Sources, state: State, folder: str, log: AuditLog
-    ) -> None:
-        """It gets ready while bubblewrap builds the sandbox."""
+    def __init__(self, plan: Plan, sandbox: Waiting, run: Context) -> None:
+        """It gets ready while the sandbox is built."""
         self._channel, far = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._begun = self._finished = False
 
         def watch() -> None:
             baseline, folders, tracked = plan.watch
-            run, tools = os.path.basename(folder), (Git(plan.untrusted.program), state)
-            care = cleanup.Cleanup.begin(run, baseline, tracked, tools, log.write)
-            _Loop(care, far, log.write).run(plan, sources, folders)
+            name, tools = os.path.basename(run.folder), (Git(plan.untrusted.program), run.state)
+            care = cleanup.Cleanup.begin(name, baseline, tracked, tools, run.log.write)
+            _Loop(care, far, run.log.write).run(sandbox, folders)
             if plan.policy.workspace.value == "review":
-                _keep_originals(folder, tools)
+                from stockade.workspace.review.held_changes import keep_originals
+
+                keep_originals(run.folder, *tools)
 
         def job() -> None:
             prctl.set_name("stockade-watch")  # `killall stockade` then leaves it to sweep
@@ -68,7 +65,7 @@ class Watcher:
                 pass
 
         with far:
-            self.child = Child("the watcher", job, [far.fileno(), *log.descriptors])
+            self.child = Child("the watcher", job, [far.fileno(), *run.log.descriptors])
 
     def guard(self, init: int) -> None:
         """Hand over the sandbox's first process, whose death ends all the others."""
@@ -110,15 +107,6 @@ class Watcher:
             self._channel.close()
 
 
-def _keep_originals(folder: str, tools: tuple[Git, State]) -> None:
-    """Listing the changes does it. It cannot wait for a diff: the user may edit before that."""
-    from stockade.workspace.review.review import Review
-
-    # The diff meets the same fault, and reports it.
-    with suppress(OSError, StockadeError), beside_runs(tools[1], join=True):
-        _ = Review(folder, *tools).files
-
-
 class _Loop:
     def __init__(
         self, care: cleanup.Cleanup, launcher: socket.socket, report: Callable[..., None]
@@ -133,7 +121,7 @@ class _Loop:
         self._ended = False
         self._closed: set[str] = set()
 
-    def run(self, plan: Plan, sources: Sources, folders: list[str]) -> None:
+    def run(self, sandbox: Waiting, folders: list[str]) -> None:
         with ExitStack() as stack:  # each step of the end comes whatever went wrong before it
             stack.callback(self._events.close)
             means = stack.enter_context(ExitStack())
@@ -143,16 +131,16 @@ class _Loop:
             if descriptors:
                 [self._init] = descriptors
                 zones = self._sweeper.baseline.zones
-                self._remounter = remount.Remounter(plan, sources, int(pid), zones)
-                stack.callback(self._remounter.close)
-                means.enter_context(modes.opened_by(self._remounter.join, lambda _: self._ended))
+                self._mounts = sandbox.mount_guard(int(pid), zones)
+                stack.callback(self._mounts.close)
+                means.enter_context(modes.opened_by(self._mounts.join, lambda _: self._ended))
                 stack.callback(self._end_sandbox)
                 for folder, mask in refused:
                     # If it is another user's, the sandbox cannot list or open it up either.
                     with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
                         self._enter(folder, mask)
                 if self._released():
-                    self._remounter.restore(self._report, table_changed=True)
+                    self._restore_mounts(None)
                     self._watch()
         if self._sweeper.faults:
             raise StockadeError(f"{self._sweeper.faults[0]}, so the run was stopped")
@@ -182,7 +170,7 @@ class _Loop:
         self._ended = True
         while events := list(self._events.read()):
             self._note(events)
-        self._remounter.follow_renames()
+        self._mounts.follow_renames()
 
     def _watch(self) -> None:
         poller = select.poll()
@@ -192,13 +180,16 @@ class _Loop:
         while self._init not in ready and not self._sweeper.faults:
             # A build makes files by the thousand. Waking for each would take a core from it.
             resting = {self._events.descriptor: 0 if events else select.POLLIN}
-            for descriptor, mask in (self._remounter.interest() | resting).items():
+            for descriptor, mask in (self._mounts.interest() | resting).items():
                 poller.register(descriptor, mask)
-            busy = events or self._unfinished or self._closed or self._remounter.waiting
+            busy = events or self._unfinished or self._closed or self._mounts.waiting
             ready = dict(poller.poll((_BUSY_SECONDS if busy else _IDLE_SECONDS) * 1000))
-            self._remounter.restore(self._report, table_changed=self._remounter.table in ready)
-            self._remounter.note_activity()
+            self._restore_mounts(ready)
             self._handle(events := list(self._events.read()))
+
+    def _restore_mounts(self, ready: dict[int, int] | None) -> None:
+        for path in self._mounts.restore(ready):
+            self._report("remount", path=path)
 
     def _note(self, events: list[inotify.Event]) -> None:
         self._touched |= bool(events)
@@ -216,7 +207,7 @@ class _Loop:
         if any(mask & inotify.OVERFLOW for _, mask in events):
             folders = self._sweeper.guards.roots
         if any(mask & inotify.MOVED_TO and mask & inotify.IS_FOLDER for _, mask in events):
-            self._remounter.follow_renames()
+            self._mounts.follow_renames()
         again, self._closed = self._closed, set()
         for path in {*(event.path for event in events), *self._unfinished, *again}:
             if path and self._sweeper.guards.rule_for(path, link=True):

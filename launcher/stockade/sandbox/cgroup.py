@@ -58,6 +58,8 @@ def _remove(group: str) -> None:
 
 
 class Group:
+    """The control group of one run."""
+
     def __init__(self, plan: Plan, processes: list[int], stack: ExitStack) -> None:
         """The stack must close after the processes are gone."""
         limits = plan.policy.limits

@@ -13,29 +13,24 @@ from support.network import Web
 WEAKENED = """
 import os
 from stockade import cli
-from stockade.runtime import bubblewrap, checks, root, sandbox, watcher
+from stockade.run import watcher
+from stockade.sandbox.bubblewrap import backend, binary, checks
 
 checks._require = lambda *_: None
 checks.privileges = checks.mounts = lambda *_: None
-arguments, release = bubblewrap.arguments, sandbox.Sandbox.release
+arguments, start = binary.arguments, backend.Bubblewrap.start
 
 def steps(change):
-    bubblewrap.arguments = lambda *given: map(change, arguments(*given))
+    binary.arguments = lambda *given: map(change, arguments(*given))
 
 def without(option):
     steps(lambda step: [word for word in step if word != option])
 
-def before_release(job):
-    def changed(self, *given):
-        job(self)
-        release(self, *given)
-    sandbox.Sandbox.release = changed
+def launch(change):
+    backend.Bubblewrap.start = lambda self, given, stack: start(self, change(given), stack)
 
 def mounts(change):
-    start = sandbox.Sandbox.__init__
-    def changed(self, plan, *rest):
-        start(self, plan._replace(mounts=tuple(filter(None, map(change, plan.mounts)))), *rest)
-    sandbox.Sandbox.__init__ = changed
+    launch(lambda given: given._replace(mounts=tuple(filter(None, map(change, given.mounts)))))
     watcher.Watcher.__init__ = lambda self, *_: setattr(
         self, "child", watcher.Child("idle", lambda: __import__("time").sleep(600))
     )
@@ -146,16 +141,14 @@ def test_a_granted_socket_is_looked_at_but_not_used(user_box):
 
 UNMASKED = "mounts(lambda m: None if m.target.endswith('/.env') else m)"
 WRITABLE = "mounts(lambda m: m._replace(writable=True) if m.target.endswith('{}') else m)"
-ALL_VARIABLES = (
-    "before_release(lambda s: setattr(s._plan.environment, 'variables', lambda: dict(os.environ)))"
-)
+ALL_VARIABLES = "launch(lambda given: given.environment.update(os.environ) or given)"
 HOST_TMP = "steps(lambda s: ['--bind', '/tmp', '/tmp'] if s[-2:] == ['--tmpfs', '/tmp'] else s)"
 HOST_NETWORK = """
 without('--unshare-net')
-from stockade import kernel
+from stockade.linux import kernel
 enter = kernel.enter
 kernel.enter = lambda n: "net" in os.readlink(f"/proc/self/fd/{n}") or enter(n)
-from stockade.runtime import network
+from stockade.run import network
 network.Network.attach = network.Network.check = network.Network.start_gateway = lambda *_: None
 """
 OPEN_GATEWAY = """

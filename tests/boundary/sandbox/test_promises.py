@@ -15,7 +15,7 @@ from support.box import STOCKADE, ok, refused
 from support.network import Web
 from support.rules import profile
 
-GATE = system.REPOSITORY / "launcher/stockade/runtime/gate.py"
+GATE = system.REPOSITORY / "launcher/stockade/sandbox/bubblewrap/gate.py"
 REAL = "ghp_MadeUp0123456789abcdefghijklmnopqrst"
 
 

@@ -10,6 +10,7 @@ import pytest
 from stockade.errors import StockadeError
 from stockade.graph.check import document, report
 from stockade.graph.check.compiled import Compiled
+from stockade.host.facts import HostFacts
 
 WEB = 'workspace: none, network: {allow: ["*"]}'
 
@@ -30,7 +31,9 @@ def check(places, state, tmp_path):
             lines = (f"  {name}: {{run: [sh], {rest}}}\n" for name, rest in agents.items())
             agents = f"{head}\nagents:\n{''.join(lines)}"
         path.write_text(textwrap.dedent(agents))
-        return Compiled(document.load(str(path), state), places, state, True).analysis
+        return Compiled(
+            document.load(str(path), state), HostFacts(places, state, os.environ, os.getuid()), True
+        ).analysis
 
     return analyse
 

@@ -1,6 +1,7 @@
 import os
 from pathlib import Path
 
+from stockade.host.facts import HostFacts
 from stockade.plan.build import build
 
 
@@ -13,7 +14,7 @@ def test_more_patterns_read_no_more_folders(load, places, state, monkeypatch):
     def reads(count):
         read.clear()
         patterns = [f"**/*.type{number}" for number in range(count)]
-        build(load(f"filesystem: {{deny: {patterns}}}"), places, state)
+        build(load(f"filesystem: {{deny: {patterns}}}"), HostFacts(places, state, {}, 1000))
         return [path for path in read if str(path).startswith(places.workspace)]
 
     assert len(reads(1)) == len(reads(15)) == 67

@@ -2,7 +2,7 @@ import click
 
 from stockade.cli import options, output
 from stockade.diagnose import doctor
-from stockade.host import locations
+from stockade.host import facts
 
 
 @click.command("doctor")
@@ -13,12 +13,11 @@ def command(apparmor_profile: bool, as_json: bool) -> int:
 
     Exits 1, with a fix for each fault, if it cannot.
     """
-    places = locations.locate("/")
-    state = options.open_state()
+    host = facts.gather("/")
     if apparmor_profile:
-        print(doctor.apparmor_profile(state), end="")
+        print(doctor.apparmor_profile(host.state), end="")
         return 0
-    findings = list(doctor.examine(places, state))
+    findings = list(doctor.examine(host))
     healthy = all(finding.ok for finding in findings)
     if as_json:
         output.as_json({"ok": healthy, "checks": [finding._asdict() for finding in findings]})

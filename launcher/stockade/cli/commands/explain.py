@@ -23,16 +23,18 @@ def command(bwrap: bool, as_json: bool, subjects: tuple[str, ...], **given: Any)
     """
     if bwrap and subjects:
         raise click.UsageError("--bwrap takes no subject")
-    policy, places, state = options.load(given)
-    plan = build(policy, places, state)
+    policy, host = options.load(given)
+    plan = build(policy, host)
     for warning in plan.warnings:
         say(warning)
     if subjects:
-        _answers([explain.answer(plan, subject, places.start) for subject in subjects], as_json)
+        _answers(
+            [explain.answer(plan, subject, host.places.start) for subject in subjects], as_json
+        )
         return
     overview = explain.overview(plan)
     overview["rule_of_two"] = properties.describe(plan)
-    steps = explain.bwrap_arguments(plan, state) if bwrap else []
+    steps = explain.bwrap_arguments(plan, host.state) if bwrap else []
     if as_json:
         output.as_json(overview | ({"bwrap": [w for s in steps for w in s]} if bwrap else {}))
         return

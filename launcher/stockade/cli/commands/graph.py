@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from stockade.cli import closing, flags, options, output
-from stockade.host import locations
+from stockade.cli import closing, flags, loading, options, output
+from stockade.host import facts
 from stockade.messages import say
 from stockade.state import audit, runs
 
@@ -32,8 +32,8 @@ def _compile(
     from stockade.graph.check import document
     from stockade.graph.check.compiled import Compiled
 
-    places, state = locations.locate(workspace), options.open_state()
-    compiled = Compiled(document.load(file, state), places, state, not no_project_profile, ask)
+    host = facts.gather(workspace)
+    compiled = Compiled(document.load(file, host.state), host, not no_project_profile, ask)
     for warning in compiled.warnings:
         say(warning)
     return compiled
@@ -84,7 +84,6 @@ def run(jobs: int, resume: bool, as_json: bool, **given: Any) -> int:
     """
     from stockade.cli.progress import Progress
     from stockade.graph.execute.runner import Runner
-    from stockade.run import session
 
     state = options.open_state()
 
@@ -96,8 +95,7 @@ def run(jobs: int, resume: bool, as_json: bool, **given: Any) -> int:
             advice = f"next: stockade diff {record.id}, then apply or discard that run"
             closing.about_review(record, state, lambda heading, *_: tell(heading, advice))
 
-    for crashed in session.recover(state):
-        closing.about_files(crashed, audit.incidents(crashed.log_path), say)
+    loading.recover(state)
     progress = Progress(sys.stderr if as_json else sys.stdout, closing_words)
     runner = Runner(_compile(**given), progress, jobs=jobs, resume=resume)
     status = runner.run()

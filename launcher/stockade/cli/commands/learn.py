@@ -3,12 +3,10 @@ from typing import Any
 
 import click
 
-from stockade.cli import closing, options, output
+from stockade.cli import closing, loading, options, output
 from stockade.diagnose.learn import propose, trace, tracer
 from stockade.messages import say
-from stockade.plan.build import build
 from stockade.run import session
-from stockade.state import audit
 
 
 @click.command("learn", context_settings={"allow_interspersed_args": False})
@@ -20,26 +18,24 @@ def command(as_json: bool, words: tuple[str, ...], **given: Any) -> None:
 
     The command's output goes to standard error. Read the rules before you use them.
     """
-    policy, places, state = options.load(given, words[0])
-    for crashed in session.recover(state):
-        closing.about_files(crashed, audit.incidents(crashed.log_path), say)
-    run = session.Run(state)
-    plan = build(policy, places, state, command=words[0], run=run.record.id)
+    loading.recover(loading.open_state())
+    policy, host = options.load(given, words[0])
+    run = session.Run(session.Request(policy, words, streams={1: 2}), host)
     try:
-        outcome, attempts = tracer.run(plan, words, run)
+        outcome, attempts = tracer.run(run, say)
     finally:
         closing.about_files(run.record, run.incidents(), say)
-        closing.about_review(run.record, state, say)
+        closing.about_review(run.record, host.state, say)
     if outcome.exec_error:
         say(f"{words[0]}: {os.strerror(outcome.exec_error)}")
     elif outcome.status:
         say(f"the command ended with status {outcome.status}; with more rules it may ask for more")
     if len(attempts) >= trace.MAX_ATTEMPTS:
         say(f"only the first {trace.MAX_ATTEMPTS} failed attempts were considered")
-    findings = propose.propose(plan, attempts, run.incidents())
+    findings = propose.propose(run.plan, attempts, run.incidents())
     if as_json:
         rules = [each._asdict() for each in findings if each.key]
         withheld = [{"value": f.value, "reason": f.reason} for f in findings if not f.key]
         output.as_json({"status": outcome.status, "rules": rules, "withheld": withheld})
     else:
-        print(*propose.as_yaml(findings, plan.home), sep="\n")
+        print(*propose.as_yaml(findings, run.plan.home), sep="\n")

@@ -3,7 +3,7 @@ import click
 from stockade.cli import options, output
 from stockade.diagnose import explain, unmatched
 from stockade.errors import StockadeError
-from stockade.host import locations, profiles
+from stockade.host import facts, locations, profiles
 from stockade.messages import say
 from stockade.plan.build import build
 from stockade.policy.sources import BASE
@@ -25,7 +25,7 @@ def command(workspace: str | None, as_json: bool) -> None:
     for warning in policy.warnings:
         say(warning)
     try:
-        idle = unmatched.rules(build(policy, places, state))
+        idle = unmatched.rules(build(policy, facts.gather(workspace)))
     except StockadeError as error:  # other layers, or other files, may yet make a run possible
         say(f"a run of this profile alone would be refused: {error}", *error.hint.splitlines())
         idle = None

@@ -7,7 +7,7 @@ from stockade.cli import options, output
 from stockade.diagnose import unmatched
 from stockade.diagnose.verify import gather, junit
 from stockade.host.untrusted import Untrusted
-from stockade.state.audit import open_log
+from stockade.messages import say
 
 
 @click.command("verify")
@@ -19,16 +19,17 @@ def command(report: str | None, as_json: bool, **given: Any) -> int:
 
     Exits 1 if a probe fails. It contacts no other host and changes none of your files.
     """
-    policy, places, state = options.load(given)
+    policy, host = options.load(given)
     if report is not None:
-        report = Untrusted.of(policy, places, state).follow(os.path.abspath(report), "--junit").path
-    evidence, idle = gather.gather(policy, places, state)
+        report = (
+            Untrusted.of(policy, host.places, host.state)
+            .follow(os.path.abspath(report), "--junit")
+            .path
+        )
+    evidence, idle = gather.gather(policy, host, say)
     failed = sum(not each.ok for each in evidence)
     if report is not None:
-        with open(open_log(report), "wb") as file:
-            if os.path.isfile(report):
-                file.truncate(0)
-            file.write(junit.render(evidence))
+        junit.write(report, evidence)
     if as_json:
         probes = [each._asdict() | {"ok": each.ok} for each in evidence]
         output.as_json({"ok": not failed, "probes": probes, "unmatched": idle})

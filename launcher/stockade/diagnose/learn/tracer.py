@@ -4,21 +4,20 @@ import json
 import os
 import subprocess
 import time
-from collections.abc import Sequence
+from collections.abc import Callable
 from contextlib import ExitStack
 
-from stockade.diagnose import trial
 from stockade.diagnose.learn import trace
 from stockade.errors import StockadeError
 from stockade.linux import kernel
 from stockade.linux.children import START_SECONDS, Child, die_with
-from stockade.plan.model import Plan
-from stockade.run.launch import Outcome
+from stockade.run.command import Outcome
 from stockade.run.session import Run
 from stockade.sandbox.bubblewrap import checks
 
 
-def run(plan: Plan, argv: Sequence[str], this: Run) -> tuple[Outcome, list[trace.Attempt]]:
+def run(this: Run, warn: Callable[[str], None]) -> tuple[Outcome, list[trace.Attempt]]:
+    plan = this.plan
     strace = plan.untrusted.require("strace", "strace")
     refused = plan.policy.seccomp.value.refuse
     optional = [f"?{name}" for name in refused]  # strace may be older than the policy
@@ -49,7 +48,7 @@ def run(plan: Plan, argv: Sequence[str], this: Run) -> tuple[Outcome, list[trace
                 )
 
     with open(kernel.memfd_create("attempts"), "w+") as report, ExitStack() as stack:
-        outcome = trial.run(plan, argv, this, {1: 2}, attach, probe=True)
+        outcome = this.execute(warn, attach)
         [tracer] = tracers
         if not tracer.ended(START_SECONDS) or tracer.status():
             raise StockadeError(f"the trace is incomplete: {tracer.last_words()}")

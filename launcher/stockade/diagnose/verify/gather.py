@@ -3,32 +3,28 @@
 import inspect
 import json
 import os
-import shutil
 import tempfile
-from contextlib import ExitStack, suppress
+from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any
 
-from stockade.diagnose import trial, unmatched
+from stockade.diagnose import unmatched
 from stockade.diagnose.verify import files, inside, network, process
-from stockade.diagnose.verify.model import PROCESSES, Evidence, Probe
+from stockade.diagnose.verify.model import PROCESSES, Evidence
 from stockade.errors import StockadeError
+from stockade.host.facts import HostFacts
 from stockade.linux import kernel
-from stockade.messages import say
-from stockade.plan.build import build
-from stockade.plan.model import Plan
-from stockade.policy.model import Places, Policy
-from stockade.run import session
-from stockade.state.folder import State
-from stockade.workspace import held
+from stockade.plan import own
+from stockade.policy.model import Policy
+from stockade.run.session import Request, Run
 
 _GROUPS = ("read", "write", "protected", "variable", "socket", "syscall", "privilege", "network")
 
 
 def gather(
-    policy: Policy, places: Places, state: State
+    policy: Policy, host: HostFacts, tell: Callable[..., None]
 ) -> tuple[list[Evidence], list[dict[str, Any]]]:
     """The evidence, and the rules that match nothing and so have no probe."""
-    run = session.Run(state)
     with ExitStack() as stack:
         # Not TMPDIR, which may be the workspace, or too long for a socket's address.
         folder = stack.enter_context(tempfile.TemporaryDirectory(None, "stockade-verify-", "/tmp"))
@@ -41,19 +37,23 @@ def gather(
                 ask_timeout=policy.gateway.ask_timeout._replace(value=0.01)
             ),
         )
-        plan = build(policy, places, state, run=run.record.id)
-        for warning in plan.warnings:
-            say(warning)
-        # No git runs inside, so the index need not be told to pass over hidden files.
-        plan = plan._replace(watch=plan.watch._replace(tracked={}))
+        asked, answered = (
+            stack.enter_context(open(kernel.memfd_create("probes"), "w+b", 0)) for _ in range(2)
+        )
+        argv = [own.interpreter(), "-IS", "-c", inspect.getsource(inside), "0"]
+        streams = {0: asked.fileno(), 1: answered.fileno()}
+        request = Request(policy, argv, streams=streams, finds_downloads=False, probing=True)
+        run = Run(request, host)
+        plan = run.plan
         shared = [*files.probes(plan, [canary]), *process.probes(plan)]
         lists = [[*shared, *each.probes(plan.policy)] for each in listeners]
-        stack.callback(_forget, run)
-        evidence: list[Evidence] = []
-        results = _carry_out(plan, lists, run, evidence)
+        asked.write(json.dumps([[probe.action for probe in each] for each in lists]).encode())
+        asked.seek(0)
+        evidence = _carry_out(run, tell)
+        answered.seek(0)
         seen = [
             [probe.observe(result) for probe, result in zip(probes, found, strict=True)]
-            for probes, found in zip(lists, results, strict=True)
+            for probes, found in zip(lists, json.load(answered), strict=True)
         ]
         for probe, *observed in zip(lists[0], *seen, strict=True):
             by_process = dict(zip(PROCESSES, observed, strict=True))
@@ -61,37 +61,17 @@ def gather(
     return sorted(evidence, key=lambda each: _GROUPS.index(each.group)), unmatched.rules(plan)
 
 
-def _carry_out(
-    plan: Plan, lists: list[list[Probe]], run: session.Run, evidence: list[Evidence]
-) -> Any:
-    with ExitStack() as stack:
-        request, reply = (
-            stack.enter_context(open(kernel.memfd_create("probes"), "w+b", 0)) for _ in range(2)
+def _carry_out(run: Run, tell: Callable[..., None]) -> list[Evidence]:
+    """Returns what is seen from outside."""
+    evidence: list[Evidence] = []
+    try:
+        status = run.execute(tell, lambda gate: evidence.extend(network.namespace(gate))).status
+    finally:
+        if not run.forget():  # the probes make no file, so it is the user's
+            tell("a protected file appeared meanwhile", f"see: stockade diff {run.record.id}")
+    if status:
+        raise StockadeError(
+            f"the probes ended with status {status}, so nothing is verified",
+            hint="the policy's limits and system calls must let Python start two children",
         )
-        request.write(json.dumps([[probe.action for probe in each] for each in lists]).encode())
-        request.seek(0)
-        outcome = trial.run(
-            plan,
-            [plan.interpreter, "-IS", "-c", inspect.getsource(inside), "0"],
-            run,
-            {0: request.fileno(), 1: reply.fileno()},
-            lambda gate: evidence.extend(network.namespace(gate)),
-        )
-        if outcome.status:
-            raise StockadeError(
-                f"the probes ended with status {outcome.status}, so nothing is verified",
-                hint="the policy's limits and system calls must let Python start two children",
-            )
-        reply.seek(0)
-        return json.load(reply)
-
-
-def _forget(run: session.Run) -> None:
-    if any(event["event"] == "quarantine" for event in run.incidents()):
-        # The probes make no file, so it is the user's, and the run's folder has the only copy.
-        say("a protected file appeared meanwhile", f"see: stockade diff {run.record.id}")
-        return
-    if held.exists(run.record.folder):
-        held.discard(run.record.folder)
-    with suppress(FileNotFoundError):
-        shutil.rmtree(run.record.folder)
+    return evidence

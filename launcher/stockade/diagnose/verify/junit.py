@@ -1,13 +1,15 @@
 """Evidence as a JUnit report."""
 
+import os
 from collections.abc import Sequence
 from xml.etree import ElementTree
 
 from stockade.diagnose.verify.model import Evidence
 from stockade.messages import printable
+from stockade.state.audit import open_log
 
 
-def render(evidence: Sequence[Evidence]) -> bytes:
+def write(path: str, evidence: Sequence[Evidence]) -> None:
     """XML cannot hold most control characters, not even escaped, so names are made printable."""
     root = ElementTree.Element("testsuites")
     counts = {"tests": str(len(evidence)), "failures": str(sum(not each.ok for each in evidence))}
@@ -20,4 +22,7 @@ def render(evidence: Sequence[Evidence]) -> bytes:
             ElementTree.SubElement(case, "failure", message=text)
         ElementTree.SubElement(case, "system-out").text = text
     ElementTree.indent(root)
-    return bytes(ElementTree.tostring(root, "utf-8", xml_declaration=True)) + b"\n"
+    with open(open_log(path), "wb") as file:
+        if os.path.isfile(path):
+            file.truncate(0)
+        file.write(ElementTree.tostring(root, "utf-8", xml_declaration=True) + b"\n")

@@ -50,7 +50,7 @@ def _variables(plan: Plan) -> Iterator[Probe]:
     def one(name: str) -> Callable[[list[str]], str]:
         return lambda digests: "passed" if present([name], digests) else "absent"
 
-    given = plan.environment.variables()
+    given = plan.environment.variables(os.environ)
     kept_out = [name for name, value in sorted(os.environ.items()) if given.get(name) != value]
     for name in filter(os.environ.__contains__, (CANARY, "PATH")):
         expected = "absent" if name in kept_out else "passed"

@@ -11,14 +11,14 @@ from stockade.graph.check.document import Agent, Graph
 from stockade.graph.check.flow import Analysis, Exposure
 from stockade.graph.check.properties import PROGRAM, Property, Reason
 from stockade.host import profiles
-from stockade.plan.build import build
-from stockade.plan.model import Plan
+from stockade.host.facts import HostFacts
+from stockade.plan.model import Mount, Plan, Type
 from stockade.policy import layers
 from stockade.policy.document import Node
-from stockade.policy.model import Kind, Origin, PathRule, Places, Policy, Setting
+from stockade.policy.model import Kind, Origin, PathRule, Policy, Setting
 from stockade.policy.sources import is_builtin
+from stockade.run.session import Request, Run
 from stockade.state.audit import AuditLog
-from stockade.state.folder import State
 
 MAX_SIZE = 8 * 1024 * 1024  # each agent has a copy of its own of every profile that it uses
 INPUTS = "/run/stockade/inputs"
@@ -29,19 +29,28 @@ _VARIABLES = {
     "STOCKADE_INPUTS": Setting(INPUTS, ORIGIN),
     "STOCKADE_OUTPUT": Setting(OUTPUT, ORIGIN),
 }
+HAND_OFF = "hand-off"  # in an agent's run folder, which no other agent can be granted
+_MOUNTS = (
+    Mount(Type.BIND, INPUTS, ORIGIN, f"{HAND_OFF}/inputs"),
+    Mount(Type.BIND, os.path.dirname(OUTPUT), ORIGIN, f"{HAND_OFF}/output", writable=True),
+)
 
 
 class Job(NamedTuple):
+    """What one agent runs, and under which policy."""
+
     policy: Policy
     argv: tuple[str, ...]
 
 
 class Compiled:
+    """A graph with each agent's job, and the analysis of their plans."""
+
     def __init__(
-        self, graph: Graph, places: Places, state: State, project_profile: bool, ask: bool = True
+        self, graph: Graph, host: HostFacts, project_profile: bool, ask: bool = True
     ) -> None:
         self._ask = ask
-        self.graph, self.places, self.state = graph, places, state
+        self.graph, self.host, self.places, self.state = graph, host, host.places, host.state
         jobs, size = {}, 0
         for name, agent in graph.agents.items():
             jobs[name] = self._job(agent, project_profile)
@@ -72,7 +81,7 @@ class Compiled:
                 grant = layers.Flag(PROGRAM.source, ("filesystem", "read"), path)
                 policy = profiles.load(request._replace(flags=[grant]), self.places, self.state)
                 argv = (path, *argv[1:])
-        return Job(policy._replace(env_set=policy.env_set | _VARIABLES), argv)
+        return Job(policy._replace(env_templates=policy.env_templates | _VARIABLES), argv)
 
     def _lone_program(self, agent: Agent, policy: Policy) -> str | None:
         """`./ask` is granted alone, or an agent without a workspace could not be a script."""
@@ -102,22 +111,24 @@ class Compiled:
         for name, (policy, argv) in self.jobs.items():
             mode = Setting(policy.workspace.value, ORIGIN)
             if (key := repr((policy._replace(workspace=mode), argv[0]))) not in known:
-                known[key] = self._plan(name)
-            yield name, known[key]._replace(policy=policy)
+                known[key] = self._run(name).plan
+            yield name, known[key]
 
-    def _plan(self, name: str, run: str = "") -> Plan:
-        policy, argv = self.jobs[name]
-        plan = build(policy, self.places, self.state, command=argv[0], run=run)
+    def _run(self, name: str) -> Run:
+        """It asks no registry, so it reaches no host that was not checked."""
+        run = Run(Request(*self.jobs[name], mounts=_MOUNTS, finds_downloads=False), self.host)
+        plan = run.plan
         self.warnings |= dict.fromkeys(plan.warnings)
         self._writable.update(mount.target for mount in plan.mounts if mount.direct)
-        return plan
+        return run
 
     def _exposure(self, name: str, plan: Plan) -> Exposure:
-        reasons = list(properties.of(plan, public=self.graph.public))
+        policy = self.jobs[name].policy
+        reasons = list(properties.of(plan, policy, public=self.graph.public))
         if origin := self.graph.agents[name].untrusted:
             remedy = "keep other people's text from it, and remove 'untrusted: true'"
             reasons.insert(0, Reason(Property.UNTRUSTED, "is marked untrusted", origin, remedy))
-        return Exposure(tuple(reasons), sharing.reach(plan))
+        return Exposure(tuple(reasons), sharing.reach(plan, policy))
 
     def add_download_hosts(self, log: AuditLog) -> None:
         """Ask the agents' registries. The analysis must pass again before any agent starts."""
@@ -128,10 +139,9 @@ class Compiled:
         self.state.record_writable(self._writable)
         for name, (policy, argv) in self.jobs.items():
             if policy.registries:
-                plan = self._plan(name)
-                rules = downloads.download_rules(plan, self.state, log)
-                self.jobs[name] = Job(policy._replace(allow=(*policy.allow, *rules)), argv)
-                found = self._exposure(name, plan._replace(policy=self.jobs[name].policy))
+                plan = self._run(name).plan
+                self.jobs[name] = Job(downloads.allowed(plan, self.state, log), argv)
+                found = self._exposure(name, plan)
                 reasons = dict.fromkeys((*self._exposures[name].reasons, *found.reasons))
                 self._exposures[name] = found._replace(reasons=tuple(reasons))
         self.analysis = Analysis(self.graph, self._exposures)
@@ -145,17 +155,17 @@ class Compiled:
                 self._exposures[name] = known._replace(reasons=(*known.reasons, reason))
         self.analysis = Analysis(self.graph, self._exposures)
 
-    def plan_for_launch(self, name: str, run: str) -> tuple[Plan, Analysis]:
+    def run_for_launch(self, name: str) -> tuple[Run, Analysis]:
         """Earlier agents have changed the files, so a grant may match more than was checked.
 
-        The plan may be launched only if the analysis that comes with it passes.
+        The run may be executed only if the analysis that comes with it passes.
         """
         # A launch runs no program from where a sandbox can write, nor from where one soon will.
         self.state.record_writable(self._writable)
-        plan = self._plan(name, run)
-        if (exposure := self._exposure(name, plan)) == self._exposures[name]:
-            return plan, self.analysis
+        run = self._run(name)
+        if (exposure := self._exposure(name, run.plan)) == self._exposures[name]:
+            return run, self.analysis
         exposures = self._exposures | {name: exposure}
         if not (analysis := Analysis(self.graph, exposures)).failing:
             self._exposures, self.analysis = exposures, analysis
-        return plan, analysis
+        return run, analysis

@@ -19,6 +19,8 @@ _SECRET_NAME = re.compile(r"(?i)(^|_)(token|secret|password|passwd|credentials?|
 
 
 class Property(Enum):
+    """One of the three of which an agent may have two."""
+
     UNTRUSTED = "untrusted_input"
     PRIVATE = "private_data"
     ACTS = "acts_outside"
@@ -28,20 +30,23 @@ class Property(Enum):
 
 
 class Reason(NamedTuple):
+    """A rule that gives an agent a property, and how to be rid of it."""
+
     property: Property
     text: str
     origin: Origin
     remedy: str
 
 
-def of(plan: Plan, *, public: bool = False) -> tuple[Reason, ...]:
-    found = (*_network(plan.policy), *_secrets(plan), *_files(plan, public))
+def of(plan: Plan, policy: Policy, *, public: bool = False) -> tuple[Reason, ...]:
+    """Agents whose policies differ only in origins and hosts can share one plan."""
+    found = (*_network(policy), *_secrets(plan, policy), *_files(plan, policy, public))
     return tuple(dict.fromkeys(found))
 
 
 def describe(plan: Plan) -> dict[str, list[dict[str, Any]]]:
     """For `explain`: under each property its reasons, which are none if the run lacks it."""
-    reasons = of(plan)
+    reasons = of(plan, plan.policy)
     return {
         kind.value: [
             {"value": r.text, "rule": str(r.origin)} for r in reasons if r.property is kind
@@ -113,21 +118,20 @@ def _network(policy: Policy) -> Iterator[Reason]:
         yield from both(f"publishes port {port}", origin, f"do not publish port {port}")
 
 
-def _secrets(plan: Plan) -> Iterator[Reason]:
-    policy = plan.policy
+def _secrets(plan: Plan, policy: Policy) -> Iterator[Reason]:
     for each in policy.gateway.credentials:
         if host := next((host for host in each.hosts if not trusted(host, policy)), None):
             text = f"has the credential {each.name} for {host.host}"
             yield Reason(Property.PRIVATE, text, each.origin, f"remove {each.name}")
-    for name, value in sorted(plan.environment.variables().items()):
+    for name, value in sorted(plan.environment.variables(os.environ).items()):
         if value and _SECRET_NAME.search(name) and value in os.environ.values():
             origin = plan.environment.decide(name).origin or Origin("the environment")
             remedy = f"make {name} a credential for a trusted host, or remove it"
             yield Reason(Property.PRIVATE, f"is given ${name}", origin, remedy)
 
 
-def _files(plan: Plan, public: bool) -> Iterator[Reason]:
-    policy, rules = plan.policy, plan.rules
+def _files(plan: Plan, policy: Policy, public: bool) -> Iterator[Reason]:
+    rules = plan.rules
     mode, setting = policy.workspace
     if mode != "none" and not public:
         remedy = "set 'workspace: none', or 'public: true' if it holds nothing private"

@@ -9,22 +9,25 @@ from stockade.graph.check import properties
 from stockade.plan.access import GRANTS, Access
 from stockade.plan.model import Plan, Type
 from stockade.policy.hosts import LOCALHOST
-from stockade.policy.model import GPU, Kind
+from stockade.policy.model import GPU, Kind, Policy
 
 
 class Reach(NamedTuple):
+    """What one agent can read and write that another might too."""
+
     paths: dict[str, Access]  # of the host: each holds down to the next that is listed
     others: dict[str, Access]  # ports, repositories and homes, by name
 
 
 class Place(NamedTuple):
+    """Something that one agent writes and another reads."""
+
     name: str
     writers: tuple[str, ...]
     readers: tuple[str, ...]  # the writers too
 
 
-def reach(plan: Plan) -> Reach:
-    policy = plan.policy
+def reach(plan: Plan, policy: Policy) -> Reach:
     paths = {"/": Access.ABSENT}
     for mount in plan.mounts:
         if not mount.buried and mount.type is not Type.LINK:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple, Protocol
 
-from stockade.errors import EXIT_REFUSED, StockadeError
+from stockade.errors import StockadeError
 from stockade.graph.check import report
 from stockade.graph.check.compiled import Compiled
 from stockade.graph.check.flow import FLOWING, Analysis
@@ -15,8 +15,8 @@ from stockade.graph.check.properties import Property
 from stockade.graph.execute.worker import STOPPING, Worker
 from stockade.linux.children import wait_readable
 from stockade.run import session
-from stockade.run.supervisor import GRACE_SECONDS
-from stockade.state import audit, graphs, runs
+from stockade.run.launch import GRACE_SECONDS
+from stockade.state import events, graphs, runs
 
 EXIT_FAILED = 1
 EXIT_WAITING = 3
@@ -24,12 +24,16 @@ _LOOK_SECONDS = 0.2
 
 
 class Status(NamedTuple):
+    """Where one agent stands."""
+
     word: str  # pending, waiting, running, done, failed, skipped or interrupted
     detail: str = ""
     run: str | None = None
 
 
 class Observer(Protocol):
+    """Whoever shows a graph's progress, and asks about its hand-offs."""
+
     def changed(self, agent: str, status: Status) -> None: ...
     def printed(self, agent: str, lines: list[str]) -> None: ...
     def ended(self, agent: str, record: runs.Record) -> None: ...
@@ -54,10 +58,12 @@ def _latest(compiled: Compiled) -> runs.Record:
 
 
 class Runner:
+    """One attempt at a graph."""
+
     def __init__(self, compiled: Compiled, observer: Observer, *, jobs: int, resume: bool) -> None:
         self._compiled, self._observer, self._jobs = compiled, observer, jobs
         self._agents = compiled.graph.agents
-        self.record = _latest(compiled) if resume else session.Run(compiled.state).record
+        self.record = _latest(compiled) if resume else session.new_record(compiled.state)
         self.statuses = dict.fromkeys(self._agents, Status("pending"))
         self.results: dict[str, str] = {}
         self._workers: dict[str, Worker] = {}
@@ -73,18 +79,11 @@ class Runner:
             kept = self._recall()
             require_pass(self._compiled.analysis)
             path = os.path.realpath(self._compiled.graph.path)
-            facts = {"workspace": self._compiled.places.workspace, "started": time.time()}
-            record.save(**facts, program=path, graph=path, mode="graph", status=None)
-            self._log = audit.AuditLog(record.id, [audit.open_log(record.log_path)])
-            stack.callback(os.close, *self._log.descriptors)
-            self._log.write("start", program=path, workspace=record.workspace)
-            try:
-                self._compiled.add_download_hosts(self._log)
-                require_pass(self._compiled.analysis)
-            except StockadeError as error:
-                self._log.write("end", status=EXIT_REFUSED, error=str(error))
-                record.save(status=EXIT_REFUSED)
-                raise
+            record.facts["graph"], workspace = path, self._compiled.places.workspace
+            self._log = stack.enter_context(session.recorded(record, workspace, path, "graph"))
+            self._log.record(events.Start(path, workspace))
+            self._compiled.add_download_hosts(self._log)
+            require_pass(self._compiled.analysis)
             for name, done in kept.items():
                 self.results[name] = done.result
                 self._set(name, Status("done", "kept from before", done.run))
@@ -93,8 +92,7 @@ class Runner:
             words = {status.word for status in self.statuses.values()}
             status = EXIT_FAILED if "failed" in words else EXIT_WAITING * ("waiting" in words)
             status = 128 + self._signal if self._signal else status
-            self._log.write("end", status=status)
-            record.save(status=status)
+            session.end(record, self._log, status)
             return status
 
     def _recall(self) -> dict[str, graphs.Finished]:
@@ -112,8 +110,7 @@ class Runner:
 
     def _set(self, name: str, status: Status) -> None:
         self.statuses[name] = status
-        facts = {"value": status.word, "reason": status.detail or None, "agent_run": status.run}
-        self._log.write("agent", program=name, **facts)
+        self._log.record(events.Agent(name, status.word, status.detail or None, status.run))
         self._observer.changed(name, status)
 
     @contextmanager
@@ -180,16 +177,13 @@ class Runner:
         return bool(verdict)
 
     def _start(self, name: str, inputs: dict[str, str]) -> None:
-        compiled = self._compiled
-        run = session.Run(compiled.state)
         try:
-            plan, analysis = compiled.plan_for_launch(name, run.record.id)
+            run, analysis = self._compiled.run_for_launch(name)
             require_pass(analysis)
         except StockadeError as error:
             self._fail(name, error, None)
             return
-        argv = compiled.jobs[name].argv
-        self._workers[name] = Worker(self._agents[name], plan, argv, inputs, run)
+        self._workers[name] = Worker(self._agents[name], inputs, run)
         self._set(name, Status("running", run=run.record.id))
 
     def _fail(self, name: str, error: StockadeError, run: str | None) -> None:

@@ -3,20 +3,19 @@
 import json
 import os
 import signal
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 
 from stockade.errors import StockadeError
 from stockade.fs import tree
 from stockade.fs.files import write_atomically
-from stockade.graph.check.compiled import INPUTS, ORIGIN, OUTPUT
+from stockade.graph.check.compiled import HAND_OFF, OUTPUT
 from stockade.graph.check.document import Agent
 from stockade.graph.execute import results
 from stockade.linux import kernel
 from stockade.linux.children import Child, die_with
 from stockade.messages import say
-from stockade.plan.model import Mount, Plan, Type
-from stockade.run import session
+from stockade.run.session import Run
 
 STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _VALIDATE_SECONDS = 30  # a result can be made to keep a careless pattern busy for ever
@@ -24,27 +23,16 @@ _LONGEST_LINE = 8192
 
 
 class Worker:
-    def __init__(
-        self,
-        agent: Agent,
-        plan: Plan,
-        argv: Sequence[str],
-        inputs: Mapping[str, str],
-        run: session.Run,
-    ) -> None:
+    """The runner's handle on that child: its output, and its result."""
+
+    def __init__(self, agent: Agent, inputs: Mapping[str, str], run: Run) -> None:
         self.record = record = run.record
-        self._agent, self._argv, self._run = agent, argv, run
-        # In the state folder, which no other agent can be granted.
-        self._folder = os.path.join(record.folder, "hand-off")
+        self._agent, self._run = agent, run
+        self._folder = os.path.join(record.folder, HAND_OFF)
         for folder in (record.folder, f"{self._folder}/inputs", f"{self._folder}/output"):
             os.makedirs(folder, 0o700)
         for name, text in inputs.items():
             write_atomically(f"{self._folder}/inputs/{name}.json", text.encode())
-        mounts = (
-            Mount(Type.BIND, INPUTS, ORIGIN, f"{self._folder}/inputs"),
-            Mount(Type.BIND, os.path.dirname(OUTPUT), ORIGIN, f"{self._folder}/output", True),
-        )
-        self._plan = plan._replace(mounts=(*plan.mounts, *mounts), warnings=())
         self._rest = b""
         self.output, writing = os.pipe()
         self.talking = True
@@ -70,8 +58,8 @@ class Worker:
         write_atomically(f"{self._folder}/report", json.dumps(report).encode())
 
     def _execute(self) -> None:
-        plan, program = self._plan, self._argv[0]
-        outcome = self._run.launch(plan, self._argv, say)
+        program, known = self._run.request.argv[0], self._run.plan.warnings  # the check gave them
+        outcome = self._run.execute(lambda text: None if text in known else say(text))
         if outcome.exec_error:
             raise StockadeError(f"{program}: {os.strerror(outcome.exec_error)}, inside the sandbox")
         if outcome.timed_out:

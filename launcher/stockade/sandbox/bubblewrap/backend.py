@@ -1,115 +1,184 @@
-"""A started bubblewrap whose gate is waiting for the token."""
+"""Starts bubblewrap, checks what it built, and releases the gate that waits inside."""
 
 import marshal
 import os
+import resource
 import signal
 import socket
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from stockade.errors import StockadeError
+from stockade.host.untrusted import Untrusted
 from stockade.linux import kernel
 from stockade.linux.children import START_SECONDS, wait_readable
-from stockade.plan.model import Plan
-from stockade.run.terminal import Terminal
 from stockade.sandbox.bubblewrap import binary, faults
 from stockade.sandbox.bubblewrap.keeper import Keeper
 from stockade.sandbox.bubblewrap.sources import Sources
+from stockade.sandbox.interface import Checked, Command, Launch, MountGuard, Running, Waiting
+from stockade.state.folder import State
 
 _P_PIDFD = 3
 
 
-class Sandbox:
+class Bubblewrap:
+    """The Backend. Making one refuses a kernel or a bubblewrap that cannot do the job."""
+
+    def __init__(self, untrusted: Untrusted, state: State) -> None:
+        if fault := faults.kernel_fault(os.uname().release):
+            raise fault
+        self._binary = binary.inspect(untrusted, state)
+        self._state = state
+        # The launcher needs a descriptor for each mount. The command gets the usual limit back.
+        self._open_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (self._open_files[1],) * 2)
+
+    def overlay_fault(self, target: str, layer: str) -> str | None:
+        return binary.overlay_fault(self._binary, target, layer)
+
+    def start(self, launch: Launch, stack: ExitStack) -> Waiting:
+        return _Waiting(launch, self._binary, self._state, self._open_files, stack)
+
+
+class _Waiting:
     def __init__(
         self,
-        plan: Plan,
-        bwrap: binary.Bubblewrap,
-        sources: Sources,
-        terminal: Terminal | None,
+        launch: Launch,
+        bwrap: binary.Binary,
+        state: State,
+        open_files: tuple[int, int],
         stack: ExitStack,
     ) -> None:
-        self._plan = plan
-        self._bwrap = bwrap
-        self._stack = stack
-        self._init: int | None = None
+        self._launch, self._bwrap, self._open_files, self._stack = launch, bwrap, open_files, stack
+        self._afterwards = stack.enter_context(ExitStack())  # closes when every process is gone
+        self._sources, self._mounts = Sources(launch.folder, stack), launch.mounts
+        if os.getuid() == 0:
+            from stockade.sandbox.bubblewrap import root
+
+            self._mounts += root.disown_system(launch.mounts, self._sources, state.join("stage"))
+        self._init_pidfd: int | None = None
         self._channel, far = socket.socketpair()
         stack.enter_context(self._channel)
         self._channel.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
-        self.filters = [_memory_file(program, stack) for program in plan.filters]
+        self._filters = [_memory_file(program, stack) for program in launch.plan.filters]
         steps = binary.arguments(
-            plan, bwrap, lambda mount: f"/proc/self/fd/{sources.descriptor(mount)}", self.filters
+            launch.plan, self._mounts, bwrap, self._sources.name, self._filters
         )
         words = _memory_file(b"".join(os.fsencode(w) + b"\0" for s in steps for w in s), stack)
         with open(os.path.join(os.path.dirname(__file__), "gate.py")) as file:
-            gate = [plan.interpreter, "-IS", "-c", file.read(), str(far.fileno())]
-        inherited = [far.fileno(), words, *self.filters, *sources.descriptors]
+            gate = [launch.plan.interpreter, "-IS", "-c", file.read(), str(far.fileno())]
+        inherited = [far.fileno(), words, *self._filters, *self._sources.descriptors]
         argv = [bwrap.path, "--args", str(words), *gate]
-        self.keeper = Keeper(argv, inherited, terminal, stack)
+        self._keeper = Keeper(argv, inherited, launch.terminal, stack)
         stack.callback(self.stop)
         far.close()
 
-    def wait_for_gate(self) -> tuple[int, int]:
-        """The gate's pid, as the kernel reports it, and a pidfd."""
+    def mount_guard(self, init: int, zones: dict[str, bool]) -> MountGuard:
+        from stockade.sandbox.bubblewrap.remount import Remounter
+
+        return Remounter(self._mounts, self._sources, init, zones)
+
+    @contextmanager
+    def built(self, seconds: float | None) -> Iterator[tuple[int, int]]:
+        from stockade.sandbox.bubblewrap import checks  # it loads while bubblewrap works
+
+        gate = self._gate = self._wait_for_gate()
+        try:
+            self._init = checks.namespaces(gate.pid)
+            self._init_pidfd = kernel.pidfd_open(self._init)
+            self._keeper.guard(self._init_pidfd, seconds)
+            yield self._init, self._namespace("net")
+        except OSError:
+            # If the gate is killed, whichever step comes next fails in a way of its own.
+            if not gate.released and wait_readable([gate.pidfd], 0.1):
+                raise StockadeError("the sandbox was killed as it started") from None
+            raise
+
+    def _wait_for_gate(self) -> "_Gate":
         if not wait_readable([self._channel.fileno()], START_SECONDS):
             raise StockadeError(f"bubblewrap built no sandbox in {START_SECONDS} seconds")
         ready, ancillary, _, _ = self._channel.recvmsg(1, socket.CMSG_SPACE(12))
         if not ready:
-            wait_readable([self.keeper.channel.fileno()], 2)
-            raise faults.explain(self.keeper.child.last_words(), self._bwrap.path)
-        pid: int = struct.unpack("3i", ancillary[0][2])[0]
-        pidfd = kernel.pidfd_open(pid)
-        self._stack.callback(os.close, pidfd)
-        return pid, pidfd
+            wait_readable([self._keeper.channel.fileno()], 2)
+            raise faults.explain(self._keeper.child.last_words(), self._bwrap.path)
+        # The pid is the kernel's word, not the gate's.
+        gate = _Gate(struct.unpack("3i", ancillary[0][2])[0], self._channel, self._keeper)
+        self._stack.callback(os.close, gate.pidfd)
+        return gate
 
-    @contextmanager
-    def while_waiting(self, gate: int) -> Iterator[None]:
-        """If the gate is killed, whichever step comes next fails in a way of its own."""
-        try:
-            yield
-        except OSError:
-            if wait_readable([gate], 0.1):
-                raise StockadeError("the sandbox was killed as it started") from None
-            raise
+    def _namespace(self, name: str) -> int:
+        descriptor = os.open(f"/proc/{self._gate.pid}/ns/{name}", os.O_RDONLY)
+        self._stack.callback(os.close, descriptor)
+        return descriptor
 
-    def guard(self, init: int, seconds: float | None) -> None:
-        self._init = kernel.pidfd_open(init)
-        self.keeper.guard(self._init, seconds)
+    def check(self) -> Checked:
+        from stockade.sandbox.bubblewrap import checks
 
-    def release(self, argv: Sequence[str], streams: list[int]) -> None:
+        gate, plan, terminal = self._gate.pid, self._launch.plan, self._launch.terminal
+        with checks.sealing(self._mounts, self._namespace("mnt")):
+            checks.privileges(gate, self._init, self._filters)
+            checks.network(gate)
+        checks.mounts(gate, self._mounts, self._sources, terminal.slave if terminal else None)
+        if plan.policy.limits.keys() & {"memory", "processes"}:
+            from stockade.sandbox import cgroup
+
+            cgroup.Group(plan, [self._init, gate], self._afterwards).enforce()
+        resource.prlimit(gate, resource.RLIMIT_NOFILE, self._open_files)
+        return self._gate
+
+    def stop(self) -> None:
+        init, self._init_pidfd = self._init_pidfd, None
+        if init is not None:
+            kernel.pidfd_send_signal(init, signal.SIGKILL)
+        if self._keeper.channel.fileno() != -1:
+            self._keeper.stop()
+        if init is not None:
+            wait_readable([init], None)
+            with suppress(ChildProcessError):
+                os.waitid(_P_PIDFD, init, os.WEXITED)
+            os.close(init)
+
+
+class _Gate:
+    """Checked once `check` has handed it out, and Running once it is released."""
+
+    def __init__(self, pid: int, channel: socket.socket, keeper: Keeper) -> None:
+        self.pid, self.pidfd, self.released = pid, kernel.pidfd_open(pid), False
+        self.ended = keeper.channel.fileno()
+        self._channel, self._keeper = channel, keeper
+
+    def bring_to_foreground(self) -> None:
+        self._keeper.bring_to_foreground(self.pid)
+
+    def release(self, command: Command) -> Running:
         """Only now does the sandbox get the real streams. bubblewrap has never had them."""
-        environment = self._plan.environment.variables()
+        argv, environment, start, streams = command
         folders = [""] if "/" in argv[0] else os.get_exec_path(environment)
         token = (
             [os.fsencode(word) for word in argv],
             [os.fsencode(os.path.join(folder, argv[0])) for folder in folders if argv[0]],
             {os.fsencode(name): os.fsencode(value) for name, value in environment.items()},
-            os.fsencode(self._plan.start),
+            os.fsencode(start),
         )
         socket.send_fds(self._channel, [b"!"], streams)
         for descriptor in streams:
             os.close(descriptor)
         self._channel.sendall(marshal.dumps(token))
         self._channel.shutdown(socket.SHUT_WR)
+        self.released = True
+        return self
+
+    def status(self) -> int:
+        status = self._keeper.status()
+        if status is None or status < 0:
+            raise StockadeError("bubblewrap was killed, so the run was stopped")
+        return status
 
     def exec_error(self) -> int:
-        """After the run: the errno with which the command failed to start, or 0."""
         with suppress(BlockingIOError, ConnectionResetError):
             return int.from_bytes(self._channel.recv(1, socket.MSG_DONTWAIT))
         return 0
-
-    def stop(self) -> None:
-        """Returns when every process inside is gone. May be called twice."""
-        if self._init is not None:
-            kernel.pidfd_send_signal(self._init, signal.SIGKILL)
-        if self.keeper.channel.fileno() != -1:
-            self.keeper.stop()
-        if self._init is not None:
-            wait_readable([self._init], None)
-            with suppress(ChildProcessError):
-                os.waitid(_P_PIDFD, self._init, os.WEXITED)
-            os.close(self._init)
-            self._init = None
 
 
 def _memory_file(data: bytes, stack: ExitStack) -> int:

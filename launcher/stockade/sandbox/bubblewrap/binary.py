@@ -3,9 +3,13 @@
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from stockade.errors import StockadeError
+from stockade.fs.paths import within
+from stockade.host.untrusted import Untrusted
+from stockade.linux import mountinfo
 from stockade.plan.model import Mount, Plan, Type
 from stockade.sandbox.bubblewrap import faults
 from stockade.state.folder import State
@@ -22,18 +26,20 @@ NAMESPACES = {
 _UPGRADE = "install bubblewrap 0.6.1 or newer, from your distribution or conda-forge"
 
 
-class Bubblewrap(NamedTuple):
+class Binary(NamedTuple):
+    """One installed bubblewrap."""
+
     path: str
     version: tuple[int, ...]
     options: frozenset[str]
 
 
-def inspect(path: str, state: State) -> Bubblewrap:
+def inspect(untrusted: Untrusted, state: State) -> Binary:
     """Ask the binary itself, because distributions backport options."""
-    status = os.stat(path)
+    status = os.stat(path := untrusted.require("bwrap", "bubblewrap"))
     key = (path, status.st_ino, status.st_size, status.st_ctime_ns)
     version, options = state.cached(key, lambda: _ask(path))
-    return Bubblewrap(path, version, options)
+    return Binary(path, version, options)
 
 
 def _ask(path: str) -> tuple[tuple[int, ...], frozenset[str]]:
@@ -58,8 +64,29 @@ def _ask(path: str) -> tuple[tuple[int, ...], frozenset[str]]:
     return version, frozenset(re.findall(r"--[a-z0-9-]+", output("--help")))
 
 
+def overlay_fault(bubblewrap: Binary, target: str, layer: str) -> str | None:
+    import subprocess
+
+    if "--overlay" not in bubblewrap.options:
+        return "this bubblewrap has no overlays"
+    if any(within(e.target, target) and e.target != target for e in mountinfo.read("self")):
+        return "there is a mount inside it"
+    os.mkdir(f"{layer}/work")
+    trial = [bubblewrap.path, "--unshare-user", "--ro-bind", "/", "/", "--overlay-src", target]
+    trial += ("--overlay", f"{layer}/files", f"{layer}/work", target, "/bin/sh", "-c", "")
+    with suppress(OSError):
+        os.setxattr(layer, "user.stockade", b"")  # an overlay marks replaced folders so
+        if not subprocess.run(trial, env={}, input=b"", capture_output=True).returncode:
+            return None
+    return "these filesystems do not allow an overlay"
+
+
 def arguments(
-    plan: Plan, bubblewrap: Bubblewrap, source: Callable[[Mount], str], filters: Sequence[object]
+    plan: Plan,
+    mounts: Sequence[Mount],
+    bubblewrap: Binary,
+    source: Callable[[Mount], str],
+    filters: Sequence[object],
 ) -> Iterator[list[str]]:
     """One group of words for each step."""
     yield [*NAMESPACES.values()]
@@ -68,7 +95,7 @@ def arguments(
         yield ["--disable-userns"]
     yield ["--cap-drop", "ALL", "--die-with-parent", "--chdir", "/"]
     sealed = ["/"]
-    for mount in plan.mounts:
+    for mount in mounts:
         if mount.type is Type.LINK:
             if not plan.in_kept_home(mount):
                 yield ["--symlink", mount.source, mount.target]

@@ -3,14 +3,18 @@
 import os
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from stockade.errors import StockadeError
 from stockade.fs.paths import within
-from stockade.linux import mountinfo
+from stockade.linux import kernel, mountinfo
+from stockade.linux.children import Child
 from stockade.linux.mountinfo import Entry
-from stockade.plan.model import Mount, Plan, Type
-from stockade.sandbox.bubblewrap import root
+from stockade.plan.devices import STANDARD
+from stockade.plan.model import Mount, Type
+from stockade.policy.model import Origin
+from stockade.sandbox.bubblewrap import faults, root
 from stockade.sandbox.bubblewrap.binary import NAMESPACES
 from stockade.sandbox.bubblewrap.sources import Sources
 
@@ -67,9 +71,30 @@ def network(gate: int) -> None:
     _require(not extra, f"it has network links besides loopback: {', '.join(sorted(extra))}")
 
 
-def mounts(gate: int, plan: Plan, sources: Sources, terminal: int | None) -> None:
+@contextmanager
+def sealing(mounts: Sequence[Mount], namespace: int) -> Iterator[None]:
+    """Does what bubblewrap leaves undone, meanwhile. The host's later mounts would be writable."""
+    as_root = os.getuid() == 0  # in the sandbox's user namespace, anyone may seem to be
+
+    def seal() -> None:
+        kernel.enter(namespace)
+        kernel.mount("", "/", kernel.MS_REC | kernel.MS_PRIVATE)
+        if as_root:
+            root.seal_kernel_files(mounts)
+
+    helper = Child("sealing the mounts", seal, [namespace])
+    try:
+        yield
+    finally:
+        failure = helper.failure()
+    if failure:
+        hint = "start Stockade as an ordinary user" if as_root else faults.ASK_DOCTOR
+        raise StockadeError(f"cannot seal the sandbox's mounts: {failure}", hint=hint)
+
+
+def mounts(gate: int, wanted: Sequence[Mount], sources: Sources, terminal: int | None) -> None:
     table, host = mountinfo.read(gate), mountinfo.read("self")
-    planned = [mount for mount in plan.mounts if mount.type is not Type.LINK]
+    planned = [mount for mount in wanted if mount.type is not Type.LINK]
     by_number = {entry.number: entry for entry in table}
     host_devices = {entry.device for entry in host}
     checked: set[int] = set()
@@ -86,7 +111,7 @@ def mounts(gate: int, plan: Plan, sources: Sources, terminal: int | None) -> Non
         finally:
             os.close(descriptor)
 
-    for mount in (Mount(Type.TMPFS, "/", plan.policy.workspace.origin), *planned):
+    for mount in (Mount(Type.TMPFS, "/", Origin("the root")), *planned):
         if mount.buried:
             continue
         entry, found = top(mount.target)
@@ -108,14 +133,14 @@ def mounts(gate: int, plan: Plan, sources: Sources, terminal: int | None) -> Non
             right = right and 0 < (room.f_blocks - 1) * room.f_frsize < mount.size
         _require(right, f"{mount.target} shows something other than planned")
 
-    devices = {path: os.stat(path) for path in root.DEVICES}
+    devices = {path: os.stat(path) for path in STANDARD}
     if terminal is not None:
         devices["/dev/console"] = os.fstat(terminal)
     for path, device in devices.items():
         _require(top(path)[1].st_rdev == device.st_rdev, f"{path} is another device")
     _require(top("/dev/pts")[0].device not in host_devices, "it has the host's terminals")
     if os.getuid() == 0:
-        for path in (*root.devices(plan), *root.shared_in_proc(f"/proc/{gate}/root/proc")):
+        for path in (*root.devices(wanted), *root.shared_in_proc(f"/proc/{gate}/root/proc")):
             _require(not top(path)[0].writable, f"root could change {path}")
 
     expected = Counter(("/", "/dev/pts", *devices, *(mount.target for mount in planned)))

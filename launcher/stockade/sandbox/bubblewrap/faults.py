@@ -11,6 +11,8 @@ ASK_DOCTOR = "run 'stockade doctor' to see whether the machine or the policy is 
 
 
 class Host(NamedTuple):
+    """The settings of a machine that can keep a sandbox from starting."""
+
     release: str
     apparmor_restricts: bool
     userns_clone_off: bool

@@ -19,17 +19,19 @@ import prctl
 from stockade.errors import StockadeError
 from stockade.linux import kernel
 from stockade.linux.children import Child, exit_status, wait_readable
-from stockade.run.terminal import Terminal
+from stockade.sandbox.interface import Pty
 
 _DONE, _STOP = b"done", b"stop"
 
 
 class Keeper:
+    """The launcher's handle on that process."""
+
     def __init__(
         self,
         argv: Sequence[str],
         inherited: Sequence[int],
-        terminal: Terminal | None,
+        terminal: Pty | None,
         stack: ExitStack,
     ) -> None:
         self.channel, far = socket.socketpair(type=socket.SOCK_SEQPACKET)

@@ -8,7 +8,7 @@ import os
 import select
 import stat
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -17,7 +17,7 @@ from stockade.fs import tree
 from stockade.fs.paths import enclosing, within
 from stockade.linux import inotify, kernel, mountinfo
 from stockade.linux.children import Child
-from stockade.plan.model import Mount, Plan, Type
+from stockade.plan.model import Mount, Type
 from stockade.sandbox.bubblewrap.sources import Sources, open_real
 
 # An editor may delete a file and write it again. Later than this, it counts as a new one.
@@ -28,12 +28,12 @@ _ATTEMPTS = 5
 _CHANGED = inotify.MODIFY | inotify.ATTRIB
 
 
-def exposed(plan: Plan) -> list[Mount]:
+def _exposed(mounts: Sequence[Mount]) -> list[Mount]:
     """The restricting mounts whose points are the host's own files."""
-    shown = {mount.target: mount for mount in plan.mounts if not mount.buried}
+    shown = {mount.target: mount for mount in mounts if not mount.buried}
     return [
         mount
-        for mount in plan.mounts
+        for mount in mounts
         if not mount.writable and mount.type in (Type.BIND, Type.FILE, Type.TMPFS)
         if not (mount.buried and mount.type is Type.BIND)
         if (base := enclosing(os.path.dirname(mount.target), shown)) and shown[base].of_host
@@ -41,13 +41,17 @@ def exposed(plan: Plan) -> list[Mount]:
 
 
 class Remounter:
-    def __init__(self, plan: Plan, sources: Sources, init: int, zones: dict[str, bool]) -> None:
-        self._mounts = {mount.target: mount for mount in exposed(plan)}
+    """The MountGuard of a sandbox that bubblewrap built."""
+
+    def __init__(
+        self, mounts: Sequence[Mount], sources: Sources, init: int, zones: dict[str, bool]
+    ) -> None:
+        self._mounts = {mount.target: mount for mount in _exposed(mounts)}
         self._sources = sources
         self._init = init
         self._zones = zones
         self._namespace = os.open(f"/proc/{init}/ns/mnt", os.O_RDONLY)
-        self.table = os.open(f"/proc/{init}/mountinfo", os.O_RDONLY)
+        self._table = os.open(f"/proc/{init}/mountinfo", os.O_RDONLY)
         self._missing: dict[str, float] = {}
         self._activity: object = None
         self._next_sample = time.monotonic() + _SAMPLE_SECONDS / 2
@@ -86,7 +90,7 @@ class Remounter:
             return object()
         return times if times and times[0][1] != b"0 0 0\n" else object()
 
-    def note_activity(self) -> None:
+    def _note_activity(self) -> None:
         """A sample counts only if nothing was uncovered when it was taken."""
         if self._mounts and time.monotonic() > self._next_sample:
             self._next_sample = time.monotonic() + _SAMPLE_SECONDS
@@ -97,7 +101,7 @@ class Remounter:
     def interest(self) -> dict[int, int]:
         """Every open beside a hidden file is an event, so those wake nobody until one is gone."""
         return {
-            self.table: select.POLLPRI,
+            self._table: select.POLLPRI,
             self._uses.descriptor: select.POLLIN * bool(self._missing),
         }
 
@@ -109,7 +113,7 @@ class Remounter:
         self._uses.close()
 
     def _mounted(self) -> dict[str, mountinfo.Entry]:
-        return {entry.target: entry for entry in mountinfo.reread(self.table)}
+        return {entry.target: entry for entry in mountinfo.reread(self._table)}
 
     def follow_renames(self) -> None:
         """When the host renames a folder, the mounts in it move along and still protect."""
@@ -117,7 +121,12 @@ class Remounter:
             if entry.filesystem != "tmpfs" and not entry.writable:
                 self._zones.setdefault(target, False)
 
-    def restore(self, report: Callable[..., None], *, table_changed: bool) -> None:
+    def restore(self, ready: dict[int, int] | None) -> list[str]:
+        covered = list(self._restore(table_changed=ready is None or self._table in ready))
+        self._note_activity()
+        return covered
+
+    def _restore(self, *, table_changed: bool) -> Iterator[str]:
         events = [
             event for event in self._uses.read() if event.path in self._mounts or not event.path
         ]
@@ -148,7 +157,7 @@ class Remounter:
                         f"the host replaced {mount.target}, and the sandbox may have used it "
                         "before it was covered again, so the run was stopped"
                     )
-                report("remount", path=mount.target)
+                yield mount.target
 
     def _wanted(self, mount: Mount) -> bool:
         """For a mount that is gone: is there something to put it back on?"""

@@ -6,40 +6,39 @@ As their owner it could read /etc/shadow, set core_pattern, or chmod the host's 
 import os
 import signal
 import stat
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Sequence
 from contextlib import ExitStack
 
 from stockade.linux import kernel
 from stockade.linux.children import Child, die_with
-from stockade.plan.model import Mount, Plan, Type
+from stockade.plan.devices import STANDARD
+from stockade.plan.model import Mount, Type
 from stockade.plan.mounts import mask
 from stockade.policy.model import Origin
 from stockade.sandbox.bubblewrap.sources import Sources, open_real
-from stockade.state.folder import State
 
-DEVICES = tuple(f"/dev/{name}" for name in ("null", "zero", "full", "random", "urandom", "tty"))
 _MASK = "/dev/shm/.unreadable"
 _NOT_PUBLIC = Origin("only root may read it")
 
 
-def disown_system(plan: Plan, sources: Sources, state: State) -> Plan:
+def disown_system(mounts: Sequence[Mount], sources: Sources, stage: str) -> tuple[Mount, ...]:
     """Show root the system's folders as any other user sees them.
 
     An id-mapped mount in which no owner is mapped does that at no cost. Where the filesystem or a
     container forbids one, the folder is searched and what is not world-readable gets a mask.
+    Returns those masks.
     """
-    public = [mount for mount in plan.mounts if mount.public]
+    public = [mount for mount in mounts if mount.public]
     try:
-        searched = _map_owners_away(public, sources, state.join("stage"))
+        searched = _map_owners_away(public, sources, stage)
     except OSError:
         searched = public
-    taken = {mount.target for mount in plan.mounts}
-    masks = [
+    taken = {mount.target for mount in mounts}
+    return tuple(
         mask(path, _NOT_PUBLIC, folder=folder)
         for mount in searched
         for path, folder in _not_public(mount.source, taken)
-    ]
-    return plan._replace(mounts=(*plan.mounts, *masks))
+    )
 
 
 def _map_owners_away(mounts: list[Mount], sources: Sources, stage: str) -> list[Mount]:
@@ -117,8 +116,8 @@ def shared_in_proc(proc: str) -> list[str]:
     return [f"/proc/{entry.name}" for entry in entries if not entry.name.isdigit()]
 
 
-def devices(plan: Plan) -> list[str]:
-    return [*DEVICES, *(mount.target for mount in plan.mounts if mount.type is Type.DEVICE)]
+def devices(mounts: Sequence[Mount]) -> list[str]:
+    return [*STANDARD, *(mount.target for mount in mounts if mount.type is Type.DEVICE)]
 
 
 def _make_read_only(path: str) -> None:
@@ -127,9 +126,9 @@ def _make_read_only(path: str) -> None:
     kernel.mount("", path, kernel.MS_REMOUNT | kernel.MS_BIND | kernel.MS_RDONLY | flags)
 
 
-def seal_kernel_files(plan: Plan) -> None:
+def seal_kernel_files(mounts: Sequence[Mount]) -> None:
     """Runs in the sandbox's mounts, as bubblewrap cannot make a usable device read-only."""
-    for device in devices(plan):
+    for device in devices(mounts):
         _make_read_only(device)
     for path in shared_in_proc("/proc"):
         kernel.mount(path, path, kernel.MS_BIND)

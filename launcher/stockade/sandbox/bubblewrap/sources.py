@@ -19,6 +19,8 @@ def open_real(path: str) -> int:
 
 
 class Sources:
+    """The open source of each mount, which bubblewrap gets by its descriptor."""
+
     def __init__(self, folder: str, stack: ExitStack) -> None:
         self._folder = folder
         self._stack = stack
@@ -37,6 +39,9 @@ class Sources:
             path = mount.source or self.stored(mount.content)
             self.put(mount, open_real(path))
         return self._open[self._key(mount)]
+
+    def name(self, mount: Mount) -> str:
+        return f"/proc/self/fd/{self.descriptor(mount)}"
 
     @property
     def descriptors(self) -> list[int]:

@@ -1,0 +1,17 @@
+"""What every part of one run shares."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from stockade.state.audit import AuditLog
+from stockade.state.folder import State
+
+
+class Context(NamedTuple):
+    """Where a run keeps things, and how it tells of them."""
+
+    state: State
+    folder: str
+    log: AuditLog
+    warn: Callable[[str], None]
+    finds_downloads: bool  # registries may be asked where their downloads come from

@@ -1,0 +1,106 @@
+"""What a run asks of a back end, and the stages through which a sandbox passes:
+
+Launch --start--> Waiting --check--> Checked --release--> Running
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack
+from typing import NamedTuple, Protocol
+
+from stockade.plan.model import Mount, Plan
+
+
+class Pty(Protocol):
+    """The private terminal that a sandbox gets."""
+
+    slave: int
+
+    def rescuer(self, stack: ExitStack) -> tuple[Callable[[], None], list[int]]: ...
+
+
+class Launch(NamedTuple):
+    """A Plan, with what it could only name: real files, placeholders and variables' values."""
+
+    plan: Plan
+    mounts: tuple[Mount, ...]
+    environment: dict[str, str]
+    folder: str  # the run's own
+    terminal: Pty | None
+
+
+class Command(NamedTuple):
+    """What to run in a checked sandbox. The release closes the three descriptors."""
+
+    argv: Sequence[str]
+    environment: dict[str, str]
+    folder: str
+    streams: list[int]
+
+
+class Running(Protocol):
+    """A released command."""
+
+    @property
+    def ended(self) -> int:
+        """A descriptor that is readable once `status` can be had."""
+
+    def status(self) -> int: ...
+
+    def exec_error(self) -> int:
+        """After the end: the errno with which the command failed to start, or 0."""
+
+
+class Checked(Protocol):
+    """A sandbox whose live boundary is the plan's. Its gate process will become the command."""
+
+    pid: int
+    pidfd: int
+
+    def bring_to_foreground(self) -> None: ...
+
+    def release(self, command: Command) -> Running: ...
+
+
+class MountGuard(Protocol):
+    """Puts back the covers that the host's own saves detach. It raises if one was used."""
+
+    def interest(self) -> dict[int, int]: ...
+
+    @property
+    def waiting(self) -> bool: ...
+
+    def restore(self, ready: dict[int, int] | None) -> list[str]:
+        """Given what a poll of `interest` found, or None to look. Returns the paths."""
+
+    def follow_renames(self) -> None: ...
+
+    def join(self) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class Waiting(Protocol):
+    """A sandbox that is being built, and that nothing can be run in."""
+
+    def mount_guard(self, init: int, zones: dict[str, bool]) -> MountGuard:
+        """For a process that was forked after the start."""
+
+    def built(self, seconds: float | None) -> AbstractContextManager[tuple[int, int]]:
+        """Waits for it, and gives the pid of its first process and its network namespace.
+
+        It is killed after that many seconds, even if the launcher is suspended.
+        """
+
+    def check(self) -> Checked: ...
+
+    def stop(self) -> None:
+        """Returns when every process inside is gone. May be called twice."""
+
+
+class Backend(Protocol):
+    """One way to build a boundary."""
+
+    def overlay_fault(self, target: str, layer: str) -> str | None:
+        """Why it cannot lay a layer's folder over one of the host's, if it cannot."""
+
+    def start(self, launch: Launch, stack: ExitStack) -> Waiting: ...
