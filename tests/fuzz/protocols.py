@@ -11,7 +11,7 @@ import h11
 
 from fuzz import attempt, cut, target
 from stockade.gateway.protocols import dns, http1, sniffing
-from stockade.gateway.routes import http, socks
+from stockade.gateway.routes import proxy, socks
 from stockade.gateway.transport import relay
 from stockade.policy import hosts, urlpaths
 
@@ -126,7 +126,7 @@ def http_request(data):
         assert _message(cut(data), h11.SERVER) == found
     if found:
         request, body, _ = found
-        attempt(http._destination, request)
+        attempt(proxy._destination, request)
         headers = request.headers.without(*http1.HOP_BY_HOP)
         head = http1.head(b"%s %s HTTP/%s" % request[:3], headers, b"close")
         assert not re.search(rb"\r(?!\n)|(?<!\r)\n|\0", head)

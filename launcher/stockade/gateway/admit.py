@@ -19,7 +19,7 @@ from stockade.host.upstream_proxy import Proxy
 from stockade.policy.hosts import Address, join_port, parse_host
 
 if TYPE_CHECKING:
-    from stockade.gateway.inspect.inspector import Inspector
+    from stockade.gateway.routes.inspector import Inspector
 
 
 class Refused(Exception):

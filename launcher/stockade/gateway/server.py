@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from stockade.gateway import FLUSH_SECONDS, MAX_CLIENTS, control
 from stockade.gateway.admit import Admission, Link, Refused, Target, Unreachable
 from stockade.gateway.journal import Journal
-from stockade.gateway.live import Live
+from stockade.gateway.routes.control import Live
 from stockade.gateway.questions import Questions
 from stockade.gateway.routes import socks, tunnel
 from stockade.gateway.routes.direct import Stub
@@ -43,7 +43,7 @@ class Server:
         self._admission = Admission(Judge.of(policy, dial.is_local), self._journal, questions)
         threading.excepthook = lambda died: self._admission.fault(died.exc_value or Exception())
         if material:
-            from stockade.gateway.inspect.inspector import Inspector
+            from stockade.gateway.routes.inspector import Inspector
 
             self._admission.inspector = Inspector(policy, trust, material, self._admission)
         self._published = dict(policy.gateway.publish)
@@ -151,7 +151,7 @@ def _proxy(client: socket.socket, admission: Admission) -> None:
         socks.serve(client, greeting, data, admission)
     else:
         from stockade.gateway.routes import (
-            http,
+            proxy,
         )  # h11 is slow to import, and many runs never connect
 
-        http.serve(client, greeting, data, admission)
+        proxy.serve(client, greeting, data, admission)

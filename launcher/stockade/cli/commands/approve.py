@@ -116,7 +116,7 @@ def _files(files: list[dict[str, Any]]) -> Iterator[str]:
 
 def _answer_push(push: pushes.Push, run: runs.Record, state: State, approved: bool) -> None:
     if approved:
-        from stockade.gateway.deliver import deliver
+        from stockade.gateway.client.pushes import deliver
 
         deliver(push, run, state, _policy_now(run, state))
     push.remove()

@@ -17,7 +17,7 @@ from stockade.policy.model import Remote
 from stockade.state import pushes
 
 if TYPE_CHECKING:
-    from stockade.gateway.inspect.inspector import Inspector
+    from stockade.gateway.routes.inspector import Inspector
 
 _MAX_COMMANDS = 1024 * 1024
 _DUMB_PUSH = (b"LOCK", b"MKCOL", b"MOVE", b"PROPFIND")  # git's older way, over WebDAV

@@ -24,7 +24,7 @@ from stockade.policy import urlpaths
 from stockade.policy.hosts import covers
 
 if TYPE_CHECKING:
-    from stockade.gateway.inspect.inspector import Inspector
+    from stockade.gateway.routes.inspector import Inspector
 
 _MAX_SPOOLED = 4 * 1024**3
 _MAX_ADVERTISEMENT = 64 * 1024 * 1024

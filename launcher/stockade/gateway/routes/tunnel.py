@@ -53,7 +53,7 @@ def _converse(
     admission: Admission,
     secured: Secured | None = None,
 ) -> None:
-    from stockade.gateway.routes.exchange import Conversation  # h11 is slow to import
+    from stockade.gateway.routes.http1 import Conversation  # h11 is slow to import
 
     Conversation(client, link, admission, secured).serve(data)
 

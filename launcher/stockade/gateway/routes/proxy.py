@@ -8,7 +8,7 @@ from stockade.gateway.admit import Admission, Refused, Unreachable
 from stockade.gateway.protocols import http1
 from stockade.gateway.protocols.http1 import Headers, Reader, Request
 from stockade.gateway.routes import tunnel
-from stockade.gateway.routes.exchange import Conversation
+from stockade.gateway.routes.http1 import Conversation
 from stockade.gateway.rules.decide import Decision
 from stockade.gateway.transport import relay
 from stockade.policy.hosts import parse_port, split_port, split_url

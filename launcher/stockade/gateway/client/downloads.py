@@ -8,7 +8,7 @@ from urllib.parse import quote, unquote_to_bytes, urljoin
 
 from stockade.errors import StockadeError
 from stockade.gateway.admit import Admission, Refused, Unreachable
-from stockade.gateway.client import Client
+from stockade.gateway.client.http import Client
 from stockade.gateway.inspect import masking
 from stockade.gateway.journal import Journal
 from stockade.gateway.protocols.http1 import Headers, Request, Response

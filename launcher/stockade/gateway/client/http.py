@@ -8,7 +8,7 @@ import h11
 from stockade.gateway.admit import Admission, Link, Refused
 from stockade.gateway.protocols import http1
 from stockade.gateway.protocols.http1 import Request, Response
-from stockade.gateway.routes.exchange import request_head
+from stockade.gateway.routes.http1 import request_head
 from stockade.gateway.transport import tls
 from stockade.gateway.transport.relay import Stream
 

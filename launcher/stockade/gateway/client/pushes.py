@@ -6,7 +6,7 @@ from typing import Any
 
 from stockade.errors import StockadeError
 from stockade.gateway.admit import Admission, Refused, Unreachable
-from stockade.gateway.client import Client
+from stockade.gateway.client.http import Client
 from stockade.gateway.inspect import masking
 from stockade.gateway.inspect.secrets import Secret
 from stockade.gateway.journal import Journal
