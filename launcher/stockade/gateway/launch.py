@@ -1,0 +1,87 @@
+"""How a run starts its gateway. Each function runs in another process, and they come in order.
+
+The launcher imports this on every run, so what only the gateway's process needs is imported there.
+"""
+
+import os
+import socket
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from typing import TYPE_CHECKING
+
+from stockade.errors import StockadeError
+from stockade.gateway import control
+from stockade.gateway.transport import netns
+from stockade.gateway.transport.netns import Endpoint, Namespace
+from stockade.host.certificates import Trust
+from stockade.linux import kernel
+from stockade.linux.children import die_with
+from stockade.policy.model import Policy
+from stockade.state.audit import AuditLog
+
+if TYPE_CHECKING:
+    from stockade.gateway.inspect.secrets import Secrets
+
+Sockets = dict[socket.socket, Endpoint]
+
+
+def listen_outside(policy: Policy, folder: str, stack: ExitStack) -> Sockets:
+    """In the launcher: the control socket and the published ports. The stack closes them."""
+    sockets = {stack.enter_context(control.listen(folder, stack)): Endpoint("control")}
+    for port, origin in dict(policy.gateway.publish).items():
+        try:
+            for each in netns.on_loopback(netns.listen, port):
+                sockets[stack.enter_context(each)] = Endpoint("publish", "sandbox", port)
+        except OSError as error:
+            raise StockadeError(
+                f"cannot publish port {port}: {error.strerror}",
+                where=origin,
+                hint="choose a port above 1023"
+                if isinstance(error, PermissionError)
+                else f"choose another port, or see what has it: ss -ltnp sport = {port}",
+            ) from None
+    return sockets
+
+
+def listen_inside(policy: Policy, resolver: str) -> Sockets:
+    """In the sandbox's network namespace. It is its own, so a dev server may have port 80."""
+    with suppress(OSError), open("/proc/sys/net/ipv4/ip_unprivileged_port_start", "wb") as file:
+        file.write(b"0")
+    here = Namespace(netns.make_here)
+    sockets = {here.dns(resolver): Endpoint("dns")}
+    for place in {place for rule in policy.allow for place in netns.unnamed(rule)}:
+        sockets |= here.listeners(*place)
+    return sockets
+
+
+def serve(
+    policy: Policy,
+    trust: Trust,
+    sockets: Sockets,
+    namespace: int,
+    log: AuditLog,
+    secrets: "Callable[[], Secrets] | None",
+) -> None:
+    """In the gateway's process, until SIGTERM. It inspects only if it can ask for secrets."""
+    maker = _socket_maker(namespace)  # first, so that it never holds a secret
+    taken = secrets() if secrets else None
+    # The sockets already queue connections, so this import need not delay the command.
+    from stockade.gateway.server import Server
+
+    Server(policy, trust, sockets, maker, log, taken).serve()
+
+
+def _socket_maker(namespace: int) -> Namespace:
+    """The gateway must stay in the host's network, so a child of its own joins the sandbox's."""
+    near, far = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    gateway = os.getpid()
+    if os.fork() == 0:  # not a Child: in the gateway's group, it is stopped with it
+        try:
+            near.close()
+            kernel.enter(namespace)
+            die_with(gateway)
+            netns.answer_requests(far)
+        finally:
+            os._exit(1)
+    far.close()
+    return Namespace(netns.asking(near))
