@@ -9,7 +9,8 @@ from urllib.parse import quote_from_bytes
 
 from fuzz import attempt, cut, target
 from stockade.gateway.inspect import fingerprints, leaks, masking
-from stockade.gateway.protocols.http1 import Headers
+from stockade.gateway.messages import Headers
+from stockade.gateway.protocols import websocket as frames
 
 REAL, PLACEHOLDER = b"sk-sk-real/0123456789", b"stockade-placeholder-"
 PRIVATE = b'the "launch" code is 7 + 41% \xc3\xa9/xyz'
@@ -36,13 +37,13 @@ def reply_mask(data):
 def request_swap(data):
     path, *lines = data.split(b"\n")
     headers = Headers(line.partition(b":")[::2] for line in lines if line.split(b":")[0].isascii())
-    masking.foreign(headers, path.decode("latin-1"), [PLACEHOLDER])
+    masking.other_credential(headers, path.decode("latin-1"), [PLACEHOLDER])
     swapped = masking.put_in(headers, PLACEHOLDER, REAL)
     assert swapped.get(b"host") == headers.get(b"host")
     assert [name for name, _ in swapped] == [name for name, _ in headers]
     if carried := masking.carries(headers.without(b"host"), PLACEHOLDER):
         assert masking.carries(swapped, REAL)
-    assert masking.foreign(Headers((*headers, (b"X-Api-Key", REAL))), "/", [PLACEHOLDER])
+    assert masking.other_credential(Headers((*headers, (b"X-Api-Key", REAL))), "/", [PLACEHOLDER])
     return carried
 
 
@@ -96,8 +97,11 @@ def _frame(payload, key=b"\1\2\3\4"):
 @target(_frame(b"hello") + _frame(b""), _frame(b"a" * 130), b"\x81\xff" + bytes(12))
 def websocket(data):
     def passed(parts):
-        frames = leaks.Frames(INDEX)
-        return attempt(lambda: b"".join(map(frames.feed, parts)), refusal=leaks.Tripped)
+        parser = frames.Parser()
+        found = attempt(lambda: [frame for part in parts for frame in parser.feed(part)])
+        if found is None or trips([frame.payload for frame in found]):
+            return None
+        return b"".join(frame.raw for frame in found)
 
     whole = passed([data])
     assert passed(cut(data)) == whole

@@ -7,12 +7,12 @@ import ssl
 from contextlib import suppress
 from urllib.parse import unquote_to_bytes
 
-import h11
-
 from fuzz import attempt, cut, target
-from stockade.gateway.protocols import dns, http1, sniffing
-from stockade.gateway.routes import proxy, socks
+from stockade.gateway.messages import Headers
+from stockade.gateway.protocols import dns, http1, sniffing, socks
+from stockade.gateway.routes import proxy
 from stockade.gateway.transport import relay
+from stockade.gateway.transport.http1 import Reader
 from stockade.policy import hosts, urlpaths
 
 
@@ -103,14 +103,15 @@ class _Pieces:
         pass
 
 
-def _message(pieces, role):
+_UPGRADE = http1.RequestHead(b"GET", b"/", b"1.1", Headers([(b"upgrade", b"a")]))
+
+
+def _message(pieces, answering=None):
     stream = _Pieces(pieces)
-    reader = http1.Reader(stream, b"", role)
+    reader = Reader(stream, answering)
     with suppress(ValueError, EOFError):
-        if role is h11.CLIENT:
-            reader.expect(http1.Request(b"GET", b"/", b"1.1", http1.Headers([(b"upgrade", b"a")])))
-        head = reader.response() if role is h11.CLIENT else reader.request(relay.Greeting(stream))
-        return head, b"".join(reader.body()), reader.rest + b"".join(stream.left)
+        head = reader.response() if answering else reader.request(b"", relay.Greeting(stream))
+        return head, b"".join(reader.body()), reader.parser.rest + b"".join(stream.left)
     return None
 
 
@@ -121,18 +122,17 @@ def _message(pieces, role):
 )
 def http_request(data):
     """What is passed on reads as the same request, with nothing left over to be a second one."""
-    found = _message([data], h11.SERVER)
+    found = _message([data])
     if len(data) < 60_000:  # the limit on a head applies only while it is unfinished
-        assert _message(cut(data), h11.SERVER) == found
+        assert _message(cut(data)) == found
     if found:
         request, body, _ = found
         attempt(proxy._destination, request)
-        headers = request.headers.without(*http1.HOP_BY_HOP)
-        head = http1.head(b"%s %s HTTP/%s" % request[:3], headers, b"close")
-        assert not re.search(rb"\r(?!\n)|(?<!\r)\n|\0", head)
-        sent = head + b"".join(http1.framed([body], headers.chunked))
-        closing = request._replace(headers=(*headers, (b"Connection", b"close")))
-        assert _message([sent], h11.SERVER) == (closing, body, b"")
+        kept = http1.end_to_end(request.headers).without(b"host")
+        request = request._replace(headers=Headers(((b"Host", b"a"), *kept)))
+        writer = http1.Writer(request)
+        assert not re.search(rb"\r(?!\n)|(?<!\r)\n|\0", writer.head)
+        assert _message([b"".join((writer.head, *writer.body([body])))]) == (request, body, b"")
     return found
 
 
@@ -142,8 +142,8 @@ def http_request(data):
     b"HTTP/1.1 101 Yes\r\nUpgrade: a\r\n\r\nab",
 )
 def http_response(data):
-    found = _message([data], h11.CLIENT)
-    assert len(data) > 60_000 or _message(cut(data), h11.CLIENT) == found
+    found = _message([data], _UPGRADE)
+    assert len(data) > 60_000 or _message(cut(data), _UPGRADE) == found
     return found
 
 

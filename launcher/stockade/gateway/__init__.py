@@ -1,4 +1,9 @@
-"""Decides and relays a sandbox's connections. Every byte that reaches it is hostile."""
+"""Decides and relays a sandbox's connections, in a process of its own outside the sandbox.
+
+Every byte that reaches it is untrusted. Each of the `routes` asks `admit` for a connection, which
+is judged by the `rules` and in the `journal` before it is made. An inspected request then passes
+the one pipeline in `inspect`. A run starts all this through `launch`.
+"""
 
 # The statuses with which its process ends when the audit log cannot be written, or may not grow.
 EXIT_NO_LOG, EXIT_LOG_FULL = 3, 4

@@ -4,40 +4,22 @@ import os
 import select
 import socket
 import threading
-from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import TYPE_CHECKING, Self
 
 from stockade.gateway import MAX_CONNECTIONS
-from stockade.gateway.journal import Journal
+from stockade.gateway.journal import Journal, Refused, Unreachable
 from stockade.gateway.questions import Questions
-from stockade.gateway.rules.decide import UNLISTED, Decision, Host, Judge
+from stockade.gateway.rules.decide import UNLISTED, Decision, Host, Judge, Target
 from stockade.gateway.transport import dial, relay
 from stockade.gateway.transport.relay import Meter, Stream
 from stockade.host import upstream_proxy
 from stockade.host.upstream_proxy import Proxy
 from stockade.policy.hosts import Address, join_port, parse_host
+from stockade.state import events
 
 if TYPE_CHECKING:
-    from stockade.gateway.routes.inspector import Inspector
-
-
-class Refused(Exception):
-    """The policy does not allow the connection."""
-
-
-class Unreachable(Exception):
-    """The policy allows the connection, and the network does not."""
-
-
-# Waits for the TLS handshake with the real server, and gives the stream or raises Unreachable.
-Secured = Callable[[], Stream]
-
-
-class Target(NamedTuple):
-    route: str
-    host: Host
-    port: int
+    from ssl import SSLContext
 
 
 class Link:
@@ -51,26 +33,44 @@ class Link:
         server: socket.socket,
         proxy: Proxy | None,
     ) -> None:
-        self._admission = admission
+        self.admission = admission
         self.target = target
         self.client = client
         self.server = server
-        self.proxy = proxy  # set when `server` is a company's proxy that takes whole URLs
+        self.proxy = proxy  # set when `server` is an upstream proxy that takes whole URLs
         self.sent, self.received = Meter(), Meter()
-        self.unanswered: list[Callable[[int | None], None]] = []  # logs a request, given its status
         admission.links.add(self)
 
-    def answered(self, status: int | None) -> None:
-        with suppress(IndexError):
-            self.unanswered.pop()(status)
+    def peer(self) -> str:
+        return str(self.server.getpeername()[0])
+
+    def refuse(self, decision: Decision) -> Refused:
+        return self.admission.journal.refuse(self.target, decision)
+
+    def unreachable(self, reason: str) -> Unreachable:
+        return self.admission.journal.unreachable(self.target, reason)
+
+    def start_tls(self, context: "SSLContext") -> Stream:
+        import ssl  # slow, and few runs need it
+
+        from stockade.gateway.transport.tls import Tls
+
+        server = Tls(self.server, context, str(self.target.host))
+        try:
+            server.handshake()
+        except ssl.SSLCertVerificationError as error:
+            reason = f"its certificate is not valid: {error.verify_message}; see network.ca"
+            raise self.unreachable(reason) from None
+        except (OSError, EOFError):
+            raise self.unreachable("its TLS handshake failed") from None
+        return server
 
     def report(self) -> None:
         with suppress(KeyError):  # at the end of a run two threads may try
-            self._admission.links.remove(self)
-            self.answered(None)
+            self.admission.links.remove(self)
             route, host, port = self.target
-            counts = {"sent": self.sent.count, "received": self.received.count}
-            self._admission.write("close", route=route, host=str(host), port=port, **counts)
+            closed = events.Close(route, str(host), port, self.sent.count, self.received.count)
+            self.admission.journal.write(closed)
 
     def __enter__(self) -> Self:
         return self
@@ -79,60 +79,19 @@ class Link:
         self.report()
         self.server.close()
         if self.target.route != "publish":  # its visitors are not the sandbox's doing
-            self._admission.slots.release()
+            self.admission.slots.release()
 
 
 class Admission:
+    """The one way to a connection, for every route."""
+
     def __init__(self, judge: Judge, journal: Journal, questions: Questions | None = None) -> None:
         self.judge = judge
         self.questions = questions
         self.names: dict[Host, str] = {}  # what the DNS stub's addresses stand for
         self.links: set[Link] = set()
-        self.inspector: Inspector | None = None
-        self.write = journal.write
+        self.journal = journal
         self.slots = threading.Semaphore(MAX_CONNECTIONS)
-
-    def record(
-        self,
-        route: str,
-        host: Host,
-        port: int,
-        decision: Decision,
-        event: str = "connect",
-        /,
-        **more: object,
-    ) -> None:
-        self.write(
-            event,
-            route=route,
-            host=str(host),
-            port=port,
-            decision="allow" if decision.allowed else "deny",
-            reason=decision.reason,
-            rule=decision.rule and str(decision.rule.origin),
-            hint=decision.hint or None,
-            **more,
-        )
-
-    def refuse(self, route: str, host: Host, port: int, decision: Decision) -> Refused:
-        self.record(route, host, port, decision)
-        target = join_port(host, port) if port else host
-        return Refused("; ".join(filter(None, (f"{target}: {decision.reason}", decision.hint))))
-
-    def unreachable(self, route: str, host: Host, port: int, reason: str) -> Unreachable:
-        self.write("unreachable", route=route, host=str(host), port=port, reason=reason)
-        return Unreachable(f"{join_port(host, port)}: {reason}")
-
-    def fault(self, error: BaseException) -> None:
-        """Log an exception that nothing expected. Its own words could quote a header or a body."""
-        import traceback
-
-        frames = list(traceback.walk_tb(error.__traceback__))
-        places = [f"{os.path.basename(f.f_code.co_filename)}:{line}" for f, line in frames]
-        self.write("error", error=f"{type(error).__name__} at {' > '.join(places[-4:])}")
-
-    def inspector_for(self, target: Target) -> "Inspector | None":
-        return self.inspector if self.inspector and self.inspector.wants(target) else None
 
     def connect(
         self,
@@ -148,12 +107,12 @@ class Admission:
             host = parse_host(text)
         except ValueError:
             decision = Decision(False, "not a valid host name")
-            raise self.refuse(route, text[:255], port, decision) from None
+            raise self.journal.refuse(Target(route, text[:255], port), decision) from None
         # Some clients look a name up themselves, and then give the proxy the address.
         target = Target(route, self.names.get(host, host), port)
         if not self.slots.acquire(blocking=False) and not self._slot_of_abandoned():
             reason = f"the sandbox has {MAX_CONNECTIONS} connections open, which is the most"
-            raise self.refuse(*target, Decision(False, reason))
+            raise self.journal.refuse(target, Decision(False, reason))
         try:
             return Link(self, target, client, *self.dial(target, plain))
         except BaseException:
@@ -178,7 +137,7 @@ class Admission:
         route, host, port = target
         decision = self.judge.host(host, port)
         if decision.reason == UNLISTED and self.questions:
-            self.write("ask", route=route, host=str(host), port=port)
+            self.journal.write(events.Ask(route, str(host), port))
             refusal = self.questions.wait(
                 (str(host), port), lambda: self.judge.host(host, port).reason != UNLISTED
             )
@@ -189,7 +148,7 @@ class Admission:
         route, host, port = target
         decision = self._decide(target)
         if not decision.allowed or not decision.rule:
-            raise self.refuse(*target, decision)
+            raise self.journal.refuse(target, decision)
         plain = (route == "http" or port == 80) if plain is None else plain
         addresses: list[Address] = []
         try:
@@ -198,18 +157,19 @@ class Admission:
                 if not proxy:
                     addresses = dial.resolve(host) if isinstance(host, str) else [host]
             except (OSError, ValueError):
-                self.record(*target, decision)
+                self.journal.connect(target, decision)
                 raise
             if not proxy:
                 checked = {a: self.judge.address(decision.rule, a, port) for a in addresses}
                 if not any(each.allowed for each in checked.values()):
-                    raise self.refuse(*target, checked[addresses[0]])
+                    raise self.journal.refuse(target, checked[addresses[0]])
                 addresses = [address for address in addresses if checked[address].allowed]
-            self.record(*target, decision)
+            self.journal.connect(target, decision)
             if not proxy:
                 return dial.connect(addresses, port), None
             # Many proxies refuse a tunnel to port 80, so plain requests go to them whole.
             server = dial.through(proxy, None if plain else join_port(host, port))
             return server, proxy if plain else None
         except (OSError, ValueError) as error:
-            raise self.unreachable(*target, getattr(error, "strerror", "") or str(error)) from None
+            reason = getattr(error, "strerror", "") or str(error)
+            raise self.journal.unreachable(target, reason) from None

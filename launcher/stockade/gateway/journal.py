@@ -11,14 +11,29 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from stockade.gateway import EXIT_LOG_FULL, EXIT_NO_LOG
+from stockade.gateway.rules.decide import Decision, Target
+from stockade.policy.hosts import join_port
 from stockade.policy.model import DEFAULT_LOG_LIMIT
+from stockade.state import events
 from stockade.state.audit import AuditLog
 
 _ONE_BY_ONE = 100
 _THEN_EVERY_SECONDS = 10
 _REMEMBERED = 1024
 
-_Refusal = tuple[str, tuple[tuple[str, object], ...]]  # the event, and its fields
+_Refusal = events.Decided | events.Error
+
+
+class Refused(Exception):
+    """The policy does not allow a connection or a request."""
+
+    @classmethod
+    def of(cls, subject: object, decision: Decision) -> "Refused":
+        return cls("; ".join(filter(None, (f"{subject}: {decision.reason}", decision.hint))))
+
+
+class Unreachable(Exception):
+    """The policy allows a connection, and the network does not."""
 
 
 class _Repeats:
@@ -28,6 +43,8 @@ class _Repeats:
 
 
 class Journal:
+    """Writes the gateway's events, from any thread."""
+
     def __init__(self, log: AuditLog, limit: float = DEFAULT_LOG_LIMIT) -> None:
         self._log = log
         # The other half of a small disk stays for the quarantine, and for the user.
@@ -47,12 +64,49 @@ class Journal:
             except OSError:
                 os._exit(EXIT_NO_LOG)
 
-    def write(self, event: str, **fields: object) -> None:
+    def write(self, event: events.Event) -> None:
         with self._or_exit():
-            if fields.get("decision") == "deny" or event == "error":
-                self._count((event, tuple(fields.items())))
+            if isinstance(event, events.Error) or (
+                isinstance(event, events.Decided) and event.decision == events.DENY
+            ):
+                self._count(event)
             else:
-                self._log.write(event, **fields)
+                self._log.record(event)
+
+    def connect(self, target: Target, decision: Decision) -> None:
+        self.write(events.Connect(*_decided(target, decision)))
+
+    def lookup(self, name: str, decision: Decision) -> None:
+        self.write(events.Lookup(*_decided(Target("dns", name, 0), decision)))
+
+    def request(
+        self,
+        target: Target,
+        decision: Decision,
+        method: str,
+        path: str | None,
+        status: int | None,
+        credential: str | None,
+    ) -> None:
+        self.write(events.Request(*_decided(target, decision), method, path, status, credential))
+
+    def refuse(self, target: Target, decision: Decision) -> Refused:
+        self.connect(target, decision)
+        _, host, port = target
+        return Refused.of(join_port(host, port) if port else host, decision)
+
+    def unreachable(self, target: Target, reason: str) -> Unreachable:
+        route, host, port = target
+        self.write(events.Unreachable(route, str(host), port, reason))
+        return Unreachable(f"{join_port(host, port)}: {reason}")
+
+    def fault(self, error: BaseException) -> None:
+        """Log an exception that nothing expected. Its own words could quote a header or a body."""
+        import traceback
+
+        frames = list(traceback.walk_tb(error.__traceback__))
+        places = [f"{os.path.basename(f.f_code.co_filename)}:{line}" for f, line in frames]
+        self.write(events.Error(f"{type(error).__name__} at {' > '.join(places[-4:])}"))
 
     def finish(self) -> None:
         with self._or_exit():
@@ -75,6 +129,13 @@ class Journal:
 
     def _write_count(self, refusal: _Refusal, repeats: _Repeats) -> None:
         if repeats.unwritten:
-            count = {"count": repeats.unwritten} if repeats.unwritten > 1 else {}
-            self._log.write(refusal[0], **dict(refusal[1]), **count)
+            self._log.record(refusal._replace(count=repeats.unwritten))
             repeats.unwritten, repeats.written_at = 0, time.monotonic()
+
+
+def _decided(
+    target: Target, decision: Decision
+) -> tuple[str, str, int, str, str, str | None, str | None]:
+    verdict = events.ALLOW if decision.allowed else events.DENY
+    rule, hint = decision.rule and str(decision.rule.origin), decision.hint or None
+    return target.route, str(target.host), target.port, verdict, decision.reason, rule, hint

@@ -4,18 +4,20 @@ import threading
 from collections import Counter
 from collections.abc import Callable
 
-Target = tuple[str, int]
+_Place = tuple[str, int]
 _MAX_WAITING = 256  # the rest of the gateway's threads stay free for allowed hosts
 
 
 class Questions:
+    """The connections that wait, by host and port."""
+
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
         self._changed = threading.Condition()
-        self._waiting: Counter[Target] = Counter()
-        self._refusals: Counter[Target] = Counter()
+        self._waiting: Counter[_Place] = Counter()
+        self._refusals: Counter[_Place] = Counter()
 
-    def wait(self, target: Target, allowed: Callable[[], bool]) -> str | None:
+    def wait(self, target: _Place, allowed: Callable[[], bool]) -> str | None:
         """None once a rule allows it; otherwise why it is refused."""
         with self._changed:
             if self._waiting.total() >= _MAX_WAITING:
@@ -30,11 +32,11 @@ class Questions:
             return None
         return "the user refused it" if answered else f"nobody approved it in {self._seconds:g}s"
 
-    def waiting(self) -> list[Target]:
+    def waiting(self) -> list[_Place]:
         with self._changed:
             return list(self._waiting)
 
-    def reconsider(self, refused: Target | None = None) -> None:
+    def reconsider(self, refused: _Place | None = None) -> None:
         with self._changed:
             self._refusals.update([refused] if refused else [])
             self._changed.notify_all()

@@ -1,10 +1,12 @@
-"""Reads a hostile git pack (gitformat-pack(5)) within a budget, and says what it carries."""
+"""Reads an untrusted git pack (gitformat-pack(5)) within a budget, and says what it carries."""
 
 import hashlib
 import re
 import zlib
 from collections.abc import Iterator
 from typing import Any, NamedTuple
+
+from stockade.git.protocol import Commands
 
 MAX_BYTES = 256 * 1024 * 1024  # unpacked
 _MAX_STEPS = 2_000_000  # through trees; a long path takes several
@@ -16,6 +18,8 @@ _OVERHEAD = 256  # charged for each object, so that empty ones are limited too
 
 
 class Object(NamedTuple):
+    """A commit, tree, blob or tag, with any delta applied."""
+
     kind: str
     data: bytes
 
@@ -52,10 +56,8 @@ class _Pack:
                 distance = (distance + 1) << 7 | (byte := self._byte()) & 127
             base = start - distance
         elif kind == _NAMED_DELTA:
-            base, self.at = (
-                self.data[self.at : self.at + self._id_size].hex(),
-                self.at + self._id_size,
-            )
+            base = self.data[self.at : self.at + self._id_size].hex()
+            self.at += self._id_size
         self.spend(size)
         inflater, content = zlib.decompressobj(), bytearray()
         while not inflater.eof and len(content) <= size and self.at < len(self.data):
@@ -121,6 +123,11 @@ def unpack(data: bytes, id_size: int) -> dict[str, Object]:
     if pack.at != len(data) - id_size:
         raise ValueError("there is more than a pack in it")
     return dict(found[at] for at in sorted(found))
+
+
+def of_push(body: bytes, commands: Commands) -> dict[str, Object]:
+    pack = body[commands.end :]
+    return unpack(pack, len(commands.updates[0].new) // 2) if pack else {}
 
 
 def _entries(tree: bytes, id_size: int) -> Iterator[tuple[str, str]]:

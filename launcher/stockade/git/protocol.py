@@ -8,19 +8,23 @@ from typing import NamedTuple
 from stockade.messages import in_ascii
 from stockade.policy.model import Remote
 
-RESULT = "application/x-git-receive-pack-result"
+RESULT = b"application/x-git-receive-pack-result"
 _COMMAND = re.compile(rb"([0-9a-f]{40}|[0-9a-f]{64}) ([0-9a-f]{40}|[0-9a-f]{64}) ([^\0- \x7f]+)")
 _SHALLOW = re.compile(rb"shallow [0-9a-f]{40,64}")
 _ODD_REF = re.compile(r"\.\.|//|/\.|@\{|[~^:?*\[\\]|[/.]$")
 
 
 class Update(NamedTuple):
+    """A ref, and the ids that a push moves it from and to."""
+
     old: str
     new: str
     ref: str
 
 
 class Commands(NamedTuple):
+    """What a push asks for, ahead of its pack."""
+
     updates: list[Update]
     capabilities: list[bytes]
     end: int  # where the pack begins

@@ -5,12 +5,13 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from stockade.errors import StockadeError
 from stockade.fs.files import write_atomically
-from stockade.git import packs, protocol
+from stockade.policy.model import Source
 
+FORMAT = 1
 MAX_PUSHES = 20
 
 
@@ -21,30 +22,44 @@ def _id(remote: str, body: bytes) -> str:
     return f"push-{digest.hexdigest()[:20]}"
 
 
-def objects(body: bytes, commands: protocol.Commands) -> dict[str, packs.Object]:
-    pack = body[commands.end :]
-    return packs.unpack(pack, len(commands.updates[0].new) // 2) if pack else {}
+class Login(NamedTuple):
+    """A credential that a held push uses: where to read it again, and never its value."""
+
+    name: str
+    placeholder: str
+    source: Source
+
+
+class Destination(NamedTuple):
+    """Where a held push goes, and how to authenticate both ends."""
+
+    remote: str
+    host: str
+    port: int
+    address: str  # where the name led during the run
+    path: str
+    secure: bool
+    headers: list[tuple[str, str]]
+    credentials: list[Login]
+    system: str | None  # the file of the system's certificate authorities
+    authorities: list[str]  # the others, as DER in hex
+    # The run's denied networks with their ports and origin: the name may lead there by then.
+    denied: list[tuple[str, tuple[int, ...], str]]
 
 
 class Push(NamedTuple):
+    """A held push: the request's body in a file, and its destination beside it."""
+
     id: str
     path: str  # of its body
-    facts: dict[str, Any]  # where it goes, and how to authenticate: never a credential's value
+    destination: Destination
 
     def body(self) -> bytes:
         with open(self.path, "rb") as file:
             body = file.read()
-        if _id(self.facts["remote"], body) != self.id:
+        if _id(self.destination.remote, body) != self.id:
             raise StockadeError(f"{self.path} has changed", hint="delete it, and push again")
         return body
-
-    def describe(self, contents: bool) -> dict[str, Any]:
-        commands = protocol.parse_commands(body := self.body())
-        return {
-            "remote": self.facts["remote"],
-            "updates": [update._asdict() for update in commands.updates],
-            **packs.describe(objects(body, commands), contents=contents),
-        }
 
     def remove(self) -> None:
         os.unlink(f"{self.path}.json")
@@ -58,16 +73,29 @@ def stored(folder: str) -> Iterator[Push]:
     with suppress(FileNotFoundError):
         paths = [f"{held}/{name}" for name in os.listdir(held)]
     for path in sorted((p for p in paths if p.endswith(".json")), key=os.path.getmtime):
-        with open(path) as file:
-            yield Push(os.path.basename(path)[:-5], path[:-5], json.load(file))
+        yield Push(os.path.basename(path)[:-5], path[:-5], _read(path))
 
 
-def store(folder: str, facts: dict[str, Any], body: bytes) -> str:
-    name = _id(facts["remote"], body)
+def _read(path: str) -> Destination:
+    with open(path) as file:
+        fields = {"v": 1, "denied": [], **json.load(file)}
+    if fields.pop("v") != FORMAT:
+        raise StockadeError(f"{path} is from a newer Stockade", hint="approve it with that one")
+    for number, login in enumerate(fields["credentials"]):
+        kind, words, field, ttl = login.pop("source")
+        source = Source(kind, tuple(words), tuple(field), ttl)
+        fields["credentials"][number] = Login(**login, source=source)
+    return Destination(**fields)
+
+
+def store(folder: str, destination: Destination, body: bytes) -> str:
+    name = _id(destination.remote, body)
     waiting = [push.id for push in stored(folder)]
     if name not in waiting:
         if len(waiting) >= MAX_PUSHES:
             raise ValueError(f"{MAX_PUSHES} pushes are held already")
+        logins = [login._asdict() for login in destination.credentials]
+        fields = {"v": FORMAT, **destination._asdict(), "credentials": logins}
         write_atomically(path := os.path.join(folder, "pushes", name), body)
-        write_atomically(f"{path}.json", json.dumps(facts).encode())
+        write_atomically(f"{path}.json", json.dumps(fields).encode())
     return name

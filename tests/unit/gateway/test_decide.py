@@ -7,7 +7,8 @@ from ipaddress import ip_address
 import pytest
 
 from stockade.gateway import admit
-from stockade.gateway.routes import socks
+from stockade.gateway.journal import Journal, Refused, Unreachable
+from stockade.gateway.protocols import socks
 from stockade.gateway.rules.decide import Judge
 from stockade.gateway.transport import dial
 from stockade.policy.hosts import parse_host
@@ -86,10 +87,10 @@ def test_odd_names_are_refused_before_any_lookup(judge, monkeypatch, name):
         raise OSError(0, "a stub")
 
     monkeypatch.setattr(dial, "resolve", resolve)
-    admission = admit.Admission(judge("*.ok.test"), AuditLog("run", []))
-    with pytest.raises(admit.Refused):
+    admission = admit.Admission(judge("*.ok.test"), Journal(AuditLog("run", [])))
+    with pytest.raises(Refused):
         admission.connect("socks", name, 443)
-    with pytest.raises(admit.Unreachable):
+    with pytest.raises(Unreachable):
         admission.connect("socks", "A.OK.test.", 443)
     assert looked_up == ["a.ok.test"]
 

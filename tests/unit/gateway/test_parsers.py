@@ -1,17 +1,13 @@
 """Seeded property tests: a parser gives a result or ValueError, however its input is bent."""
 
 import random
-import socket
 from ipaddress import ip_address
 
-import h11
 import pytest
 import yaml
 
 from fuzz.protocols import hello
-from stockade.gateway.protocols import dns, http1, sniffing
-from stockade.gateway.routes import socks
-from stockade.gateway.transport import relay
+from stockade.gateway.protocols import dns, http1, sniffing, socks
 from stockade.host import upstream_proxy
 from stockade.host.user_config import with_host
 
@@ -30,11 +26,14 @@ def mutations(data, count=5000):
 
 
 def read_request(data):
-    near, far = socket.socketpair()
-    with near, far:
-        far.shutdown(socket.SHUT_WR)
-        reader = http1.Reader(near, data, h11.SERVER)
-        return reader.request(relay.Greeting(near)), b"".join(reader.body()), reader.rest
+    parser, body = http1.Parser(), b""
+    parser.feed(data)
+    head = parser.request()
+    while head and (part := parser.data()):
+        body += part
+    if not head or part is None:
+        parser.feed(b"")
+    return head, body, parser.rest
 
 
 @pytest.mark.parametrize(

@@ -1,15 +1,7 @@
-import os
-
 import click
 
 from stockade.cli import options, output
-from stockade.errors import StockadeError
-from stockade.gateway import control
-from stockade.host import locations
-from stockade.policy.document import Node
-from stockade.policy.hosts import host_rule, split_url
-from stockade.policy.model import Origin
-from stockade.state import runs
+from stockade.run import approvals
 
 
 @click.command("allow")
@@ -20,26 +12,11 @@ from stockade.state import runs
 @click.argument("host")
 def command(workspace: str | None, name: str | None, save: bool, as_json: bool, host: str) -> None:
     """Let a running sandbox reach HOST, written as for --allow-host."""
-    rule = host_rule(Node(host, Origin("stockade allow"), "HOST"), host, deny=False)
-    places = locations.locate(workspace)
-    run = saved = None
-    try:
-        run = runs.find(options.open_state(), places.workspace, name, live=True)
-    except StockadeError:
-        if name or not save:
-            raise
-    if run:
-        control.call(run.folder, "allow", host)
-    if save:
-        from stockade.host.user_config import save_host
-
-        url = split_url(host.strip())  # without a password that was pasted along
-        text = f"{url[0]}://{url[1]}{url[2].partition('?')[0]}" if url else host.strip()
-        save_host(saved := os.path.join(places.config, "config.yaml"), text.replace("${", "$${"))
+    allowed = approvals.allow(host, workspace, name, save, options.open_state)
     if as_json:
-        output.as_json({"rule": str(rule), "run": run and run.id, "saved": saved})
+        output.as_json(allowed._asdict())
         return
-    if run:
-        output.line(f"Run {run.id} may now reach {rule}")
-    if saved:
-        output.line(f"Saved in {saved}, for later runs in every workspace")
+    if allowed.run:
+        output.line(f"Run {allowed.run} may now reach {allowed.rule}")
+    if allowed.saved:
+        output.line(f"Saved in {allowed.saved}, for later runs in every workspace")

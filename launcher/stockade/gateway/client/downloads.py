@@ -7,12 +7,13 @@ from ssl import SSLContext
 from urllib.parse import quote, unquote_to_bytes, urljoin
 
 from stockade.errors import StockadeError
-from stockade.gateway.admit import Admission, Refused, Unreachable
-from stockade.gateway.client.http import Client
+from stockade.gateway.admit import Admission
+from stockade.gateway.client import http
 from stockade.gateway.inspect import masking
-from stockade.gateway.journal import Journal
-from stockade.gateway.protocols.http1 import Headers, Request, Response
-from stockade.gateway.rules.decide import Decision, Host, Judge
+from stockade.gateway.journal import Journal, Refused, Unreachable
+from stockade.gateway.messages import Headers
+from stockade.gateway.protocols.http1 import RequestHead, ResponseHead
+from stockade.gateway.rules.decide import Decision, Host, Judge, Target
 from stockade.gateway.transport import dial, tls
 from stockade.host.certificates import Trust
 from stockade.host.registries import HIDDEN, USER_INFO, Manager
@@ -72,7 +73,7 @@ class Probe:
                 break
             finally:
                 signal.alarm(0)
-        self._admission.unreachable(REGISTRY_ROUTE, *self._home, reason)
+        self._admission.journal.unreachable(Target(REGISTRY_ROUTE, *self._home), reason)
         return False
 
     def _place(self, url: str) -> tuple[Host, int]:
@@ -86,10 +87,8 @@ class Probe:
     def _login(self) -> tuple[str, bytes] | None:
         """The credential's name and header, if the policy has kept it."""
         for each in self._policy.gateway.credentials:
-            if (each.source.kind, each.source.words[0]) != (
-                "registry",
-                self._manager.name,
-            ) or not covers(each.hosts[0], *self._home):
+            ours = (each.source.kind, each.source.words[0]) == ("registry", self._manager.name)
+            if not ours or not covers(each.hosts[0], *self._home):
                 continue
             login = each.source.words[1]
             if (found := USER_INFO.search(login)) and login != self._url:
@@ -137,12 +136,12 @@ class Probe:
         elif not isinstance(host, str):
             verdict = judge.address(rule, host, port)
         if not verdict.allowed:
-            raise self._admission.refuse(REGISTRY_ROUTE, host, port, verdict)
+            raise self._admission.journal.refuse(Target(REGISTRY_ROUTE, host, port), verdict)
         judge.widen(rule)
 
     def _fetch(
         self, method: bytes, url: str, login: tuple[str, bytes] | None
-    ) -> tuple[Response, bytes]:
+    ) -> tuple[ResponseHead, bytes]:
         site = _site(url)
         host, port = self._place(site)
         if site != _site(self._url):
@@ -152,8 +151,8 @@ class Probe:
         target = quote(f"/{path.partition('#')[0].removeprefix('/')}", "%/?&=:@+,;!$'()*")
         headers = [(b"Host", authority.encode("idna")), (b"User-Agent", b"stockade")]
         headers += [(b"Authorization", login[1])] if login else []
-        request = Request(method, target.encode(), b"1.1", Headers(headers))
-        client = Client(self._admission, self._context if scheme == "https" else None, _SECONDS)
+        request = RequestHead(method, target.encode(), b"1.1", Headers(headers))
+        context = self._context if scheme == "https" else None
         signal.alarm(_SECONDS)
         try:
             link = self._admission.connect(REGISTRY_ROUTE, str(host), port, plain=scheme == "http")
@@ -162,4 +161,6 @@ class Probe:
             raise
         self.sites.add(site)
         with link:
-            return client.send(link, request, b"", login and login[0])
+            return http.send(
+                link, context, request, seconds=_SECONDS, credential=login and login[0]
+            )

@@ -2,24 +2,24 @@
 
 import os
 from ipaddress import ip_network
-from typing import Any
 
 from stockade.errors import StockadeError
-from stockade.gateway.admit import Admission, Refused, Unreachable
-from stockade.gateway.client.http import Client
+from stockade.gateway.admit import Admission
+from stockade.gateway.client import http
 from stockade.gateway.inspect import masking
 from stockade.gateway.inspect.secrets import Secret
-from stockade.gateway.journal import Journal
-from stockade.gateway.protocols.http1 import Headers, Request
+from stockade.gateway.journal import Journal, Refused, Unreachable
+from stockade.gateway.messages import Headers
+from stockade.gateway.protocols.http1 import RequestHead
 from stockade.gateway.rules.decide import Judge
 from stockade.gateway.transport import dial, tls
 from stockade.git import protocol
 from stockade.host.certificates import Trust
 from stockade.host.untrusted import Untrusted
-from stockade.policy.model import Credential, HostRule, Origin, Policy, Source
+from stockade.policy.model import Credential, HostRule, Origin, Policy
 from stockade.state import audit, runs
 from stockade.state.folder import State
-from stockade.state.pushes import Push
+from stockade.state.pushes import Destination, Push
 
 _ORIGIN = Origin("stockade approve")
 _SECONDS = 600
@@ -27,11 +27,11 @@ _SECONDS = 600
 
 def deliver(push: Push, run: runs.Record, state: State, policy: Policy) -> None:
     """The policy is the workspace's as it is now. Its denials and its lock hold for the push."""
-    facts, body = push.facts, push.body()
-    host, port, address = facts["host"], facts["port"], facts["address"]
-    headers, mask = _authorised(facts, Untrusted({*state.writable_places(), state.path}))
+    to, body = push.destination, push.body()
+    host, port, address = to.host, to.port, to.address
+    headers, mask = _authorised(to, Untrusted({*state.writable_places(), state.path}))
     headers = headers.with_only(b"content-length", b"%d" % len(body))
-    request = Request(b"POST", facts["path"].encode(), b"1.1", headers)
+    request = RequestHead(b"POST", to.path.encode(), b"1.1", headers)
     # The name may lead where it led during the run, and wherever any exact name may.
     allow = [
         HostRule(host, (port,), _ORIGIN),
@@ -41,17 +41,19 @@ def deliver(push: Push, run: runs.Record, state: State, policy: Policy) -> None:
         allow = list(policy.allow)
     deny = [
         *policy.deny,
-        *(HostRule(h, tuple(p), Origin(o), ip_network(h)) for h, p, o in facts.get("denied", ())),
+        *(HostRule(h, tuple(p), Origin(o), ip_network(h)) for h, p, o in to.denied),
     ]
-    trust = Trust(facts["system"], tuple(map(bytes.fromhex, facts["authorities"])), (), ())
-    context = tls.verifying_context(trust) if facts["secure"] else None
-    used = ", ".join(each["name"] for each in facts["credentials"]) or None
+    trust = Trust(to.system, tuple(map(bytes.fromhex, to.authorities)), (), ())
+    context = tls.verifying_context(trust) if to.secure else None
+    used = ", ".join(each.name for each in to.credentials) or None
     log = audit.AuditLog(run.id, [audit.open_log(run.log_path)])
     admission = Admission(Judge(allow, deny, dial.is_local), Journal(log))
     try:
         with admission.connect("approve", host, port, plain=not context) as link:
-            client = Client(admission, context, _SECONDS)
-            response, reply = client.send(link, request, body, used, f"{push.id} approved")
+            reason = f"{push.id} approved"
+            response, reply = http.send(
+                link, context, request, body, seconds=_SECONDS, credential=used, reason=reason
+            )
         status = response.status
         faults = [f"HTTP status {status}"]
         if status == 200:
@@ -64,17 +66,15 @@ def deliver(push: Push, run: runs.Record, state: State, policy: Policy) -> None:
         hint = "\n".join(
             (*faults, f"it is still held; to drop it: stockade approve --deny {push.id}")
         )
-        raise StockadeError(f"{facts['remote']} did not take the push", hint=hint)
+        raise StockadeError(f"{to.remote} did not take the push", hint=hint)
 
 
-def _authorised(facts: dict[str, Any], untrusted: Untrusted) -> tuple[Headers, masking.Mask]:
-    headers = Headers((n.encode("latin-1"), v.encode("latin-1")) for n, v in facts["headers"])
+def _authorised(to: Destination, untrusted: Untrusted) -> tuple[Headers, masking.Mask]:
+    headers = Headers((n.encode("latin-1"), v.encode("latin-1")) for n, v in to.headers)
     hidden: dict[bytes, bytes] = {}
-    for each in facts["credentials"]:
-        kind, words, field, _ = each["source"]
-        source = Source(kind, tuple(words), tuple(field))
-        secret = Secret(Credential(each["name"], source, (), _ORIGIN), untrusted, os.environ)
+    for each in to.credentials:
+        secret = Secret(Credential(each.name, each.source, (), _ORIGIN), untrusted, os.environ)
         real = secret.known[0].encode()
-        headers = masking.put_in(headers, each["placeholder"].encode(), real)
+        headers = masking.put_in(headers, each.placeholder.encode(), real)
         hidden |= dict.fromkeys(masking.forms(real), b"")
     return headers, masking.Mask(hidden)

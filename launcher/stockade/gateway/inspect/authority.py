@@ -22,6 +22,8 @@ def _usage(*, authority: bool) -> x509.KeyUsage:
 
 
 class Authority:
+    """Signs a certificate for each inspected site."""
+
     def __init__(self) -> None:
         self._key = ec.generate_private_key(ec.SECP256R1())
         self._site_key = ec.generate_private_key(ec.SECP256R1())

@@ -11,7 +11,7 @@ from urllib.parse import unquote_to_bytes
 from stockade.gateway.inspect.fingerprints import Index
 
 WINDOW = 1024 * 1024
-_OVERLAP = 2048  # more than a piece takes, however it is escaped
+_OVERLAP = 2048  # more than a fingerprint takes, however it is escaped
 _DEPTH = 3  # base64 of gzip of base64
 _MAX_UNPACKED = 1024**3
 _MAX_STREAMS = 64  # unfinished at once; each holds a window of its own
@@ -124,30 +124,3 @@ class Scan:
                     plain.clear()
         scan.feed(bytes(plain))
         return goes_on
-
-
-class Frames:
-    """A WebSocket client's frames (RFC 6455). Each passes once all of it has been searched."""
-
-    _MAX_BYTES = 16 * 1024 * 1024
-
-    def __init__(self, index: Index) -> None:
-        self._scan = Scan(index)
-        self._held = bytearray()
-
-    def feed(self, data: bytes) -> bytes:
-        self._held += data
-        passed = bytearray()
-        while len(held := self._held) >= 2:
-            size, start = held[1] & 127, {126: 4, 127: 10}.get(held[1] & 127, 2)
-            size = int.from_bytes(held[2:start]) if start > 2 else size
-            if held[0] & 0x70 or not held[1] & 128 or size > self._MAX_BYTES:
-                raise Tripped("a WebSocket frame cannot be searched for private content")
-            if len(held) < (end := start + 4 + size):
-                break
-            key = (held[start : start + 4] * (size // 4 + 1))[:size]
-            payload = int.from_bytes(held[start + 4 : end]) ^ int.from_bytes(key)
-            self._scan.feed(payload.to_bytes(size))
-            passed += held[:end]
-            del held[:end]
-        return bytes(passed)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from urllib.parse import quote_from_bytes
 
 from stockade.gateway import SHORTEST_SECRET
-from stockade.gateway.protocols.http1 import Headers
+from stockade.gateway.messages import Headers
 from stockade.policy.urlpaths import unquote
 
 _CARRIER = re.compile(
@@ -45,7 +45,7 @@ def put_in(headers: Headers, placeholder: bytes, real: bytes) -> Headers:
     return Headers((name, v if name.lower() == b"host" else swapped(v)) for name, v in headers)
 
 
-def foreign(headers: Headers, target: str, placeholders: Iterable[bytes]) -> str | None:
+def other_credential(headers: Headers, target: str, placeholders: Iterable[bytes]) -> str | None:
     """Where a request carries a credential that is none of these."""
     own = {b"", *placeholders}
     for name, value in headers:
@@ -107,6 +107,6 @@ class Mask:
         self._passed, self._held = text[max(0, end - _HELD_FROM + 1) : end], text[end:]
         return text[start:end]
 
-    def stream(self, pieces: Iterable[bytes]) -> Iterator[bytes]:
-        yield from map(self.feed, filter(None, pieces))
+    def stream(self, parts: Iterable[bytes]) -> Iterator[bytes]:
+        yield from map(self.feed, filter(None, parts))
         yield self.feed(b"")

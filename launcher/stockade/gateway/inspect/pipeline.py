@@ -2,115 +2,159 @@
 
 import re
 import tempfile
-import zlib
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
-from functools import partial
-from typing import IO, TYPE_CHECKING
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
 
 from stockade.errors import StockadeError
-from stockade.gateway.admit import Link, Refused
-from stockade.gateway.inspect import leaks, masking
+from stockade.gateway.inspect import bodies, gitgate, leaks, masking
 from stockade.gateway.inspect.fingerprints import Index
-from stockade.gateway.inspect.gitgate import Declined, Gate
-from stockade.gateway.inspect.secrets import Secret
-from stockade.gateway.protocols import http1
-from stockade.gateway.protocols.http1 import Headers, Reader, Request, Response
-from stockade.gateway.rules.decide import Decision, admits
-from stockade.gateway.transport import relay
-from stockade.gateway.transport.relay import Filter, Stream
-from stockade.git import protocol
+from stockade.gateway.inspect.secrets import Secret, Secrets
+from stockade.gateway.journal import Journal, Refused
+from stockade.gateway.messages import Headers, Request, Response
+from stockade.gateway.rules.decide import Decision, Judge, Target, admits
+from stockade.host.certificates import Trust
 from stockade.policy import urlpaths
 from stockade.policy.hosts import covers
+from stockade.policy.model import Policy
 
-if TYPE_CHECKING:
-    from stockade.gateway.routes.inspector import Inspector
-
-_MAX_SPOOLED = 4 * 1024**3
-_MAX_ADVERTISEMENT = 64 * 1024 * 1024
 # With these, a server acts on another method or path than the one that was judged.
 _OVERRIDE = re.compile(rb"x-(http-)?method(-override)?|x-(original|rewrite)-ur[il]", re.IGNORECASE)
-_LENGTH = (b"content-length", b"transfer-encoding")
+_READABLE = (b"", b"identity", b"gzip")
 
 
-class Review(ExitStack):
+class Pipeline:
+    """What a run's inspected requests share. Any number of them may be open on one connection."""
+
     def __init__(
-        self, inspector: "Inspector", link: Link, client: Stream, secure: bool, index: Index | None
+        self, policy: Policy, trust: Trust, secrets: Secrets, judge: Judge, journal: Journal
     ) -> None:
-        super().__init__()
-        self._inspector = inspector
-        self._link = link
-        self._client = client
-        self._secure = secure
-        self._index = index
+        self.policy, self.trust, self.secrets = policy, trust, secrets
+        self.judge, self.journal = judge, journal
+        self._open: set[Exchange] = set()
+
+    @cached_property
+    def index(self) -> Index:
+        return Index(self.secrets.private)
+
+    def searches(self, target: Target) -> bool:
+        """Must what goes there be searched for private content?"""
+        trusted = any(
+            covers(rule, target.host, target.port) for rule in self.policy.gateway.trusted
+        )
+        return bool(self.secrets.private) and not trusted
+
+    @contextmanager
+    def begin(self, target: Target, secure: bool, peer: Callable[[], str]) -> Iterator["Exchange"]:
+        """For an admitted target. `peer` gives the server's address, which a held push records."""
+        with ExitStack() as stack:
+            self._open.add(exchange := Exchange(self, target, secure, peer, stack))
+            stack.callback(self._open.discard, exchange)
+            stack.callback(exchange.log_answer, None)
+            yield exchange
+
+    def finish(self) -> None:
+        """At the end of the run, log the requests that still wait for an answer."""
+        for exchange in list(self._open):
+            exchange.log_answer(None)
+
+
+class Exchange:
+    """One request and its responses. If it becomes a WebSocket, `scan` and `mask` go on."""
+
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        target: Target,
+        secure: bool,
+        peer: Callable[[], str],
+        stack: ExitStack,
+    ) -> None:
+        self._pipeline, self._target, self._secure = pipeline, target, secure
+        self._peer, self._stack = peer, stack
+        self._index = pipeline.index if pipeline.searches(target) else None
         self._secrets = [
             secret
-            for secret in inspector.material.secrets
-            if any(covers(rule, *link.target[1:]) for rule in secret.credential.hosts)
+            for secret in pipeline.secrets.credentials
+            if any(covers(rule, target.host, target.port) for rule in secret.credential.hosts)
         ]
         self._used: list[Secret] = []
-        self._mask: masking.Mask | None = None
-        self._logged: dict[str, object] = {}
-        self.callback(link.answered, None)
+        self._logged: tuple[str, str | None] = ("-", None)  # the method and the path
+        self._unanswered: list[Decision] = []  # at most one: a list, as `pop` is atomic
+        self.scan = self._index and leaks.Scan(self._index)
+        self.mask: masking.Mask | None = None
 
-    def _record(self, decision: Decision, status: int | None) -> None:
+    def _log(self, decision: Decision, status: int | None) -> None:
         used = ", ".join(secret.credential.name for secret in self._used if decision.allowed)
-        more = {**self._logged, "status": status, "credential": used or None}
-        self._inspector.admission.record(*self._link.target, decision, "request", **more)
+        self._pipeline.journal.request(self._target, decision, *self._logged, status, used or None)
 
-    def _refuse(self, decision: Decision | str) -> Refused:
-        decision = Decision(False, decision) if isinstance(decision, str) else decision
-        self._record(decision, 403)
-        return Refused("; ".join(filter(None, (f"this request: {decision.reason}", decision.hint))))
+    def log_answer(self, status: int | None) -> None:
+        try:
+            decision = self._unanswered.pop()
+        except IndexError:
+            return
+        self._log(decision, status)
 
-    def request(self, request: Request, body: Iterable[bytes]) -> tuple[Request, Iterable[bytes]]:
-        """What to send in its place. Raises Refused or Answered if nothing may be."""
-        target, headers = request.target.decode(), request.headers
-        websocket = request.method == b"GET" and headers.get(b"upgrade").lower() == b"websocket"
-        method = "WEBSOCKET" if websocket else request.method.decode()
-        headers = headers.without(b"sec-websocket-extensions", *[b"upgrade"] * (not websocket))
-        self._logged = {"method": method[:32], "path": target.partition("?")[0][:2048]}
-        self._search_head(request)
-        self._gate = gate = Gate(self._inspector, self._link, request)
+    def refuse(self, why: Decision | str, status: int | None = 403) -> Refused:
+        decision = Decision(False, why) if isinstance(why, str) else why
+        self._log(decision, status)
+        return Refused.of("this request", decision)
+
+    def request(self, request: Request) -> Request | Response:
+        """The request to send, or an answer in the server's place. Raises Refused or Unreachable.
+
+        The body is read only if the head is allowed. One that is not read comes back as it was.
+        """
+        self._search_head(request)  # before the method and path can reach the log
+        method = "WEBSOCKET" if request.websocket else request.method
+        self._logged = (method[:32], request.path.partition("?")[0][:2048])
+        self._gate = gate = gitgate.Gate(self._pipeline.policy, self._target, request)
         if refusal := gate.refusal():
-            raise self._refuse(refusal)
-        decision = self._judge(method, target, headers)
-        headers = self._own_credentials(headers, method, target)
+            raise self.refuse(refusal)
+        decision = self._judge(method, request)
+        # An extension would compress frames, in which nothing could be searched or masked.
+        headers = self._choose_credentials(method, request).without(b"sec-websocket-extensions")
         self._rewrites = gate.advertises and (gate.holds or bool(self._index))
         if self._secrets or self._rewrites:
             headers = headers.with_only(b"accept-encoding", b"identity")
         request = request._replace(headers=headers)
-        if self._index or (gate.pushes and gate.limits):
-            request, body = self._examined(request, body)
-        request = request._replace(headers=self._real_credentials(request.headers))
-        self._link.unanswered.append(partial(self._record, decision))
-        self._version = request.version
-        return request, body
+        try:
+            if self._index or (gate.pushes and gate.limits):
+                request = self._examine_body(request)
+        except gitgate.Declined as declined:
+            self._log(declined.decision, declined.answer.status)
+            return declined.answer
+        except ValueError as error:
+            raise self.refuse(str(error)) from None
+        request = request._replace(headers=self._swap_credentials(request.headers))
+        self._unanswered.append(decision)
+        return request
 
     def _search_head(self, request: Request) -> None:
         if self._index:
-            lines = (request.method, request.target, *map(b": ".join, request.headers))
+            start = (request.method.encode(), request.path.encode(), request.authority)
             try:
-                leaks.Scan(self._index).feed(b"\n".join(lines))
+                leaks.Scan(self._index).feed(
+                    b"\n".join((*start, *map(b": ".join, request.headers)))
+                )
             except leaks.Tripped as error:
-                self._logged = {"method": "-", "path": None}  # either may be that content
-                raise self._refuse(str(error)) from None
+                raise self.refuse(str(error)) from None
 
-    def _judge(self, method: str, target: str, headers: Headers) -> Decision:
-        judge, (_, host, port) = self._inspector.admission.judge, self._link.target
-        decision = judge.request(host, port, method, target)
+    def _judge(self, method: str, request: Request) -> Decision:
+        judge, (_, host, port) = self._pipeline.judge, self._target
+        decision = judge.request(host, port, method, request.path)
         if not decision.allowed:
-            raise self._refuse(decision)
-        overrides = any(_OVERRIDE.fullmatch(name.replace(b"_", b"-")) for name, _ in headers)
-        overrides |= bool(re.search(rb"[?&;]_method=", urlpaths.unquote(target)))
+            raise self.refuse(decision)
+        overrides = any(_OVERRIDE.fullmatch(n.replace(b"_", b"-")) for n, _ in request.headers)
+        overrides |= bool(re.search(rb"[?&;]_method=", urlpaths.unquote(request.path)))
         if overrides and judge.needs_requests(host, port):
-            raise self._refuse("it overrides its own method or path")
+            raise self.refuse("it overrides its own method or path")
         return decision
 
-    def _own_credentials(self, headers: Headers, method: str, target: str) -> Headers:
-        """Still with placeholders: decides which of them will be replaced."""
-        _, host, port = self._link.target
-        path = urlpaths.normalise(target.partition("?")[0])
+    def _choose_credentials(self, method: str, request: Request) -> Headers:
+        """Decides which placeholders will be replaced. The headers still hold them."""
+        (_, host, port), headers = self._target, request.headers
+        path = urlpaths.normalise(request.path.partition("?")[0])
         usable = {
             secret.credential.name: secret
             for secret in self._secrets
@@ -120,30 +164,58 @@ class Review(ExitStack):
             and admits(rule, method, path)
         }
         for remote in self._gate.remotes:
-            if (secret := usable.get(remote.credential or "")) and not headers.get(
-                b"authorization"
-            ):
+            secret = usable.get(remote.credential or "")
+            if secret and not headers.get(b"authorization"):
                 login = urlpaths.unquote(remote.user) + b":" + secret.placeholder.encode()
                 headers = headers.with_only(b"authorization", b"Basic " + masking.base64(login))
         for origin in [s.credential.origin for s in self._secrets if s.credential.exclusive][:1]:
             placeholders = (secret.placeholder.encode() for secret in self._secrets)
-            if place := masking.foreign(headers, target, placeholders):
-                raise self._refuse(f"{place} holds another credential, and {origin} is exclusive")
+            if place := masking.other_credential(headers, request.path, placeholders):
+                raise self.refuse(f"{place} holds another credential, and {origin} is exclusive")
             headers = headers.without(b"cookie")  # it could be a stranger's session
         self._used = [
             s for s in usable.values() if masking.carries(headers, s.placeholder.encode())
         ]
         return headers
 
-    def _real_credentials(self, headers: Headers) -> Headers:
+    def _examine_body(self, request: Request) -> Request:
+        """All of it waits outside the sandbox until it has been looked at."""
+        gate, folder, headers = self._gate, self._pipeline.secrets.folder, request.headers
+        file = self._stack.enter_context(tempfile.SpooledTemporaryFile(leaks.WINDOW, dir=folder))  # noqa: SIM115
+        body, encoding = request.body or (), headers.get(b"content-encoding").lower()
+        if gate.pushes and encoding == b"gzip":
+            # As JGit sends it. The server gets the very bytes that were judged.
+            bodies.spool(bodies.gunzipped(body), file)
+            headers, encoding = headers.without(b"content-encoding"), b""
+            headers = headers.with_only(b"content-length", b"%d" % file.tell())
+        else:
+            bodies.spool(body, file)
+        if gate.pushes and encoding:
+            raise ValueError("a push in this encoding cannot be read")
+        if gate.pushes:
+            trust, held = self._pipeline.trust, None
+            if gate.holds:
+                held = gate.destination(headers, self._secure, self._peer(), trust, self._used)
+            gate.check(file, self._index, folder, held)
+        elif self._index:
+            scan = leaks.Scan(self._index)
+            if encoding == b"deflate":
+                scan.expect_deflate()
+            elif encoding not in _READABLE:
+                raise ValueError(
+                    "its body has an encoding that cannot be searched for private content"
+                )
+            for part in bodies.replay(file):
+                scan.feed(part)
+        return request._replace(headers=headers, body=request.body and bodies.replay(file))
+
+    def _swap_credentials(self, headers: Headers) -> Headers:
         shown = headers.get(b"authorization").partition(b" ")[2]
         for secret in self._used:
             try:
                 real = secret.value().encode()
             except StockadeError as error:
-                raise self._inspector.admission.unreachable(
-                    *self._link.target, str(error)
-                ) from None
+                raise self._pipeline.journal.unreachable(self._target, str(error)) from None
             headers = masking.put_in(headers, secret.placeholder.encode(), real)
         hidden = {
             form: secret.placeholder.encode()
@@ -154,115 +226,27 @@ class Review(ExitStack):
         scheme, _, sent = headers.get(b"authorization").partition(b" ")
         if hidden and scheme == b"Basic" and sent != shown:
             hidden[sent] = shown
-        self._mask = masking.Mask(hidden) if hidden else None
+        self.mask = masking.Mask(hidden) if hidden else None
         return headers
 
-    def _examined(self, request: Request, body: Iterable[bytes]) -> tuple[Request, Iterable[bytes]]:
-        """All of the body waits outside the sandbox until it has been looked at."""
-        if request.headers.get(b"expect"):
-            self._client.sendall(b"HTTP/1.1 100 Continue\r\n\r\n")
-        headers = request.headers.without(b"expect")
-        packed = self._gate.pushes and headers.get(b"content-encoding").lower() == b"gzip"
-        folder = self._inspector.material.folder
-        spool = self.enter_context(tempfile.SpooledTemporaryFile(leaks.WINDOW, dir=folder))  # noqa: SIM115
-        try:
-            for piece in _gunzipped(body) if packed else body:
-                if spool.write(piece) and spool.tell() > _MAX_SPOOLED:
-                    raise ValueError("its body is too large to be examined")
-            if packed:  # as JGit sends it. The server gets the very bytes that were judged.
-                headers = headers.without(b"content-encoding", *_LENGTH)
-                headers = headers.with_only(b"content-length", b"%d" % spool.tell())
-            if self._gate.pushes:
-                if headers.get(b"content-encoding"):
-                    raise ValueError("a push in this encoding cannot be read")
-                spool.seek(0)
-                facts = self._gate.delivery(request, self._secure, self._used)
-                self._gate.check(spool, self._index, facts)
-            elif self._index:
-                _search(spool, request.headers, self._index)
-        except Declined as declined:
-            self._record(Decision(False, str(declined), hint=declined.hint), 200)
-            raise http1.Answered(protocol.RESULT, declined.report) from None
-        except ValueError as error:
-            raise self._refuse(str(error)) from None
-        return request._replace(headers=headers), _pieces(spool)
-
-    def cleaned(self, response: Response) -> Response:
-        if not (mask := self._mask):
-            return response
-        headers = Headers((mask.whole(name), mask.whole(value)) for name, value in response.headers)
-        return response._replace(reason=mask.whole(response.reason), headers=headers)
-
-    def response(
-        self, response: Response, replies: Reader
-    ) -> tuple[Response, Iterator[bytes] | None]:
-        """With the body to send, unless that is the server's as it is."""
-        self._link.answered(response.status)
-        for secret in self._used if response.status == 401 else ():
+    def response(self, response: Response) -> Response:
+        """What the sandbox gets of an interim or final one. An unchanged body comes back unread."""
+        status, reason, headers, body = response
+        if status >= 200 or status == 101:
+            self.log_answer(status)
+        for secret in self._used if status == 401 else ():
             secret.rejected()
-        response = self.cleaned(response)
-        rewrites = self._rewrites and response.status == 200
-        if not replies.has_body or not (self._mask or rewrites):
-            return response, None
-        headers, body = response.headers, replies.body()
-        encoding = headers.get(b"content-encoding").lower()
-        if encoding not in (b"", b"identity", b"gzip"):
-            reason = "its reply has an encoding in which a credential could not be seen"
-            raise self._inspector.admission.unreachable(*self._link.target, reason)
-        if encoding == b"gzip" or rewrites:
-            headers = headers.without(b"content-encoding", *_LENGTH)
-            if self._version == response.version == b"1.1":
-                headers = headers.with_only(b"transfer-encoding", b"chunked")
-        body = _gunzipped(body) if encoding == b"gzip" else body
-        body = _whole_objects_only(body) if rewrites else body
-        return response._replace(headers=headers), self._mask.stream(body) if self._mask else body
-
-    def websocket(self) -> tuple[Filter | None, Filter | None]:
-        frames = leaks.Frames(self._index) if self._index else None
-
-        def outgoing(data: bytes) -> bytes:
-            try:
-                return frames.feed(data) if frames else data
-            except leaks.Tripped as error:
-                self._record(Decision(False, str(error)), None)
-                raise ConnectionAbortedError from None
-
-        return outgoing, self._mask.feed if self._mask else None
-
-
-def _pieces(spool: IO[bytes]) -> Iterator[bytes]:
-    spool.seek(0)
-    return iter(partial(spool.read, leaks.WINDOW), b"")
-
-
-def _search(spool: IO[bytes], headers: Headers, index: Index) -> None:
-    scan, encoding = leaks.Scan(index), headers.get(b"content-encoding").lower()
-    if encoding == b"deflate":
-        scan.expect_deflate()
-    elif encoding not in (b"", b"identity", b"gzip"):
-        raise ValueError("its body has an encoding that cannot be searched for private content")
-    for piece in _pieces(spool):
-        scan.feed(piece)
-
-
-def _gunzipped(pieces: Iterable[bytes]) -> Iterator[bytes]:
-    inflater = zlib.decompressobj(31)
-    try:
-        for piece in pieces:
-            plain = b""
-            while piece or (plain and not inflater.eof):
-                if inflater.eof:  # a file may have several members (RFC 1952)
-                    inflater = zlib.decompressobj(31)
-                yield (plain := inflater.decompress(piece, relay.CHUNK))
-                piece = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
-    except zlib.error:
-        raise ValueError("its body is not valid gzip") from None
-
-
-def _whole_objects_only(pieces: Iterable[bytes]) -> Iterator[bytes]:
-    advertisement = bytearray()
-    for piece in pieces:
-        advertisement += piece
-        if len(advertisement) > _MAX_ADVERTISEMENT:
-            raise EOFError
-    yield protocol.without_thin_packs(bytes(advertisement))
+        if mask := self.mask:
+            reason = mask.whole(reason)
+            headers = Headers((mask.whole(name), mask.whole(value)) for name, value in headers)
+        rewrites = self._rewrites and status == 200
+        if body and (mask or rewrites):
+            if (encoding := headers.get(b"content-encoding").lower()) not in _READABLE:
+                why = "its reply has an encoding in which a credential could not be seen"
+                raise self._pipeline.journal.unreachable(self._target, why)
+            if encoding == b"gzip" or rewrites:
+                headers = headers.without(b"content-encoding", b"content-length")
+            body = bodies.gunzipped(body) if encoding == b"gzip" else body
+            body = gitgate.whole_objects_only(body) if rewrites else body
+            body = mask.stream(body) if mask else body
+        return Response(status, reason, headers, body)

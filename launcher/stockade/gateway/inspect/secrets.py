@@ -8,12 +8,16 @@ import time
 from _thread import allocate_lock
 from collections.abc import Mapping
 from contextlib import suppress
+from typing import TYPE_CHECKING, NamedTuple
 
 from stockade.errors import StockadeError
 from stockade.fs.files import read_regular
 from stockade.fs.links import resolve
 from stockade.host.untrusted import Untrusted
 from stockade.policy.model import Credential
+
+if TYPE_CHECKING:  # cryptography is slow to import
+    from stockade.gateway.inspect.authority import Authority
 
 _MAX_BYTES = 1024 * 1024
 _COMMAND_SECONDS = 60
@@ -38,6 +42,8 @@ def make_placeholder(name: str, value: str) -> str:
 
 
 class Secret:
+    """A credential's value, and the placeholder that the sandbox holds for it."""
+
     def __init__(
         self,
         credential: Credential,
@@ -145,6 +151,15 @@ class Secret:
         if done.returncode:
             raise self._missing(f"{words[0]} exited with {done.returncode}", failed=True)
         return done.stdout.decode(errors="replace")
+
+
+class Secrets(NamedTuple):
+    """All that only a gateway that inspects may know, and where it may keep things."""
+
+    authority: "Authority"
+    credentials: list[Secret]
+    private: dict[bytes, str]  # fingerprints of the private files, each with its file's path
+    folder: str  # the run's, for bodies that wait and pushes that are held
 
 
 def _field(text: str, keys: tuple[str, ...]) -> str:

@@ -1,1 +1,1 @@
-"""Wire formats, as functions and state machines over bytes. No I/O, and all input is hostile."""
+"""Wire formats, as functions and state machines over bytes. No I/O, and no input is trusted."""

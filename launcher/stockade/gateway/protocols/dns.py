@@ -9,6 +9,8 @@ _TTL_SECONDS = 30
 
 
 class Query(NamedTuple):
+    """The one question of a DNS query."""
+
     name: str
     type: int
     echo: bytes  # the header and the question, which a reply repeats

@@ -1,54 +1,31 @@
-"""HTTP/1.1 messages on a stream. h11 reads each head, and what is passed on is written anew."""
+"""HTTP/1 messages (RFC 9112), read and written by h11. What is passed on is written anew."""
 
-import socket
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from typing import NamedTuple
 
 import h11
 
-from stockade.gateway.transport import relay
-from stockade.gateway.transport.relay import Meter, Stream
-from stockade.messages import in_ascii
+from stockade.gateway.messages import Headers
 
+CHUNKED = (b"Transfer-Encoding", b"chunked")
 _MAX_HEAD = 64 * 1024
 _HOP_BY_HOP = (b"connection", b"keep-alive", b"proxy-connection", b"proxy-authorization")
 # The gateway has acted on these, so without them the next hop would read another message.
 _NEEDED = {b"host", b"content-length", b"transfer-encoding", b"content-encoding", b"upgrade"}
 
-Header = tuple[bytes, bytes]
 
+class RequestHead(NamedTuple):
+    """A request's first line and headers."""
 
-class Headers(tuple[Header, ...]):
-    """In order, with names as they were written. Methods take names in lower case."""
-
-    def get(self, name: bytes) -> bytes:
-        return b", ".join(value for key, value in self if key.lower() == name)
-
-    def without(self, *names: bytes) -> "Headers":
-        return Headers(header for header in self if header[0].lower() not in names)
-
-    def end_to_end(self) -> "Headers":
-        """Without those for one connection, which `Connection` may name (RFC 9110, 7.6.1)."""
-        named = {name.strip() for name in self.get(b"connection").lower().split(b",")}
-        return self.without(*_HOP_BY_HOP, *(named - _NEEDED))
-
-    def with_only(self, name: bytes, value: bytes) -> "Headers":
-        return Headers((*self.without(name), (name.title(), value)))
-
-    @property
-    def chunked(self) -> bool:
-        return bool(self.get(b"transfer-encoding"))  # h11 accepts no other
-
-
-class Request(NamedTuple):
     method: bytes
     target: bytes
     version: bytes
     headers: Headers
 
 
-class Response(NamedTuple):
+class ResponseHead(NamedTuple):
+    """A response's first line and headers."""
+
     status: int
     reason: bytes
     version: bytes
@@ -56,139 +33,146 @@ class Response(NamedTuple):
 
 
 class TooLarge(ValueError):
-    def __init__(self) -> None:
-        super().__init__(f"its HTTP head is larger than {_MAX_HEAD // 1024} KiB")
+    """A head is over the limit."""
 
 
-class Answered(Exception):
-    """The gateway answers a request itself, in a form that its client will show."""
-
-    def __init__(self, content_type: str, body: bytes) -> None:
-        self.content_type = content_type
-        self.body = body
+def end_to_end(headers: Headers) -> Headers:
+    """Without those for one connection, which `Connection` may name (RFC 9110, 7.6.1)."""
+    named = {name.strip() for name in headers.get(b"connection").lower().split(b",")}
+    return headers.without(*_HOP_BY_HOP, *(named - _NEEDED))
 
 
-def head(first_line: bytes, headers: Iterable[Header], connection: bytes) -> bytes:
-    lines = (b"%s: %s" % pair for pair in headers)
-    return b"\r\n".join((first_line, *lines, b"Connection: " + connection, b"", b""))
+def is_chunked(headers: Headers) -> bool:
+    return bool(headers.get(b"transfer-encoding"))  # h11 accepts no other
 
 
-def persists(message: Request | Response) -> bool:
-    return message.version == b"1.1" and b"close" not in message.headers.get(b"connection").lower()
+def is_delimited(headers: Headers) -> bool:
+    """Does a body end before its connection does?"""
+    return is_chunked(headers) or bool(headers.get(b"content-length"))
 
 
-def framed(body: Iterable[bytes], chunked: bool) -> Iterator[bytes]:
-    for piece in filter(None, body):
-        yield b"%x\r\n%s\r\n" % (len(piece), piece) if chunked else piece
-    if chunked:
-        yield b"0\r\n\r\n"
+def persists(head: RequestHead | ResponseHead) -> bool:
+    return head.version == b"1.1" and b"close" not in head.headers.get(b"connection").lower()
 
 
-class Reader:
+class Parser:
     """Reads one message. Anything malformed is a ValueError, and an early end an EOFError."""
 
-    def __init__(self, stream: Stream, data: bytes, role: type[h11.CLIENT | h11.SERVER]) -> None:
-        self._stream = stream
-        self._parser = h11.Connection(role, _MAX_HEAD)
-        self._chunked = False
-        self.left: int | None = 0  # of a body that is not chunked; None if it ends with the stream
-        self.rest = b""  # read and not used
-        self.begun = bool(data)
-        self.has_body = False
+    def __init__(self, answering: RequestHead | None = None) -> None:
+        """For a request or, given one, for the responses to it."""
+        self._h11 = h11.Connection(h11.CLIENT if answering else h11.SERVER, _MAX_HEAD)
+        self._method = answering and answering.method
+        if answering:
+            upgrade = [(b"upgrade", b"-")] if answering.headers.get(b"upgrade") else []
+            headers = [(b"host", b"-"), *upgrade]
+            self._h11.send(h11.Request(method=answering.method, target="/", headers=headers))
+        # A body that is not chunked is counted here, as h11 cannot be told of spliced bytes.
+        # Through h11, a plain download in scripts/bench runs at 0.36 of the rate.
+        self.left: int | None = 0  # None if it ends with the stream
+        self.rest = b""  # fed and not used
+        self.chunked = self.has_body = False
         self.buffered = False  # all of the body arrived with the head
-        if data:
-            self._parser.receive_data(data)
 
-    def _next(self, greeting: relay.Greeting | None = None) -> object:
-        try:
-            while (event := self._parser.next_event()) is h11.NEED_DATA:
-                data = greeting.read() if greeting else self._stream.recv(relay.CHUNK)
-                if not data:
-                    raise EOFError
-                self.begun = True
-                self._parser.receive_data(data)
-        except h11.RemoteProtocolError as error:
-            too_large = error.error_status_hint == 431
-            raise TooLarge() if too_large else ValueError("not valid HTTP") from None
-        return event
-
-    def _frame(self, headers: Headers, default: int | None) -> None:
-        length = headers.get(b"content-length")
-        if length and headers.chunked:
-            raise ValueError("the length of the message is ambiguous")
-        self._chunked = headers.chunked
-        self.left = 0 if self._chunked else int(length) if length else default
-        self.rest = self._parser.trailing_data[0]
-        self.has_body = self._chunked or self.left != 0
-        self.buffered = not self._chunked and self.left is not None and self.left <= len(self.rest)
-
-    def request(self, greeting: relay.Greeting) -> Request:
-        event = self._next(greeting)
-        assert isinstance(event, h11.Request)
-        headers = Headers(event.headers.raw_items())
-        if event.http_version != b"1.1" and (event.http_version != b"1.0" or headers.chunked):
-            raise ValueError("not HTTP/1.1")
-        self._frame(headers, 0)
-        return Request(event.method, event.target, event.http_version, headers)
-
-    def expect(self, request: Request) -> None:
-        upgrade = [(b"upgrade", b"-")] if request.headers.get(b"upgrade") else []
-        headers = [(b"host", b"-"), *upgrade]
-        self._parser.send(h11.Request(method=request.method, target="/", headers=headers))
-        self._bodiless = request.method == b"HEAD"
-
-    def response(self) -> Response:
-        event = self._next()
-        assert isinstance(event, h11.Response | h11.InformationalResponse)
-        headers, status = Headers(event.headers.raw_items()), event.status_code
-        if self._bodiless or status < 200 or status in (204, 304):
-            self._frame(Headers(), 0)
+    def feed(self, data: bytes) -> None:
+        """Give b"" when the stream has ended."""
+        if not data and self.left is not None:
+            raise EOFError
+        if not data:
+            self.left = 0
+        elif self.left != 0:
+            self.rest += data
         else:
-            self._frame(headers, None)
-        return Response(status, event.reason, event.http_version, headers)
+            self._h11.receive_data(data)
 
-    def body(self) -> Iterator[bytes]:
-        """Each piece as it arrives. Trailers are dropped."""
-        if self._chunked:
-            while isinstance(event := self._next(), h11.Data):
-                yield bytes(event.data)
-            self.rest = self._parser.trailing_data[0]
-        while self.left != 0:
-            data = self.rest or self._stream.recv(relay.CHUNK)
-            if not data and self.left:
-                raise EOFError
-            if not data:
-                return
-            piece = data[: self.left]
-            self.rest = data[len(piece) :]
-            self.left = self.left and self.left - len(piece)
-            yield piece
+    def _next(self) -> object:
+        try:
+            return self._h11.next_event()
+        except h11.RemoteProtocolError as error:
+            if error.error_status_hint == 431:
+                raise TooLarge(f"its HTTP head is larger than {_MAX_HEAD // 1024} KiB") from None
+            raise ValueError("not valid HTTP") from None
 
-    def pass_body(self, sink: Stream, meter: Meter) -> None:
-        """The body unchanged: between plain sockets, a long one never enters this process."""
-        source = self._stream
-        for piece in framed(self.body(), self._chunked):
-            sink.sendall(piece)
-            meter.count += len(piece)
-            long = self.left is None or self.left > relay.CHUNK
-            if long and isinstance(source, socket.socket) and isinstance(sink, socket.socket):
-                moved = relay.splice(source, sink, meter, self.left or 2**63)
-                self.left = self.left and self.left - moved
+    def _begin_body(self, headers: Headers, default: int | None) -> None:
+        length, self.chunked = headers.get(b"content-length"), is_chunked(headers)
+        if length and self.chunked:
+            raise ValueError("the length of the message is ambiguous")
+        self.left = 0 if self.chunked else int(length) if length else default
+        self.rest = self._h11.trailing_data[0]
+        self.has_body = self.chunked or self.left != 0
+        self.buffered = not self.chunked and self.left is not None and self.left <= len(self.rest)
+
+    def request(self) -> RequestHead | None:
+        """None if more is needed, here and below."""
+        if not isinstance(event := self._next(), h11.Request):
+            return None
+        headers, version = Headers(event.headers.raw_items()), event.http_version
+        if version != b"1.1" and (version != b"1.0" or is_chunked(headers)):
+            raise ValueError("not HTTP/1.1")
+        self._begin_body(headers, 0)
+        return RequestHead(event.method, event.target, version, headers)
+
+    def response(self) -> ResponseHead | None:
+        if not isinstance(event := self._next(), h11.Response | h11.InformationalResponse):
+            return None
+        headers, status = Headers(event.headers.raw_items()), event.status_code
+        if self._method in (b"HEAD", b"CONNECT") or status < 200 or status in (204, 304):
+            self._begin_body(Headers(), 0)
+        else:
+            self._begin_body(headers, None)
+        return ResponseHead(status, event.reason, event.http_version, headers)
+
+    def data(self) -> bytes | None:
+        """The next part of the body, or b"" at its end. Trailers are dropped."""
+        if self.chunked:
+            if isinstance(event := self._next(), h11.EndOfMessage):
+                self.rest, self.chunked = self._h11.trailing_data[0], False
+                return b""
+            return bytes(event.data) if isinstance(event, h11.Data) else None
+        if self.left != 0 and not self.rest:
+            return None
+        data = self.rest[: self.left]
+        self.rest = self.rest[len(data) :]
+        self.skip(len(data))
+        return data
+
+    def skip(self, size: int) -> None:
+        """Count bytes of a body that is not chunked as read."""
+        self.left = self.left and self.left - size
 
 
-def answer(client: Stream, status: int, reason: str) -> None:
-    """Stockade's own answer, which is the last on its connection."""
-    # Most clients show only the status line of a failed CONNECT, so the reason is there too.
-    text = "Stockade " + in_ascii(reason)
-    last_answer(client, f"{status} {text[:1000]}", "text/plain", f"{text}\n".encode())
+class Writer:
+    """Writes one message: its `head`, then its `body`. h11 holds the body to the head's length."""
 
+    def __init__(self, head: RequestHead | ResponseHead, method: bytes = b"GET") -> None:
+        """A response is given the method that it answers."""
+        try:
+            self.head = self._begin(head, method)
+        except h11.LocalProtocolError:
+            raise ValueError("not valid HTTP") from None  # its words could quote a credential
 
-def last_answer(client: Stream, status: str, content_type: str, body: bytes) -> None:
-    lines = f"HTTP/1.1 {status}\r\nContent-Type: {content_type}\r\nContent-Length: {len(body)}\r\n"
-    client.sendall(f"{lines}Connection: close\r\n\r\n".encode() + body)
-    client.shutdown(socket.SHUT_WR)
-    # Closing on an unread upload would reset the connection before the client read the answer.
-    rest = relay.Greeting(client)
-    with suppress(EOFError):
-        while True:
-            rest.read()
+    def _begin(self, head: RequestHead | ResponseHead, method: bytes) -> bytes:
+        headers = list(head.headers)
+        event: h11.Event
+        if isinstance(head, RequestHead):
+            self._h11 = h11.Connection(h11.CLIENT)
+            event = h11.Request(method=head.method, target=head.target, headers=headers)
+            line = b" HTTP/%s\r\n"
+        else:
+            # Not the parser's connection, which another thread may be reading an upload with.
+            self._h11 = h11.Connection(h11.SERVER)
+            if head.status < 200 or method in (b"HEAD", b"CONNECT"):  # h11 frames these by request
+                self._h11.receive_data(method + b" / HTTP/1.1\r\nHost: -\r\nUpgrade: -\r\n\r\n")
+                self._h11.next_event()
+            # Told of a 1.1 client, h11 would chunk every body that has no length.
+            self._h11.their_http_version = b"1.1" if is_chunked(head.headers) else b"1.0"
+            kind = h11.InformationalResponse if head.status < 200 else h11.Response
+            event = kind(status_code=head.status, reason=head.reason, headers=headers)
+            line = b"HTTP/%s "
+        # h11 writes only 1.1, but the two ends must see each other's version.
+        return self._h11.send(event).replace(line % b"1.1", line % head.version, 1)
+
+    def body(self, parts: Iterable[bytes]) -> Iterator[bytes]:
+        for part in filter(None, parts):
+            yield self._h11.send(h11.Data(part))
+        if end := self._h11.send(h11.EndOfMessage()):
+            yield end

@@ -10,16 +10,24 @@ from stockade.gateway.transport.netns import Namespace
 from stockade.policy.document import Node
 from stockade.policy.hosts import host_rule, join_port
 from stockade.policy.model import Origin
+from stockade.state import events
 
 
-class Live:
+class Control:
+    """The commands of the control socket."""
+
     def __init__(
-        self, admission: Admission, doors: Listeners, namespace: Namespace, lock: Origin | None
+        self,
+        admission: Admission,
+        listeners: Listeners,
+        namespace: Namespace,
+        lock: Origin | None,
+        inspects: bool,
     ) -> None:
-        self._lock = lock
+        self._lock, self._inspects = lock, inspects
         self._admission = admission
-        self._doors = doors
-        self._inside = namespace
+        self._listeners = listeners
+        self._namespace = namespace
         self.commands: dict[str, Callable[..., object]] = {
             "allow": self._allow,
             "waiting": self._waiting,
@@ -31,7 +39,7 @@ class Live:
             hint = "ask the administrator to add the host"
             raise StockadeError(f"{self._lock} locks network.allow", hint=hint)
         rule = host_rule(Node(text, Origin(origin), "HOST"), text, deny=False)
-        if rule.narrow and not self._admission.inspector:
+        if rule.narrow and not self._inspects:
             hint = "allow the whole host, or put the rule in a profile and start the run again"
             raise StockadeError("this run inspects nothing, so it cannot limit a path", hint=hint)
         host = rule.network[0] if rule.network and rule.network.num_addresses == 1 else rule.host
@@ -40,17 +48,17 @@ class Live:
             hint = "a deny always wins: remove it, and start the run again"
             raise StockadeError(f"{rule.host} is {denials[0].reason}", hint=hint)
         for name, port in netns.unnamed(rule):
-            if name == "localhost" and ("sandbox", port) in self._doors:
+            if name == "localhost" and ("sandbox", port) in self._listeners:
                 raise StockadeError(f"port {port} is published", hint="its server runs inside")
             try:
-                if (name, port) not in self._doors:
-                    self._doors.add(self._inside.doors(name, port))
+                if (name, port) not in self._listeners:
+                    self._listeners.add(self._namespace.listeners(name, port))
             except OSError as error:
                 raise StockadeError(
                     f"cannot listen on {join_port(name, port)} in the sandbox: {error.strerror}",
                     hint="stop the server inside that has the port",
                 ) from None
-        self._admission.write("allow", value=str(rule), rule=origin)
+        self._admission.journal.write(events.Allow(str(rule), origin))
         self._admission.judge.widen(rule)
         if self._admission.questions:
             self._admission.questions.reconsider()

@@ -8,7 +8,7 @@ from ipaddress import IPv4Address
 from stockade.gateway import DNS_ADDRESS
 from stockade.gateway.admit import Admission
 from stockade.gateway.protocols import dns
-from stockade.gateway.rules.decide import UNLISTED, Decision, allow_flag
+from stockade.gateway.rules.decide import UNLISTED, Decision, Target, allow_flag
 from stockade.gateway.transport.listeners import Listeners
 from stockade.gateway.transport.netns import Endpoint, Namespace
 from stockade.policy.hosts import parse_host
@@ -20,12 +20,14 @@ _REVERSE = re.compile(r"(\d{1,3}\.){4}in-addr\.arpa|([0-9a-f]\.){32}ip6\.arpa")
 
 
 class Stub:
-    def __init__(self, admission: Admission, doors: Listeners, inside: Namespace) -> None:
+    """The sandbox's DNS resolver."""
+
+    def __init__(self, admission: Admission, listeners: Listeners, namespace: Namespace) -> None:
         self._admission = admission
-        self._doors = doors
-        self._inside = inside
+        self._listeners = listeners
+        self._namespace = namespace
         self._addresses: dict[str, IPv4Address] = {}
-        self._listeners: dict[tuple[str, int], socket.socket] = {}  # the longest unasked first
+        self._by_place: dict[tuple[str, int], socket.socket] = {}  # the longest unasked first
         self._last_refusal = ("", 0.0)
 
     def answer(self, server: socket.socket) -> None:
@@ -36,7 +38,7 @@ class Stub:
         except OSError:
             pass  # the client has gone
         except ValueError as error:
-            self._admission.fault(error)
+            self._admission.journal.fault(error)
 
     def _look_up(self, query: dns.Query) -> tuple[int, bytes]:
         try:
@@ -68,23 +70,23 @@ class Stub:
         return dns.FOUND, self._addresses[name].packed
 
     def _listen(self, name: str, port: int, *, needed: bool) -> None:
-        listener = self._listeners.pop((name, port), None)
+        listener = self._by_place.pop((name, port), None)
         if listener is None:
             try:
-                listener = self._inside.listen(str(self._addresses[name]), port)
+                listener = self._namespace.listen(str(self._addresses[name]), port)
             except OSError as error:
                 if needed:
                     reason = f"the direct route cannot listen on the port: {error.strerror}"
-                    self._admission.unreachable("direct", name, port, reason)
+                    self._admission.journal.unreachable(Target("direct", name, port), reason)
                 return
-            self._doors.add({listener: Endpoint("direct", name, port)})
-        self._listeners[name, port] = listener
-        if len(self._listeners) > _MAX_LISTENERS:
-            self._doors.close(self._listeners.pop(next(iter(self._listeners))))
+            self._listeners.add({listener: Endpoint("direct", name, port)})
+        self._by_place[name, port] = listener
+        if len(self._by_place) > _MAX_LISTENERS:
+            self._listeners.close(self._by_place.pop(next(iter(self._by_place))))
 
     def _refuse(self, name: str, decision: Decision) -> tuple[int, bytes]:
         # For one attempt a resolver sends several queries: IPv4, IPv6, and its search list.
         if name != self._last_refusal[0] or time.monotonic() > self._last_refusal[1] + 1:
-            self._admission.record("dns", name, 0, decision, "lookup")
+            self._admission.journal.lookup(name, decision)
             self._last_refusal = (name, time.monotonic())
         return dns.NO_SUCH_NAME, b""

@@ -3,66 +3,54 @@
 import socket
 import ssl
 import threading
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cached_property, lru_cache
 
-from stockade.gateway.admit import Admission, Link, Secured, Target, Unreachable
-from stockade.gateway.config import Secrets
-from stockade.gateway.inspect.fingerprints import Index
-from stockade.gateway.inspect.pipeline import Review
-from stockade.gateway.rules.decide import Decision, Host
+from stockade.gateway.admit import Link
+from stockade.gateway.inspect.pipeline import Pipeline
+from stockade.gateway.journal import Unreachable
+from stockade.gateway.rules.decide import Decision, Host, Target
 from stockade.gateway.transport import tls
 from stockade.gateway.transport.relay import Stream
-from stockade.host.certificates import Trust
-from stockade.policy.hosts import covers
-from stockade.policy.model import Policy
 
 _SITES = 256
 
 
 class Inspector:
-    def __init__(
-        self, policy: Policy, trust: Trust, material: Secrets, admission: Admission
-    ) -> None:
-        self.policy = policy
-        self.trust = trust
-        self.material = material
-        self.admission = admission
+    """Ends TLS for the connections whose requests go through the pipeline."""
+
+    def __init__(self, pipeline: Pipeline) -> None:
+        self.pipeline = pipeline
         self._site = lru_cache(_SITES)(self._issue)
         # Loading the system's authorities takes longer than a handshake, so it is done early.
         threading.Thread(target=lambda: self._verifier, daemon=True).start()
 
     @cached_property
     def _verifier(self) -> ssl.SSLContext:
-        return tls.verifying_context(self.trust)
-
-    @cached_property
-    def _index(self) -> Index:
-        return Index(self.material.private)
+        return tls.verifying_context(self.pipeline.trust)
 
     def _issue(self, host: Host) -> ssl.SSLContext:
-        return tls.site_context(self.material.authority.issue(host))
-
-    def _watches(self, target: Target) -> bool:
-        trusted = any(covers(rule, *target[1:]) for rule in self.policy.gateway.trusted)
-        return bool(self.material.private) and not trusted
+        return tls.site_context(self.pipeline.secrets.authority.issue(host))
 
     def need(self, target: Target) -> Decision | None:
         """If a rule depends on reading this connection, the refusal for one that is not HTTP."""
-        if rule := self.admission.judge.needs_requests(*target[1:]):
+        if rule := self.pipeline.judge.needs_requests(*target[1:]):
             return Decision(False, f"it is not HTTP/1, and {rule.origin} needs it inspected", rule)
-        if self._watches(target):
+        if self.pipeline.searches(target):
             hint = "if it may be sent private data, list it under network.trusted"
             return Decision(False, "it is not HTTP/1, so it cannot be searched", hint=hint)
         return None
 
     def wants(self, target: Target) -> bool:
-        exempt = any(not rule.inspect for rule in self.admission.judge.allowing(*target[1:]))
+        exempt = any(not rule.inspect for rule in self.pipeline.judge.allowing(*target[1:]))
         return bool(self.need(target)) or (
-            self.policy.gateway.inspect.value == "all" and not exempt
+            self.pipeline.policy.gateway.inspect.value == "all" and not exempt
         )
 
-    def handshakes(self, client: socket.socket, hello: bytes, link: Link) -> tuple[Stream, Secured]:
+    def handshakes(
+        self, client: socket.socket, hello: bytes, link: Link
+    ) -> tuple[Stream, Callable[[], Stream]]:
         """Both at once. A server that fails is reported in the answer to the first request."""
         pool = ThreadPoolExecutor(1)
         server = pool.submit(self.connect, link)
@@ -72,7 +60,7 @@ class Inspector:
 
     def _note_fault(self, handshake: Future[Stream]) -> None:
         if (error := handshake.exception()) and not isinstance(error, Unreachable):
-            self.admission.fault(error)
+            self.pipeline.journal.fault(error)
 
     def _accept(self, client: socket.socket, hello: bytes, target: Target) -> Stream:
         stream = tls.Tls(client, self._site(target.host), None)
@@ -80,17 +68,10 @@ class Inspector:
             stream.handshake(hello)
         except ssl.SSLError:
             reason = "the client does not accept inspection by the run's certificate authority"
-            hint = (
-                ""
-                if self.need(target)
-                else f"to exempt it: {{host: {target.host}, inspect: false}}"
-            )
-            raise self.admission.refuse(*target, Decision(False, reason, hint=hint)) from None
+            exempt = f"to exempt it: {{host: {target.host}, inspect: false}}"
+            hint = "" if self.need(target) else exempt
+            raise self.pipeline.journal.refuse(target, Decision(False, reason, hint=hint)) from None
         return stream
 
     def connect(self, link: Link) -> Stream:
-        return tls.connect(link, self._verifier, self.admission)
-
-    def review(self, link: Link, client: Stream, secure: bool) -> Review:
-        index = self._index if self._watches(link.target) else None
-        return Review(self, link, client, secure, index)
+        return link.start_tls(self._verifier)

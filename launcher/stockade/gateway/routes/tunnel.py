@@ -2,97 +2,102 @@
 
 import select
 import socket
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
-from stockade.gateway.admit import Admission, Link, Secured
+from stockade.gateway.admit import Link
 from stockade.gateway.protocols import sniffing
 from stockade.gateway.rules.decide import Decision
 from stockade.gateway.transport import relay
 
+if TYPE_CHECKING:
+    from stockade.gateway.routes.inspector import Inspector
+
 _WEB_PORTS = (80, 443)
 
 
-def serve(client: socket.socket, link: Link, admission: Admission, early: bytes = b"") -> None:
+def serve(
+    client: socket.socket, link: Link, inspector: "Inspector | None", early: bytes = b""
+) -> None:
     target, meters = link.target, (link.sent, link.received)
-    inspector = admission.inspector_for(target)
+    inspector = inspector if inspector and inspector.wants(target) else None
     if target.route == "forward" and not inspector:
         relay.tunnel(client, link.server, meters)  # this machine's port has one owner
         return
     need = inspector and inspector.need(target)
-    data = early or _first_words(client, link)
+    data, intercepts = early or _first_bytes(client, link), True
     if data == sniffing.POSTGRES_TLS and not link.proxy and not need:
-        link.server.sendall(data)
-        link.sent.count += len(data)
-        data, inspector = _first_words(client, link), None
+        link.sent.send(link.server, data)
+        data, intercepts = _first_bytes(client, link), False
     http2 = data.startswith(sniffing.HTTP2) and target.port not in _WEB_PORTS
     check = None
     if not data:
         pass
     elif sniffing.is_http(data) and not http2:
-        _converse(client, data, link, admission)
+        _serve_http1(client, data, link, inspector)
         return
     elif link.proxy:
         reason = "behind the company's proxy, port 80 carries only plain HTTP"
-        raise admission.refuse(*target, Decision(False, reason))
+        raise link.refuse(Decision(False, reason))
     elif sniffing.is_tls(data, web=target.port in _WEB_PORTS):
-        data = _checked_hello(client, data, link, admission)
-        if inspector:
+        data = _checked_hello(client, data, link)
+        if inspector and intercepts:
             stream, server = inspector.handshakes(client, data, link)
-            _converse(stream, b"", link, admission, server)
+            _serve_http1(stream, b"", link, inspector, server)
             return
     elif need:
-        raise admission.refuse(*target, need)
+        raise link.refuse(need)
     elif not http2:
-        check = _no_late_request(link, admission)
+        check = _no_late_request(link)
     relay.tunnel(client, link.server, meters, (data, b""), (check, None))
 
 
-def _converse(
+def _serve_http1(
     client: relay.Stream,
     data: bytes,
     link: Link,
-    admission: Admission,
-    secured: Secured | None = None,
+    inspector: "Inspector | None",
+    secured: Callable[[], relay.Stream] | None = None,
 ) -> None:
-    from stockade.gateway.routes.http1 import Conversation  # h11 is slow to import
+    from stockade.gateway.routes.http1 import Connection  # h11 is slow to import
 
-    Conversation(client, link, admission, secured).serve(data)
+    Connection(client, link, inspector, secured).serve(data)
 
 
-def _first_words(client: socket.socket, link: Link) -> bytes:
+def _first_bytes(client: socket.socket, link: Link) -> bytes:
     """The client's. Until they come, a server that speaks first is heard."""
     poller = select.poll()
     for each in (client, link.server):
         poller.register(each, select.POLLIN)
     while client.fileno() not in dict(poller.poll()):
         if data := link.server.recv(relay.CHUNK):
-            client.sendall(data)
-            link.received.count += len(data)
+            link.received.send(client, data)
         else:
             client.shutdown(socket.SHUT_WR)
             poller.unregister(link.server)
     return client.recv(relay.CHUNK)
 
 
-def _checked_hello(client: socket.socket, data: bytes, link: Link, admission: Admission) -> bytes:
+def _checked_hello(client: socket.socket, data: bytes, link: Link) -> bytes:
     greeting = relay.Greeting(client)
     try:
         while (names := sniffing.server_names(data)) is None:
             data += greeting.read()
     except ValueError:
-        raise admission.refuse(*link.target, Decision(False, "not a valid TLS hello")) from None
+        raise link.refuse(Decision(False, "not a valid TLS hello")) from None
     for name in names:
-        if refusal := admission.judge.claim(link.target.host, link.target.port, name, "TLS"):
+        if refusal := link.admission.judge.claim(link.target.host, link.target.port, name, "TLS"):
             client.sendall(b"\x15\3\3\0\2\2\x31")  # the alert `access denied`
-            raise admission.refuse(*link.target, refusal)
+            raise link.refuse(refusal)
     return data
 
 
-def _no_late_request(link: Link, admission: Admission) -> relay.Filter:
+def _no_late_request(link: Link) -> relay.Filter:
     line = sniffing.FirstLine()
 
     def check(data: bytes) -> bytes:
         if line.is_http(data):
-            admission.record(*link.target, Decision(False, "an HTTP request line came in pieces"))
+            link.refuse(Decision(False, "an HTTP request line came in pieces"))
             raise ConnectionAbortedError
         return data
 

@@ -7,6 +7,8 @@ from stockade.policy.hosts import Address, carried
 
 
 class Scope(Enum):
+    """A kind of address, with the words that a refusal uses for it."""
+
     PUBLIC = "a public address"
     PRIVATE = "a private address"
     LOOPBACK = "a loopback address"

@@ -12,7 +12,17 @@ Host = str | Address
 UNLISTED = "no rule allows it"
 
 
+class Target(NamedTuple):
+    """Where a connection goes, and by which route it was asked for."""
+
+    route: str
+    host: Host
+    port: int
+
+
 class Decision(NamedTuple):
+    """A verdict, with the rule behind it and what the user can do about it."""
+
     allowed: bool
     reason: str
     rule: HostRule | None = None
@@ -48,6 +58,8 @@ def _names_it(rule: HostRule, scope: Scope) -> bool:
 
 
 class Judge:
+    """A run's allow and deny rules, applied to hosts, addresses and requests."""
+
     def __init__(
         self,
         allow: Iterable[HostRule],

@@ -4,13 +4,13 @@ import binascii
 import errno
 import ipaddress
 import os
-import re
 import select
 import socket
 import struct
 import time
 from collections.abc import Sequence
 
+from stockade.gateway.messages import Headers
 from stockade.host.upstream_proxy import Proxy
 from stockade.policy.hosts import Address
 
@@ -99,7 +99,7 @@ def proxy_login(proxy: Proxy) -> list[tuple[bytes, bytes]]:
 
 
 def through(proxy: Proxy, authority: str | None) -> socket.socket:
-    """A connection to a company's proxy, or through it to a host that it resolves."""
+    """A connection to an upstream proxy, or through it to a host that it resolves."""
     try:
         server = connect(resolve(proxy.host), proxy.port)
     except OSError as error:
@@ -114,17 +114,19 @@ def through(proxy: Proxy, authority: str | None) -> socket.socket:
 
 
 def _open_tunnel(server: socket.socket, proxy: Proxy, authority: bytes) -> None:
-    login = b"".join(b"%s: %s\r\n" % header for header in proxy_login(proxy))
+    from stockade.gateway.protocols.http1 import RequestHead, Writer  # h11 is slow to import
+    from stockade.gateway.transport.http1 import Reader
+
+    headers = Headers([(b"Host", authority), *proxy_login(proxy)])
+    request = RequestHead(b"CONNECT", authority, b"1.1", headers)
     server.settimeout(_CONNECT_SECONDS)
-    server.sendall(b"CONNECT %s HTTP/1.1\r\nHost: %s\r\n%s\r\n" % (authority, authority, login))
-    head = b""
-    # A byte at a time: what follows the head is the server's greeting.
-    while not head.endswith((b"\r\n\r\n", b"\n\n")) and len(head) < 16384:
-        if not (byte := server.recv(1)):
-            break
-        head += byte
+    server.sendall(Writer(request).head)
+    try:
+        # A byte at a time: what follows the head is the server's greeting.
+        status = Reader(server, request).response(step=1).status
+    except (ValueError, EOFError):
+        status = 0
     server.settimeout(None)
-    status = re.match(rb"HTTP/1\.[01] (\d{3})", head)
-    if not status or not status[1].startswith(b"2"):
-        answer = status[1].decode() if status else "with no status"
+    if status // 100 != 2:
+        answer = status or "with no status"
         raise OSError(errno.ECONNREFUSED, f"the proxy {proxy.host} answered {answer}")

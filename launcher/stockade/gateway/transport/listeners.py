@@ -8,14 +8,16 @@ from stockade.gateway.transport.netns import Endpoint
 
 
 class Listeners:
+    """The listening sockets, each with what a connection to it asks for."""
+
     def __init__(self) -> None:
         self._poller = select.epoll()
         self._open: dict[int, tuple[socket.socket, Endpoint]] = {}
 
-    def add(self, doors: dict[socket.socket, Endpoint]) -> None:
-        for listener, door in doors.items():
+    def add(self, listeners: dict[socket.socket, Endpoint]) -> None:
+        for listener, endpoint in listeners.items():
             listener.setblocking(False)
-            self._open[listener.fileno()] = (listener, door)
+            self._open[listener.fileno()] = (listener, endpoint)
             self._poller.register(listener, select.EPOLLIN)
 
     def close(self, listener: socket.socket) -> None:
@@ -24,7 +26,9 @@ class Listeners:
         listener.close()
 
     def __contains__(self, place: tuple[str, int]) -> bool:
-        return any((door.host, door.port) == place for _, door in list(self._open.values()))
+        return any(
+            (endpoint.host, endpoint.port) == place for _, endpoint in list(self._open.values())
+        )
 
     def ready(self, seconds: float | None) -> Iterator[tuple[socket.socket, Endpoint]]:
         for descriptor, _ in self._poller.poll(seconds):

@@ -110,6 +110,8 @@ def asking(channel: socket.socket) -> Maker:
 
 
 class Namespace:
+    """Makes sockets in the sandbox's network."""
+
     def __init__(self, make: Maker) -> None:
         self._make = make
 
@@ -129,11 +131,13 @@ class Namespace:
             made.close()
         raise OSError(errno.ECONNREFUSED, os.strerror(errno.ECONNREFUSED))
 
-    def doors(self, host: str, port: int) -> dict[socket.socket, Endpoint]:
+    def listeners(self, host: str, port: int) -> dict[socket.socket, Endpoint]:
         """The listeners for one of the places that `unnamed` gives."""
         if host == "localhost":
             return dict.fromkeys(on_loopback(self.listen, port), Endpoint("forward", host, port))
         return {self._make("address", host, port): Endpoint("direct", host, port)}
+
+    doors = listeners  # TRANSITIONAL
 
 
 def unnamed(rule: HostRule) -> list[tuple[str, int]]:

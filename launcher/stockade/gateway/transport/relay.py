@@ -34,6 +34,10 @@ class Meter:
         self.count = 0
         self.idle = False  # nothing more is known to be on its way
 
+    def send(self, sink: Stream, data: bytes) -> None:
+        sink.sendall(data)
+        self.count += len(data)
+
 
 class Greeting:
     """Reads the start of a connection. One time limit covers it all, so dripping gains nothing."""
@@ -98,12 +102,11 @@ def copy(source: Stream, sink: Stream, meter: Meter, early: bytes, check: Filter
         while data:
             passed = check(data) if check else data
             try:
-                sink.sendall(passed)
+                meter.send(sink, passed)
             except OSError:
                 # The sink has stopped reading, but its last words may still be on their way back.
                 source.shutdown(socket.SHUT_RD)
                 return
-            meter.count += len(passed)
             bulk = len(data) >= _BULK and not check
             if bulk and isinstance(source, socket.socket) and isinstance(sink, socket.socket):
                 with suppress(BrokenPipeError):  # the next round finds the same, and handles it

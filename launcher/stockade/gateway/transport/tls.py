@@ -5,7 +5,6 @@ import ssl
 import threading
 from contextlib import suppress
 
-from stockade.gateway.admit import Admission, Link
 from stockade.gateway.transport import relay
 from stockade.host.certificates import Trust
 from stockade.linux import kernel
@@ -14,6 +13,8 @@ _RECORD = 16384
 
 
 class Tls:
+    """One TLS session over a socket."""
+
     def __init__(self, raw: socket.socket, context: ssl.SSLContext, server: str | None) -> None:
         """With the name of a server to verify, or None to be the server."""
         self._raw = raw
@@ -99,15 +100,3 @@ def verifying_context(trust: Trust) -> ssl.SSLContext:
         with suppress(ssl.SSLError):  # one that cannot be read vouches for nobody
             context.load_verify_locations(cadata=certificate)
     return context
-
-
-def connect(link: Link, context: ssl.SSLContext, admission: Admission) -> Tls:
-    server = Tls(link.server, context, str(link.target.host))
-    try:
-        server.handshake()
-    except ssl.SSLCertVerificationError as error:
-        reason = f"its certificate is not valid: {error.verify_message}; see network.ca"
-        raise admission.unreachable(*link.target, reason) from None
-    except (OSError, EOFError):
-        raise admission.unreachable(*link.target, "its TLS handshake failed") from None
-    return server

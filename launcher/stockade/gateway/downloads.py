@@ -1,0 +1,1 @@
+from stockade.gateway.client.downloads import Probe as Probe  # TRANSITIONAL

@@ -1,0 +1,45 @@
+"""SOCKS5 (RFC 1928): CONNECT without authentication."""
+
+import ipaddress
+from typing import NamedTuple
+
+VERSION = b"\x05"
+NO_AUTHENTICATION, NO_METHOD = b"\x00", b"\xff"
+CONNECT = 1
+_IPV4, _NAME, _IPV6 = 1, 3, 4
+SUCCEEDED, NOT_ALLOWED, HOST_UNREACHABLE, NOT_SUPPORTED, UNKNOWN_ADDRESS = 0, 2, 4, 7, 8
+
+
+class Request(NamedTuple):
+    """What a client asks for, and the bytes that came after it."""
+
+    command: int
+    host: str
+    port: int
+    rest: bytes
+
+
+def parse_offer(data: bytes) -> tuple[bytes, bytes] | None:
+    """The offered methods and what follows them, or None if more is needed."""
+    if len(data) < 2 or len(data) < 2 + data[1]:
+        return None
+    return data[2 : 2 + data[1]], data[2 + data[1] :]
+
+
+def parse_request(data: bytes) -> Request | None:
+    if len(data) < 5:
+        return None
+    if data[:1] != VERSION or data[2] or data[3] not in (_IPV4, _NAME, _IPV6):
+        raise ValueError("not a SOCKS5 request")
+    end = {_IPV4: 8, _NAME: 5 + data[4], _IPV6: 20}[data[3]]
+    if len(data) < end + 2:
+        return None
+    if data[3] == _NAME:
+        host = data[5:end].decode("latin-1")
+    else:
+        host = str(ipaddress.ip_address(data[4:end]))
+    return Request(data[1], host, int.from_bytes(data[end : end + 2]), data[end + 2 :])
+
+
+def reply(code: int) -> bytes:
+    return VERSION + bytes([code, 0, _IPV4]) + bytes(6)

@@ -1,0 +1,36 @@
+"""What h11 writes for the gateway is what the gateway was given."""
+
+import pytest
+
+from stockade.gateway.messages import Headers
+from stockade.gateway.protocols.http1 import CHUNKED, RequestHead, ResponseHead, Writer
+
+
+def written(head, *parts):
+    writer = Writer(head)
+    return writer.head + b"".join(writer.body(parts))
+
+
+@pytest.mark.parametrize("version", [b"1.0", b"1.1"])
+def test_each_end_sees_the_others_version(version):
+    request = RequestHead(b"GET", b"/HTTP/1.1", version, Headers([(b"host", b"a")]))
+    assert written(request) == b"GET /HTTP/1.1 HTTP/%s\r\nhost: a\r\n\r\n" % version
+    response = ResponseHead(200, b"OK", version, Headers())
+    assert written(response, b"a") == b"HTTP/%s 200 OK\r\nConnection: close\r\n\r\na" % version
+
+
+def test_an_empty_part_does_not_end_a_chunked_body():
+    head = ResponseHead(200, b"OK", b"1.1", Headers([CHUNKED]))
+    assert written(head, b"a", b"", b"b").endswith(b"\r\n\r\n1\r\na\r\n1\r\nb\r\n0\r\n\r\n")
+
+
+@pytest.mark.parametrize(("method", "status"), [(b"HEAD", 200), (b"GET", 304), (b"GET", 101)])
+def test_a_reply_without_a_body_gains_no_header(method, status):
+    head = Writer(ResponseHead(status, b"x", b"1.1", Headers()), method).head
+    assert head == b"HTTP/1.1 %d x\r\n\r\n" % status
+
+
+def test_a_header_that_cannot_be_sent_is_not_quoted():
+    headers = Headers([(b"Host", b"a"), (b"Authorization", b"secret\r\nA: b")])
+    with pytest.raises(ValueError, match=r"^not valid HTTP$"):
+        Writer(RequestHead(b"GET", b"/", b"1.1", headers))
