@@ -3,28 +3,50 @@
 import os
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
+from stockade.cli import summary
 from stockade.errors import StockadeError
 from stockade.fs.links import resolve
 from stockade.fs.paths import enclosing
 from stockade.host.untrusted import Untrusted
 from stockade.messages import say
 from stockade.policy.model import Places, Policy
-from stockade.state import summary
+from stockade.state import audit
+from stockade.state.events import (
+    DENY,
+    Commit,
+    Decided,
+    Event,
+    FileEvent,
+    Notice,
+    Quarantine,
+    Relink,
+    Remount,
+    from_json,
+)
 from stockade.state.folder import State
 from stockade.state.runs import Record
+from stockade.workspace.protect.recovery import Recovered
 
 Tell = Callable[..., None]
-Events = Iterable[dict[str, Any]]
+Events = Iterable[Event] | Iterable[dict[str, Any]]  # TRANSITIONAL: Iterable[Event], and no _typed
 _SHOWN = 10
 READ_FIRST = "read these changes before you next use git here"
 _HEADINGS = {
-    "commit": "new commits touch protected paths",
-    "notice": READ_FIRST,
-    "remount": "replaced from outside during the run, and covered again",
-    "relink": "protected links were removed, and have been put back",
+    Commit: "new commits touch protected paths",
+    Notice: READ_FIRST,
+    Remount: "replaced from outside during the run, and covered again",
+    Relink: "protected links were removed, and have been put back",
 }
+
+
+warn_once = cache(say)  # a log is read several times
+
+
+def _typed(events: Events) -> Iterable[Event]:  # TRANSITIONAL
+    return filter(None, (from_json(e) if isinstance(e, dict) else e for e in events))
 
 
 def counted(number: int, noun: str) -> str:
@@ -36,7 +58,7 @@ def _some(lines: list[str]) -> list[str]:
 
 
 def about_network(record: Record, events: Events, tell: Tell) -> int:
-    total, lines = summary.refusals(events)
+    total, lines = summary.refusals(_typed(events))
     if lines:
         tell(*lines, f"log: {record.log_path}")
     return total
@@ -47,7 +69,7 @@ def about_registries(
 ) -> None:
     from stockade.diagnose import hints
 
-    hosts = {event["host"] for event in events if event.get("decision") == "deny"}
+    hosts = {e.host for e in _typed(events) if isinstance(e, Decided) and e.decision == DENY}
     with suppress(StockadeError):  # a hint must not replace the command's status
         for hint in hints.for_refused(hosts - {r.host for r in policy.allow}, places, state, argv):
             say(hint)
@@ -55,15 +77,11 @@ def about_registries(
 
 def about_files(record: Record, events: Events, tell: Tell) -> int:
     """Returns the number of quarantined files."""
-    found: dict[str, list[str]] = {kind: [] for kind in ("quarantine", *_HEADINGS)}
-    for event in events:
-        if event["event"] in found:
-            paths = event.get("paths") or [event["path"]]
-            names = ", ".join(path.removeprefix(f"{record.workspace}/") for path in paths)
-            prefix = f"{event['commit'][:12]}: " if "commit" in event else ""
-            suffix = f" ({event['rule']})" if "rule" in event else ""
-            found[event["event"]].append(f"{prefix}{names}{suffix}")
-    if taken := found["quarantine"]:
+    found: dict[type, list[str]] = {kind: [] for kind in (Quarantine, *_HEADINGS)}
+    for event in _typed(events):
+        if isinstance(event, FileEvent):
+            found[type(event)].append(_file_line(event, record.workspace))
+    if taken := found[Quarantine]:
         tell(
             f"quarantined {counted(len(taken), 'protected file')}",
             *_some(taken),
@@ -76,8 +94,23 @@ def about_files(record: Record, events: Events, tell: Tell) -> int:
     return len(taken)
 
 
+def _file_line(event: FileEvent, workspace: str) -> str:
+    if isinstance(event, Commit):
+        names = (path.removeprefix(f"{workspace}/") for path in event.paths)
+        return f"{event.commit[:12]}: {', '.join(names)}"
+    name = event.path.removeprefix(f"{workspace}/")
+    return f"{name} ({event.rule})" if isinstance(event, Quarantine | Notice) else name
+
+
+def about_crashes(recovered: Iterable[Recovered]) -> None:
+    for record, faults in recovered:
+        for fault in faults:
+            say(fault)
+        about_files(record, audit.read_incidents(record.log_path, warn=warn_once), say)
+
+
 def about_review(record: Record, state: State, tell: Tell) -> None:
-    if record.facts.get("mode") != "review":
+    if not record.begun or record.info.mode != "review":
         return
     from stockade.workspace.review.held_changes import count_or_drop
 
@@ -100,7 +133,7 @@ def why_absent(name: str, state: State) -> list[str]:
 
     if not (path := shutil.which(name)):
         return []
-    found, untrusted = resolve(os.path.abspath(path)), Untrusted(state.writable_places())
+    found, untrusted = resolve(os.path.abspath(path)), Untrusted(state.writable.load())
     lines = [f"the host has it at {found.path}; grant it, or its interpreter, with --read"]
     if link := untrusted.planted(found):
         place = enclosing(link.path, untrusted.places)

@@ -4,7 +4,6 @@ Git's transactions cover one repository's refs, and cannot both delete `fix` and
 there are several steps. Each is rehearsed first, and leaves behind the way to undo it.
 """
 
-import json
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -17,7 +16,7 @@ from stockade.fs.files import write_atomically
 from stockade.git import repos
 from stockade.git.command import GitError
 from stockade.git.repos import SYMBOLIC, Repo
-from stockade.workspace import held
+from stockade.state import applying
 from stockade.workspace.review.commits import STASH, Move, Work
 
 _LOCK_SECONDS = 1  # an editor's git may hold one for a moment
@@ -34,9 +33,9 @@ class Update:
         self._work = [each for each in repositories if each.pending]
         # It is there while git works, and names the commit that each index has been brought to.
         # After a kill HEAD no longer tells, since it may name a branch that has already gone.
-        self._record = f"{held.root(run_folder)}/indexes.json"
+        self._record = applying.indexes_path(run_folder)
         self._resumed = tree.exists(self._record)
-        self._indexes: dict[str, str] = json.loads(tree.read(self._record)) if self._resumed else {}
+        self._indexes = applying.load_indexes(self._record) if self._resumed else {}
         self._undo: list[Callable[[], object]] = []
 
     def check(self) -> list[str]:
@@ -110,7 +109,7 @@ class Update:
             _transact(work, [*first, *(m for m in rest if m.ref not in waiting)], "abort")
 
     def _note(self) -> None:
-        write_atomically(self._record, json.dumps(self._indexes).encode())
+        applying.save_indexes(self._record, self._indexes)
 
     def carry_out(self) -> None:
         for work in self._work:
@@ -140,7 +139,7 @@ class Update:
         self._note()
 
     def _forget(self, earlier: dict[str, str]) -> None:
-        if json.loads(tree.read(self._record)) != earlier:
+        if applying.load_indexes(self._record) != earlier:
             self._indexes = earlier
             self._note()
 

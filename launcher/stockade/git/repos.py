@@ -5,11 +5,12 @@ import os
 import re
 import stat
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
 
 from stockade.fs.files import read_regular, read_start
 from stockade.fs.paths import lineage, within
 from stockade.git.command import Git
+from stockade.state.baseline import Refs as Refs
+from stockade.state.baseline import Repo as Repo
 
 MAX_FILE = 64 * 1024 * 1024
 MAX_INDEX = 1024**3
@@ -19,14 +20,6 @@ NO_FILE = (
     *(errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG),
     *(errno.EISDIR, errno.EINVAL, errno.ENXIO),
 )
-
-Refs = dict[str, str]  # HEAD's value is an object id, or `ref: ` and a name
-
-
-class Repo(NamedTuple):
-    gitdir: str  # HEAD and the index
-    common: str  # objects, refs, config and hooks; another folder for a linked worktree
-    top: str | None  # the working tree
 
 
 def _nothing_for_git(path: str, error: OSError) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Collection
 from stockade.errors import StockadeError
 from stockade.fs.paths import enclosing
 from stockade.git.command import GitError
-from stockade.git.repos import MAX_FILE, Repo, contents, names_in
+from stockade.git.repos import MAX_FILE, Repo, contents, is_folder, names_in
 from stockade.git.store import Store
 
 
@@ -35,6 +35,12 @@ def tracked(store: Store, paths: Collection[str]) -> dict[str, bool]:
         for row in rows
         if row[0] in "HS" and enclosing(f"{store.repo.top}/{row[2:]}", paths)
     }
+
+
+def passed_over(store: Store) -> set[str]:
+    """The names whose skip-worktree bit is set. None, if the working tree has gone."""
+    top = store.repo.top or ""
+    return {n for n, skip in tracked(store, {top}).items() if skip} if is_folder(top) else set()
 
 
 def pass_over(store: Store, names: Collection[str], skip: bool) -> None:

@@ -17,7 +17,7 @@ from stockade.git.store import Store
 from stockade.plan.access import Access
 from stockade.plan.rules import Resolver
 from stockade.policy.model import Kind, Origin
-from stockade.workspace.protect.guards import HOOKS_PATH
+from stockade.state.baseline import HOOKS_PATH
 
 SYSTEM_CONFIG = "/etc/gitconfig"
 _MAX_CONFIGS = 100

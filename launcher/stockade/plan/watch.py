@@ -10,7 +10,7 @@ from stockade.plan.model import Mount, Type, Watch
 from stockade.plan.repos import Repositories
 from stockade.plan.rules import Resolver
 from stockade.policy.model import Kind, PathRule
-from stockade.workspace.protect.guards import Baseline
+from stockade.state.baseline import Baseline
 
 _PROTECTING = (Kind.PROTECT, Kind.GUARD)
 

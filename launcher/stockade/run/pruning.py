@@ -4,10 +4,9 @@ import os
 from contextlib import ExitStack
 
 from stockade.fs import tree
-from stockade.run import session
-from stockade.state import graphs, pushes, runs
+from stockade.state import graphs, held, pushes, runs
 from stockade.state.folder import State
-from stockade.workspace import held
+from stockade.workspace.protect import recovery
 
 
 def holds_anything(record: runs.Record) -> bool:
@@ -18,11 +17,12 @@ def holds_anything(record: runs.Record) -> bool:
 
 def prune(state: State, cutoff: float, *, with_held: bool) -> tuple[list[str], list[str]]:
     """The runs that were removed, and those that stay for what they hold."""
-    session.recover(state)
+    for fault in (fault for run in recovery.recover(state) for fault in run.faults):
+        state.warn(fault)
     unswept = {os.path.basename(path) for path in state.unswept()}
     removed, kept = [], []
     for record in runs.newest_first(state):
-        if record.facts["started"] > cutoff or record.id in unswept or record.live:
+        if record.info.started > cutoff or record.id in unswept or record.live:
             continue
         with ExitStack() as stack:
             record.hold(stack)

@@ -65,7 +65,7 @@ class AuditLog:
         return min((disk.f_bavail * disk.f_frsize for disk in disks), default=float("inf"))
 
 
-def _parse(line: bytes, path: str) -> Iterator[dict[str, Any]]:
+def _parse(line: bytes, path: str, warn: Callable[[str], None]) -> Iterator[dict[str, Any]]:
     """A line that a full disk cut short is passed over, but not the one that was appended to it."""
     try:
         event = json.loads(line[max(0, start := line.rfind(_LINE_START)) :])
@@ -74,35 +74,39 @@ def _parse(line: bytes, path: str) -> Iterator[dict[str, Any]]:
     else:
         yield event
     if start:
-        _say_damaged(path)
+        warn(f"a line of {path} is damaged, so an event is missing from this report")
 
 
-@cache
-def _say_damaged(path: str) -> None:
-    say(f"a line of {path} is damaged, so an event is missing from this report")
+_say_once = cache(say)  # TRANSITIONAL: callers give `warn`
 
 
-def read_incidents(path: str, start: int = 0) -> Iterator[events.Event]:
+def read_incidents(
+    path: str, start: int = 0, warn: Callable[[str], None] = _say_once
+) -> Iterator[events.Event]:
     """The events from an offset on, without the allowed traffic that makes up a long log."""
-    return filter(None, map(events.from_json, incidents(path, start)))
+    return filter(None, map(events.from_json, incidents(path, start, warn)))
 
 
-def incidents(path: str, start: int = 0) -> Iterator[dict[str, Any]]:  # TRANSITIONAL
+def incidents(
+    path: str, start: int = 0, warn: Callable[[str], None] = _say_once
+) -> Iterator[dict[str, Any]]:  # TRANSITIONAL
     with open(path, "rb") as file:
         file.seek(start)
         for line in file:
             if line.rfind(_LINE_START) or (_ALLOWED not in line and _CLOSED not in line):
-                yield from (e for e in _parse(line, path) if e.get("route") != REGISTRY_ROUTE)
+                yield from (e for e in _parse(line, path, warn) if e.get("route") != REGISTRY_ROUTE)
 
 
-def follow(path: str, live: Callable[[], bool]) -> Iterator[dict[str, Any]]:
+def follow(
+    path: str, live: Callable[[], bool], warn: Callable[[str], None]
+) -> Iterator[dict[str, Any]]:
     """Every event so far as it is stored, then each new one until the run has ended."""
     with open(path, "rb") as file:
         line, going = b"", True
         while True:
             line += file.readline()
             if line.endswith(b"\n"):
-                yield from _parse(line, path)
+                yield from _parse(line, path, warn)
                 line = b""
             elif not going:
                 return

@@ -8,12 +8,14 @@ import re
 import sys
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import TypeVar, cast
+from typing import NamedTuple, TypeVar, cast
 
 from stockade.errors import StockadeError
 from stockade.fs.files import write_atomically
+from stockade.messages import say
 
 FORMAT = "1"
+_CUT_SHORT = rb'"(?:[ !#-[\]-~]|\\.?)*+\n?'
 
 T = TypeVar("T")
 
@@ -22,11 +24,48 @@ def digest(data: bytes | str) -> str:
     return hashlib.sha256(os.fsencode(data)).hexdigest()
 
 
+class WritablePlaces(NamedTuple):
+    """Everywhere that any run could write. What lies there stays untrusted after that run."""
+
+    path: str  # of a file with one JSON string a line
+
+    def load(self) -> frozenset[str]:
+        places = set()
+        with suppress(FileNotFoundError), open(self.path, "rb") as file:
+            for number, line in enumerate(file, 1):
+                try:
+                    places.add(json.loads(line))
+                except ValueError:
+                    # A line that a full disk cut short belongs to a run that never started.
+                    if line != b"\n" and not re.fullmatch(_CUT_SHORT, line):
+                        raise StockadeError(
+                            "this list of the folders that sandboxes could write is damaged",
+                            where=f"{self.path}:{number}",
+                            hint="write the folder there in double quotes, or remove the line",
+                        ) from None
+        return frozenset(places)
+
+    def add(self, places: Iterable[str]) -> None:
+        if new := sorted(set(places) - self.load()):
+            with open(self.path, "a") as file:
+                file.write("".join(f"\n{json.dumps(place)}" for place in new))
+
+    def forget(self, place: str) -> None:
+        if place not in (places := self.load()):
+            hint = "name that very folder"
+            raise StockadeError(f"no run was granted {place} for writing", hint=hint)
+        write_atomically(self.path, "\n".join(map(json.dumps, sorted(places - {place}))).encode())
+
+
 class State:
-    def __init__(self, path: str) -> None:
+    """The user's state folder. `warn` is told of each damaged record that is passed over."""
+
+    def __init__(self, path: str, warn: Callable[[str], None] = say) -> None:  # TRANSITIONAL: = say
         os.makedirs(path, 0o700, exist_ok=True)
         self.named = path
         self.path = os.path.realpath(path)
+        self.warn = warn
+        self.writable = WritablePlaces(self.join("writable.jsonl"))
         status = os.stat(self.path)
         if status.st_uid != os.getuid():
             raise StockadeError(
@@ -86,28 +125,8 @@ class State:
         except FileNotFoundError:
             return []
 
-    def writable_places(self) -> frozenset[str]:
-        """Everywhere that any run could write. What lies there stays hostile after that run."""
-        places = set()
-        with suppress(FileNotFoundError), open(path := self.join("writable.jsonl"), "rb") as file:
-            for number, line in enumerate(file, 1):
-                try:
-                    places.add(json.loads(line))
-                except ValueError:
-                    # A line that a full disk cut short belongs to a run that never started.
-                    if not re.fullmatch(rb'("(?:[ !#-[\]-~]|\\.?)*+)?\n?', line):
-                        raise StockadeError(
-                            "this list of the folders that sandboxes could write is damaged",
-                            where=f"{path}:{number}",
-                            hint="write the folder there in double quotes, or remove the line",
-                        ) from None
-        return frozenset(places)
+    def writable_places(self) -> frozenset[str]:  # TRANSITIONAL
+        return self.writable.load()
 
-    def forget_writable(self, place: str) -> None:
-        kept = sorted(self.writable_places() - {place})
-        write_atomically(self.join("writable.jsonl"), "\n".join(map(json.dumps, kept)).encode())
-
-    def record_writable(self, places: Iterable[str]) -> None:
-        if new := sorted(set(places) - self.writable_places()):
-            with open(self.join("writable.jsonl"), "a") as file:
-                file.write("".join(f"\n{json.dumps(place)}" for place in new))
+    def record_writable(self, places: Iterable[str]) -> None:  # TRANSITIONAL
+        self.writable.add(places)

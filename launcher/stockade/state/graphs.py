@@ -6,7 +6,6 @@ atomically, so a crash loses none and `stockade approve` needs no lock.
 
 import json
 import os
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -17,14 +16,11 @@ from stockade.state import runs
 from stockade.state.folder import digest
 
 FORMAT = 1
-# Python calls these printable, yet they show as nothing, and a run of them can spell a message.
-_INVISIBLE = re.compile(
-    r"[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0"
-    r"\U000e0100-\U000e01ef]"
-)
 
 
 class Finished(NamedTuple):
+    """An agent's result, kept for a later attempt at the graph."""
+
     result: str
     task: str
     run: str
@@ -32,6 +28,8 @@ class Finished(NamedTuple):
 
 
 class Handoff(NamedTuple):
+    """The inputs of an agent, which a person has to approve."""
+
     record: runs.Record
     agent: str
     argv: list[str]
@@ -45,22 +43,15 @@ class Handoff(NamedTuple):
     def id(self) -> str:
         return f"{self.agent}-{self.digest[:16]}"
 
-    def facts(self) -> dict[str, Any]:
-        inputs = {
-            name: {"text": text, "sha256": digest(text.encode())}
-            for name, text in self.inputs.items()
-        }
-        about = {"agent": self.agent, "command": self.argv, "inputs": inputs}
-        return {"id": self.id, "kind": "hand-off", "run": self.record.id, **about}
+    def facts(self) -> dict[str, Any]:  # TRANSITIONAL
+        from stockade.cli import handoffs
 
-    def lines(self) -> list[str]:
-        lines = [f"{self.id}: the inputs of {self.agent} (run {self.record.id})"]
-        for name, text in self.inputs.items():
-            data = text.encode()
-            lines.append(f"  {name}.json ({len(data)} bytes, sha256 {digest(data)})")
-            shown = _INVISIBLE.sub(lambda found: ascii(found[0])[1:-1], text.removesuffix("\n"))
-            lines.append(f"    > {shown}")
-        return lines
+        return handoffs.to_json(self)
+
+    def lines(self) -> list[str]:  # TRANSITIONAL
+        from stockade.cli import handoffs
+
+        return handoffs.lines(self)
 
     def hold(self) -> None:
         _write(self.record, "held", self.agent, argv=self.argv, inputs=self.inputs)

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 from stockade.errors import StockadeError
 from stockade.fs.files import write_atomically
-from stockade.messages import say
 from stockade.state import audit
 from stockade.state.folder import State
 
@@ -16,14 +15,38 @@ _RECORD = "run.json"
 _LOCK = "lock"
 
 
+class Info(NamedTuple):
+    """What run.json says of a run."""
+
+    workspace: str
+    program: str
+    started: float
+    mode: str  # the workspace's, or `graph`
+    status: int | None = None  # None until it has ended, and if it was killed
+    graph: str | None = None  # the file, for a run that stands for a whole graph
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: value for name, value in self._asdict().items() if name != "graph" or value}
+
+
 class Record(NamedTuple):
+    """One run's folder."""
+
     id: str
     folder: str
-    facts: dict[str, Any]  # workspace, program, mode, started; and status once it has ended
+    facts: dict[str, Any]  # run.json as it is stored; empty until the run has begun
+
+    @property
+    def info(self) -> Info:
+        return Info(**{name: self.facts[name] for name in Info._fields if name in self.facts})
+
+    @property
+    def begun(self) -> bool:
+        return bool(self.facts)
 
     @property
     def workspace(self) -> str:
-        return str(self.facts["workspace"])
+        return self.info.workspace
 
     @property
     def log_path(self) -> str:
@@ -38,7 +61,13 @@ class Record(NamedTuple):
                 return True
         return False
 
-    def save(self, **facts: object) -> None:
+    def begin(self, info: Info) -> None:
+        self.save(**info.to_json())
+
+    def end(self, status: int) -> None:
+        self.save(status=status)
+
+    def save(self, **facts: object) -> None:  # TRANSITIONAL: becomes _save
         self.facts.update(facts)
         write_atomically(os.path.join(self.folder, _RECORD), json.dumps(self.facts).encode())
 
@@ -48,6 +77,12 @@ class Record(NamedTuple):
         if self.live:
             raise StockadeError(f"run {self.id} is in use", hint="wait for it to end, or stop it")
         fcntl.flock(file, fcntl.LOCK_EX)
+
+
+def new(state: State) -> Record:
+    """Nothing is on disk until it is held and begun."""
+    name = audit.new_run_id()
+    return Record(name, state.join("runs", name), {})
 
 
 def read(folder: str) -> Record:
@@ -65,8 +100,8 @@ def newest_first(state: State) -> list[Record]:
         except (FileNotFoundError, NotADirectoryError):
             continue  # it is starting, or being removed
         except ValueError:
-            say(f"{state.join('runs', name, _RECORD)} is damaged, so that run is left out")
-    return sorted(found, key=lambda record: -record.facts["started"])
+            state.warn(f"{state.join('runs', name, _RECORD)} is damaged, so that run is left out")
+    return sorted(found, key=lambda record: -record.info.started)
 
 
 def find(state: State, workspace: str, name: str | None, *, live: bool = False) -> Record:

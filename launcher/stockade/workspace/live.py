@@ -35,12 +35,12 @@ def beside_runs(state: State, *, join: bool) -> Iterator[None]:
 
     def idle(path: str) -> bool:
         return within(path, state.path) or not any(
-            within(path, run.workspace) and run.facts.get("status") is None and run.live
+            within(path, run.workspace) and run.info.status is None and run.live
             for run in runs.newest_first(state)
         )
 
     def enter() -> None:
-        _join_new_namespace(Untrusted(state.writable_places()))
+        _join_new_namespace(Untrusted(state.writable.load()))
 
     with opened_by(enter if join else None, idle):
         yield

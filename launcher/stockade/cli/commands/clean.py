@@ -4,7 +4,6 @@ import time
 import click
 
 from stockade.cli import closing, options, output
-from stockade.errors import StockadeError
 from stockade.policy import values
 from stockade.policy.document import Node
 from stockade.policy.model import Origin
@@ -43,9 +42,7 @@ def command(
 
 
 def _forget(state: State, place: str, as_json: bool) -> None:
-    if place not in state.writable_places():
-        raise StockadeError(f"no run was granted {place} for writing", hint="name that very folder")
-    state.forget_writable(place)
+    state.writable.forget(place)
     if as_json:
         output.as_json({"forgotten": place})
     else:

@@ -1,12 +1,15 @@
 import json
 import sys
+from functools import cache
 from typing import Any
 
 import click
 
-from stockade.cli import options, output
+from stockade.cli import options, output, summary
 from stockade.host import locations
-from stockade.state import audit, runs, summary
+from stockade.messages import say
+from stockade.state import audit, runs
+from stockade.state.events import from_json
 
 _DETAILS = ("program", "value", "method", "path", "status", "credential", "reason", "hint", "error")
 
@@ -23,7 +26,7 @@ def command(
     """Show what a run reached and what it was refused. RUN defaults to the workspace's latest."""
     places = locations.locate(workspace)
     run = runs.find(options.open_state(), places.workspace, name)
-    events = audit.follow(run.log_path, lambda: follow and run.live)
+    events = audit.follow(run.log_path, lambda: follow and run.live, cache(say))
     if blocked:
         events = (event for event in events if event.get("decision") == "deny")
     if as_json or follow or blocked:
@@ -37,9 +40,9 @@ def command(
             *(str(total[key]) for key in ("connect", "request", "refused")),
             *(_size(total[key]) for key in ("sent", "received")),
         )
-        for target, total in sorted(summary.by_host(events).items())
+        for target, total in sorted(summary.by_host(filter(None, map(from_json, events))).items())
     ]
-    output.line(f"Run {run.id}: {run.facts['program']}{'' if rows else ', no connections'}")
+    output.line(f"Run {run.id}: {run.info.program}{'' if rows else ', no connections'}")
     if rows:
         output.table([("HOST", "CONNECTIONS", "REQUESTS", "REFUSED", "SENT", "RECEIVED"), *rows])
 
@@ -53,9 +56,10 @@ def _size(count: float) -> str:
 
 
 def _sentence(event: dict[str, Any]) -> str:
+    """From the stored fields, so that an event of a later release shows too."""
     words = [event["time"][11:19], f"{event['event']:11}", event.get("decision")]
     if "host" in event:
-        words.append(summary.target_of(event))
+        words.append(summary.target(event["host"], event.get("port", 0)))
     if "count" in event:
         words.append(f"({event['count']}x)")
     if "sent" in event:

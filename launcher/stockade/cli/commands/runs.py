@@ -18,7 +18,7 @@ def command(workspace: str | None, everywhere: bool, as_json: bool) -> None:
     found = [
         {
             "id": record.id,
-            **record.facts,
+            **record.info.to_json(),
             "live": record.live,
             "held": pruning.holds_anything(record),
         }

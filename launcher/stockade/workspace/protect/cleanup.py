@@ -1,109 +1,107 @@
-"""What a run owes the host's tree when it ends. It is on disk, so a later start can pay it."""
+"""The end of a run on the host: the last sweep, and clearing the bits set in git's indexes."""
 
 import fcntl
-import json
 import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any
 
 from stockade.errors import StockadeError
-from stockade.fs.files import write_atomically
-from stockade.git import repos, tracking
+from stockade.git import repos, snapshot, tracking
 from stockade.git.command import Git
-from stockade.git.repos import Repo
 from stockade.git.store import Store
-from stockade.messages import say
+from stockade.git.sweep import GitSweep
+from stockade.host.untrusted import Untrusted
+from stockade.state import audit, events, unswept
+from stockade.state.baseline import Baseline, Repo
+from stockade.state.events import Event
 from stockade.state.folder import State
-from stockade.workspace.protect import gitsweep
-from stockade.workspace.protect.gitsweep import GitSweep
-from stockade.workspace.protect.guards import Baseline
+from stockade.state.unswept import Unswept
+from stockade.workspace.live import beside_runs
 from stockade.workspace.protect.sweep import Sweeper
-
-Report = Callable[..., None]
 
 
 class Cleanup:
+    """What is still to do when one run ends. It is on disk, so a later start can do it too."""
+
     def __init__(
-        self, run: str, debt: dict[str, Any], git: Git, state: State, report: Report
+        self, run: str, record: Unswept, git: Git, state: State, report: Callable[[Event], None]
     ) -> None:
         self._path = state.join("unswept", run)
         self._scratch = state.join("runs", run, "git")
-        self._debt = debt
+        self._record = record
         self._git = git
         self._state = state
-        baseline = Baseline.from_json(debt["baseline"])
-        self.sweeper = Sweeper(
-            baseline, debt["refs"], state.join("runs", run), (git, state), report
-        )
+        folder = state.join("runs", run)
+        self.sweeper = Sweeper(record.baseline, record.refs, folder, git, state, report)
 
     @classmethod
-    def begin(
+    def begin(  # TRANSITIONAL
         cls,
         run: str,
         baseline: Baseline,
         tracked: dict[Repo, list[str]],
         tools: tuple[Git, State],
-        report: Report,
+        report: Callable[..., None],
     ) -> "Cleanup":
-        git, state = tools
+        return cls.start(run, baseline, tracked, *tools, lambda e: report(**events.to_json(e)))
+
+    @classmethod
+    def start(
+        cls,
+        run: str,
+        baseline: Baseline,
+        tracked: dict[Repo, list[str]],
+        git: Git,
+        state: State,
+        report: Callable[[Event], None],
+    ) -> "Cleanup":
+        """Record how things stand, and have git pass over the `tracked` files that are hidden."""
         refs = {repo.gitdir: repos.read_refs(repo, git) for repo in baseline.repos if repo.top}
-        debt: dict[str, Any] = {"baseline": baseline.to_json(), "refs": refs, "passed_over": []}
-        care = cls(run, debt, git, state, report)
-        debt["git"] = gitsweep.snapshot(care.sweeper, git, care._scratch)
+        found = snapshot.take(baseline, git, state.join("runs", run, "git"))
+        record = Unswept(baseline, refs, {}, found)
+        self = cls(run, record, git, state, report)
         with _alone(state):
             for repo, names in tracked.items():
-                if care.sweeper.writable(f"{repo.gitdir}/index"):
+                if baseline.writable(repos.index_path(repo)):
                     # A bit that the user set stays. One that a parallel run set is shared.
-                    skipped = tracking.tracked(Store(repo, git, state), {repo.top or ""})
-                    shared = care._passed_over_by_others(repo)
-                    ours = [name for name in names if not skipped.get(name) or name in shared]
-                    debt["passed_over"].append((repo, ours))
-            write_atomically(care._path, json.dumps(debt).encode())
-            fcntl.flock(os.open(care._path, os.O_RDONLY), fcntl.LOCK_EX)  # until this process ends
-            for repo, names in debt["passed_over"]:
+                    users = tracking.passed_over(Store(repo, git, state)) - self._of_others(repo)
+                    record.passed_over[repo] = [name for name in names if name not in users]
+            record.save(self._path)
+            fcntl.flock(os.open(self._path, os.O_RDONLY), fcntl.LOCK_EX)  # until this process ends
+            for repo, names in record.passed_over.items():
                 tracking.pass_over(Store(repo, git, state), names, True)
-        return care
+        return self
 
-    def _passed_over_by_others(self, repo: Repo) -> set[str]:
+    def _of_others(self, repo: Repo) -> set[str]:
+        """The names that other runs have git pass over."""
         names: set[str] = set()
         for path in self._state.unswept():
             if path != self._path:
                 with suppress(FileNotFoundError), open(path) as file:
-                    entries = json.load(file)["passed_over"]
-                    names.update(n for other, some in entries if Repo(*other) == repo for n in some)
+                    names.update(unswept.parse(file.read()).passed_over.get(repo, ()))
         return names
 
-    def _passed_over(self, repo: Repo) -> set[str]:
-        ours = (
-            n for other, some in self._debt["passed_over"] if Repo(*other) == repo for n in some
-        )
-        return {*ours, *self._passed_over_by_others(repo)}
+    def _of_all(self, repo: Repo) -> set[str]:
+        return {*self._record.passed_over.get(repo, ()), *self._of_others(repo)}
 
     def end(self, *, sweep: bool) -> None:
-        if not self._debt.get("swept"):
+        record, git, state = self._record, self._git, self._state
+        if not record.swept:
             markers = self.sweeper.last_sweep() if sweep else []
-            start, tools = self._debt.get("git", {}), (self._git, self._state)
-            repositories = GitSweep(self.sweeper, start, tools, self._scratch, self._passed_over)
-            repositories.run(markers)
-            repositories.name_commits(self._debt["refs"])
+            GitSweep(self.sweeper, record, git, state, self._scratch, self._of_all).run(markers)
             self.sweeper.settle()
-            gitsweep.remove_copies(self._scratch)
-        with _alone(self._state):
+            snapshot.remove_copies(self._scratch)
+        with _alone(state):
             try:
-                for fields, names in self._debt["passed_over"]:
-                    self._stop_passing_over(Repo(*fields), names)
+                for repo, names in record.passed_over.items():
+                    store = Store(repo, git, state)
+                    ours = tracking.passed_over(store).intersection(names) - self._of_others(repo)
+                    tracking.pass_over(store, ours, False)
             except StockadeError:
                 # A second sweep would take what the user makes from now on.
-                write_atomically(self._path, json.dumps(self._debt | {"swept": True}).encode())
+                record._replace(swept=True).save(self._path)
                 raise
             os.unlink(self._path)
-
-    def _stop_passing_over(self, repo: Repo, names: list[str]) -> None:
-        store = Store(repo, self._git, self._state)
-        skipped = tracking.tracked(store, {repo.top or ""}) if os.path.isdir(repo.top or "") else {}
-        ours = set(filter(skipped.get, names)) - self._passed_over_by_others(repo)
-        tracking.pass_over(store, ours, False)
 
 
 @contextmanager
@@ -113,20 +111,29 @@ def _alone(state: State) -> Iterator[None]:
         yield
 
 
-def recover(state: State, git: Git, report_to: Callable[[str], Report]) -> list[str]:
-    """Sweep up after each run whose watcher did not live to do so. Returns their ids."""
-    recovered = []
-    for path in state.unswept():
-        with ExitStack() as stack, suppress(FileNotFoundError, BlockingIOError):
-            with _alone(state):
-                file = stack.enter_context(open(path))
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            run = os.path.basename(path)
-            care = Cleanup(run, json.load(file), git, state, report_to(run))
-            # What fails is tried again at the next start. It must not stop other projects' runs.
-            with care.sweeper.carrying_on(f"run {run}"):
-                care.end(sweep=True)
-            for fault in care.sweeper.faults:
-                say(fault)
-            recovered.append(run)
-    return recovered
+def end_crashed(state: State) -> dict[str, list[str]]:
+    """End each run whose record no watcher holds. Returns the faults of each, by its id."""
+    git, faults = Git(Untrusted(state.writable.load()).program), {}
+    with beside_runs(state, join=True):
+        for path in state.unswept():
+            with ExitStack() as stack, suppress(FileNotFoundError, BlockingIOError):
+                with _alone(state):
+                    file = stack.enter_context(open(path))
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                run = os.path.basename(path)
+                descriptor = audit.open_log(state.join("runs", run, audit.FILE_NAME))
+                stack.callback(os.close, descriptor)
+                log = audit.AuditLog(run, [descriptor])
+                cleanup = Cleanup(run, unswept.parse(file.read()), git, state, log.record)
+                # What fails is tried again at the next start, and stops no other project's runs.
+                with cleanup.sweeper.carrying_on(f"run {run}"):
+                    cleanup.end(sweep=True)
+                faults[run] = cleanup.sweeper.faults
+    return faults
+
+
+def recover(state: State, *_: object) -> list[str]:  # TRANSITIONAL
+    faults = end_crashed(state)
+    for fault in (fault for some in faults.values() for fault in some):
+        state.warn(fault)
+    return list(faults)

@@ -1,54 +1,17 @@
-"""Which paths are protected, as plain data that outlives a crash, and the questions asked of it."""
+"""Says which paths a run's baseline protects, and by which rule."""
 
 import os
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
 
 from stockade.fs.paths import enclosing, lineage
-from stockade.git.repos import Repo
 from stockade.policy.model import ANY_DEPTH, Kind, Origin, PathRule
 from stockade.policy.patterns import Patterns, States
+from stockade.state.baseline import Baseline as Baseline  # TRANSITIONAL
 
-HOOKS_PATH = "git's core.hooksPath"
 # One of these is in or beside every repository.
 MARKERS = tuple(
     PathRule(Kind.GUARD, "", (ANY_DEPTH, name), Origin("a repository")) for name in (".git", "HEAD")
 )
-
-
-class Baseline(NamedTuple):
-    """How things stood when the run began."""
-
-    patterns: list[PathRule]
-    dependency_folders: list[str]
-    literals: dict[str, str]  # a protected path, and its rule
-    unprotected: list[str]
-    redirects: list[str]  # absent files that would point an existing repository elsewhere
-    zones: dict[str, bool]  # each mount, and whether the sandbox writes the host's files there
-    links: dict[str, str]  # protected links, which no mount can hold in place
-    repos: list[Repo]
-    hook_paths: tuple[str, ...] = ()  # each relative core.hooksPath of the user's own configs
-    runs_next: dict[str, str] = {}  # noqa: RUF012  # writable files that git would run, and why
-
-    def git_directories(self) -> set[str]:
-        return {folder for repo in self.repos for folder in repo[:2]}
-
-    def hook_folders(self) -> set[str]:
-        """Each core.hooksPath that lies in a working tree, relative to it."""
-        return {*self.hook_paths} | {
-            path.removeprefix(f"{top}/")
-            for path, rule in self.literals.items()
-            if rule == HOOKS_PATH and (top := enclosing(path, {r.top or "" for r in self.repos}))
-        }
-
-    def to_json(self) -> dict[str, Any]:
-        patterns = [[r.kind.value, r.base, r.pattern, str(r.origin)] for r in self.patterns]
-        return self._asdict() | {"patterns": patterns}
-
-    @classmethod
-    def from_json(cls, data: dict[str, Any]) -> "Baseline":
-        patterns = [PathRule(Kind(k), b, tuple(p), Origin(o)) for k, b, p, o in data["patterns"]]
-        return cls(**data)._replace(patterns=patterns, repos=[Repo(*r) for r in data["repos"]])
 
 
 def _builtin(rule: PathRule) -> bool:
@@ -56,6 +19,8 @@ def _builtin(rule: PathRule) -> bool:
 
 
 class Guards:
+    """A baseline's rules, as they apply below the roots where the sandbox writes."""
+
     def __init__(self, baseline: Baseline, roots: Iterable[str]) -> None:
         self.baseline = baseline
         self.roots = sorted(roots)

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from stockade.fs import tree
 from stockade.fs.paths import enclosing, lineage
-from stockade.workspace import held
+from stockade.state import held
 from stockade.workspace.review import originals
 
 _MAX_PATH = 4000
@@ -16,6 +16,8 @@ _ASIDE = ".quarantined"
 
 
 class Quarantine:
+    """One run's quarantined files, in a layer for each writable folder."""
+
     def __init__(self, run_folder: str, roots: list[str]) -> None:
         self._run_folder = run_folder
         self._roots = roots

@@ -7,13 +7,15 @@ from contextlib import contextmanager, suppress
 
 from stockade.errors import StockadeError
 from stockade.fs import tree
-from stockade.fs.paths import enclosing, lineage
+from stockade.fs.paths import lineage
 from stockade.git import command, repos
 from stockade.git.history import History
 from stockade.git.repos import Refs, Repo
 from stockade.git.store import Store
+from stockade.state import events
+from stockade.state.baseline import Baseline
 from stockade.state.folder import State
-from stockade.workspace.protect.guards import Baseline, Guards
+from stockade.workspace.protect.guards import Guards
 from stockade.workspace.protect.quarantine import Quarantine, rename_aside
 
 _HISTORY_DEPTH = 2000
@@ -22,26 +24,30 @@ _MAX_TAKEN = 10_000
 
 
 class Sweeper:
+    """Looks through one run's writable folders, during the run and at its end."""
+
     def __init__(
         self,
         baseline: Baseline,
         refs: dict[str, Refs],
         run_folder: str,
-        tools: tuple[command.Git, State],
-        report: Callable[..., None],
+        git: command.Git,
+        state: State,
+        report: Callable[[events.Event], None],
     ) -> None:
         self.baseline = baseline
+        self.writable = baseline.writable
         self.guards = Guards(baseline, (path for path, direct in baseline.zones.items() if direct))
         self.faults: list[str] = []  # each of them ends the run
         self._refs = refs
-        self._git, self._state = tools
+        self._git, self._state = git, state
         self.report = report
         self._quarantine = Quarantine(run_folder, self.guards.roots)
         self._histories: dict[Repo, History] = {}
         self._taken = self._noticed = 0
 
-    def writable(self, path: str) -> bool:
-        return self.baseline.zones.get(enclosing(path, self.baseline.zones) or "", False)
+    def protected(self, path: str) -> bool:
+        return bool(self.guards.rule_for(path))
 
     def scan(
         self, top: str, enter: Callable[[str], None] = lambda _: None
@@ -108,7 +114,7 @@ class Sweeper:
         """For a change that stays."""
         self._noticed += 1
         if self._noticed <= _MAX_TAKEN:
-            self.report("notice", path=path, rule=why)
+            self.report(events.Notice(path, why))
 
     def take(self, path: str, rule: str, harmless: bytes | None = None) -> None:
         """Quarantine a file, and put `harmless` in its place if that is given."""
@@ -138,7 +144,7 @@ class Sweeper:
             self._restore_link(path)
             self._quarantine.note_replacement(path)
         if self._taken <= _MAX_TAKEN:
-            self.report("quarantine", path=path, rule=rule)
+            self.report(events.Quarantine(path, rule))
 
     def _restore_link(self, path: str) -> None:
         with (
@@ -151,7 +157,7 @@ class Sweeper:
         """Without it, the next run's rules would not reach what it led to."""
         if self.writable(path) and not tree.status(path):
             self._restore_link(path)
-            self.report("relink", path=path)
+            self.report(events.Relink(path))
 
     def last_sweep(self) -> list[str]:
         """When nothing inside can interfere any more. Returns the marks of repositories."""

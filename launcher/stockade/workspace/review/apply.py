@@ -12,8 +12,8 @@ from stockade.errors import StockadeError
 from stockade.fs import tree
 from stockade.fs.paths import enclosing, lineage, within
 from stockade.git.refs import Update
-from stockade.workspace import held
-from stockade.workspace.review import changes, review
+from stockade.state import held
+from stockade.workspace.review import changes
 from stockade.workspace.review.changes import Change
 from stockade.workspace.review.commits import Work
 from stockade.workspace.review.journal import Journal
@@ -84,11 +84,9 @@ def apply(pending: Review, paths: Sequence[str], *, protected: bool) -> Result:
             held.discard(pending.folder)
         else:
             journal.rebase()
-            if not paths and pending.guards:
-                refs = pending.refs | {
-                    each.repo.gitdir: each.inside for each in pending.repositories
-                }
-                review.save(pending.folder, pending.guards.baseline, refs)
+            if not paths and pending.start:
+                pending.start.refs.update((r.repo.gitdir, r.inside) for r in pending.repositories)
+                pending.start.save(pending.folder)
                 update.finish()
     except (OSError, StockadeError) as error:
         return Result(chosen, work, held_back, [], str(error))

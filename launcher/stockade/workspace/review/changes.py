@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from stockade.fs import tree
 from stockade.fs.paths import enclosing, lineage
-from stockade.workspace import held
-from stockade.workspace.held import Layer
+from stockade.state import held
+from stockade.state.held import Layer
 from stockade.workspace.review import originals
 
 _OPAQUE = "user.overlay.opaque"

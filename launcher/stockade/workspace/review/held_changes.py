@@ -8,9 +8,8 @@ from typing import NamedTuple, Self
 from stockade.errors import StockadeError
 from stockade.git.command import Git
 from stockade.host.untrusted import Untrusted
-from stockade.state import runs
+from stockade.state import held, runs
 from stockade.state.folder import State
-from stockade.workspace import held
 from stockade.workspace.live import beside_runs
 from stockade.workspace.review import journal
 from stockade.workspace.review.apply import Result, apply, select
@@ -41,7 +40,7 @@ class HeldChanges:
 
     @cached_property
     def review(self) -> Review:
-        git = Git(Untrusted(self._state.writable_places()).program)
+        git = Git(Untrusted(self._state.writable.load()).program)
         return Review(self.record.folder, git, self._state)
 
     def changes(self, paths: Sequence[str] = ()) -> list[Change]:
@@ -59,7 +58,7 @@ class HeldChanges:
     def _refuse_if_watched(self) -> None:
         for other in runs.newest_first(self._state):
             same = other.workspace == self.record.workspace and other.id != self.record.id
-            if same and other.facts["mode"] == "direct" and other.live:
+            if same and other.info.mode == "direct" and other.live:
                 raise StockadeError(
                     f"run {other.id} is live here, and would quarantine the protected files again",
                     hint="wait for it to end",
@@ -93,8 +92,8 @@ def count_or_drop(record: runs.Record, state: State) -> Counts | None:
     if not held.exists(record.folder) or record.live:
         return None
     with HeldChanges.open(record, state, join=False) as run:
-        if run.review.empty:
-            held.discard(record.folder)
+        if run.review.empty and not run.interrupted:
+            run.discard()
             return None
         commits = sum(len(work.commits()) for work in run.review.work)
         return Counts(len(run.changes()), commits, run.interrupted)

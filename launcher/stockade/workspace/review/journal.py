@@ -6,7 +6,6 @@ steps are on disk before any is taken, and each shows by itself whether it was. 
 """
 
 import errno
-import json
 import os
 import shutil
 import stat
@@ -14,54 +13,32 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, partial
 from itertools import count, takewhile
-from typing import NamedTuple
 
 from stockade.errors import StockadeError
 from stockade.fs import tree
-from stockade.fs.files import write_atomically
 from stockade.fs.paths import lineage
-from stockade.workspace import held
-from stockade.workspace.held import Layer, Stamp
+from stockade.state import applying, held
+from stockade.state.applying import Step
+from stockade.state.held import Layer, Stamp
 from stockade.workspace.review import originals
 from stockade.workspace.review.changes import Change
 
 _WRITE = stat.S_IWUSR | stat.S_IXUSR
-_OPEN, _COMMITTED = "applying.json", "applied.json"
 _PUT, _UNLINK, _MKDIR, _RMDIR, _CHMOD = "put", "unlink", "mkdir", "rmdir", "chmod"
 _NO_LINKS = (errno.EPERM, errno.EOPNOTSUPP, errno.EMLINK)
-
-
-class Step(NamedTuple):
-    """One change to one name on the host."""
-
-    action: str
-    path: str
-    layer: str  # its folder
-    old: Stamp  # empty if nothing is there
-    new: Stamp  # a file's draft, once it is written; for a folder, the mode alone
-    spare: str  # a name on the same filesystem, in a folder that stays
-    owner: list[int]  # of a folder that is removed
-
-    @property
-    def draft(self) -> str:
-        return f"{self.spare}.new"
-
-    @property
-    def backup(self) -> str:
-        return f"{self.spare}.old"
 
 
 class Journal:
     """The steps of one apply."""
 
     def __init__(self, run_folder: str, layers: list[Layer]) -> None:
-        self._open, self._committed = (f"{held.root(run_folder)}/{n}" for n in (_OPEN, _COMMITTED))
+        self._open, self._committed = applying.journal_paths(run_folder)
         self._layers = {layer.folder: layer for layer in layers}
         self._steps: list[Step] = []
 
     def _save(self) -> None:
         with _naming(self._open):
-            write_atomically(self._open, json.dumps(self._steps).encode())
+            applying.save_steps(self._open, self._steps)
 
     def prepare(self, chosen: list[Change]) -> None:
         """Everything that takes room, and nothing that the user's files show."""
@@ -134,7 +111,7 @@ class Journal:
     def recover(self) -> None:
         for record in (self._open, self._committed):
             if tree.status(record):
-                self._steps = [Step(*fields) for fields in json.loads(tree.read(record))]
+                self._steps = applying.load_steps(record)
                 if record == self._open:
                     self.undo()
                 else:
@@ -143,7 +120,7 @@ class Journal:
 
 
 def interrupted(run_folder: str) -> bool:
-    return any(tree.status(f"{held.root(run_folder)}/{name}") for name in (_OPEN, _COMMITTED))
+    return any(map(tree.status, applying.journal_paths(run_folder)))
 
 
 def recover(run_folder: str) -> None:

@@ -14,11 +14,11 @@ from stockade.fs.paths import enclosing, lineage, within
 from stockade.git import repos, tracking
 from stockade.git.command import Git
 from stockade.git.store import Store
+from stockade.state import held
+from stockade.state.baseline import Baseline
 from stockade.state.folder import State
-from stockade.workspace import held
-from stockade.workspace.held import Layer
-from stockade.workspace.protect.guards import Baseline
-from stockade.workspace.review import journal, originals, review
+from stockade.state.held import Layer
+from stockade.workspace.review import journal, originals
 from stockade.workspace.review.changes import View
 
 _FICLONE = 0x40049409
@@ -43,7 +43,7 @@ def prepare(
     if journal.interrupted(run_folder):
         raise StockadeError("an apply of that run was interrupted", hint="apply it again first")
     with modes.opened_by(None, lambda path: within(path, run_folder)):
-        earlier = review.load(run_folder)
+        earlier = held.reviewed(run_folder)
         layers = {x.target: x for x in held.layers(run_folder) if x.kind != held.QUARANTINE}
         if earlier and layers.keys() != covered.keys():
             raise StockadeError(
@@ -59,7 +59,7 @@ def prepare(
                 originals.begin(layers[target], inside, below)
             layers[target].excluded.extend(below.difference(layers[target].excluded))
             layers[target].save()
-        review.save(run_folder, baseline, refs | (earlier["refs"] if earlier else {}))
+        held.Reviewed(baseline, refs | (earlier.refs if earlier else {})).save(run_folder)
         views = {target: View(layer) for target, layer in layers.items()}
         for repo, names in tracked.items():
             if holder := enclosing(repo.gitdir, covered):

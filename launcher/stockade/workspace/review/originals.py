@@ -21,9 +21,9 @@ from stockade.fs.paths import enclosing, within
 from stockade.git.command import Git
 from stockade.git.repos import Repo
 from stockade.git.store import Store
+from stockade.state import held
 from stockade.state.folder import State
-from stockade.workspace import held
-from stockade.workspace.held import Layer
+from stockade.state.held import Layer
 
 _RECENT_FILES, _RECENT_SIZE = 64, 128 * 1024
 _BUDGET = 256 * 1024 * 1024

@@ -1,6 +1,5 @@
 """Everything that one run holds back, ready to be shown or applied."""
 
-import json
 import os
 import stat
 from collections.abc import Iterator
@@ -9,34 +8,26 @@ from typing import Any
 
 from stockade.errors import StockadeError
 from stockade.fs import tree
-from stockade.fs.files import write_atomically
 from stockade.fs.paths import enclosing, lineage
 from stockade.git import command, hazards, repos
 from stockade.git.repos import Refs
 from stockade.git.store import Commit
+from stockade.state import held
+from stockade.state.baseline import Baseline
 from stockade.state.folder import State
-from stockade.workspace import held
-from stockade.workspace.protect.guards import Baseline, Guards
+from stockade.workspace.protect.guards import Guards
 from stockade.workspace.review import changes, originals
 from stockade.workspace.review.changes import Change, View
 from stockade.workspace.review.commits import Work
 
 
-def _record(run_folder: str) -> str:
-    return f"{held.root(run_folder)}/review.json"
+def load(run_folder: str) -> dict[str, Any] | None:  # TRANSITIONAL
+    found = held.reviewed(run_folder)
+    return found._asdict() if found else None
 
 
-def load(run_folder: str) -> dict[str, Any] | None:
-    if not tree.exists(_record(run_folder)):
-        return None
-    with open(_record(run_folder)) as file:
-        data: dict[str, Any] = json.load(file)
-    return data
-
-
-def save(run_folder: str, baseline: Baseline, refs: dict[str, Refs]) -> None:
-    data = {"baseline": baseline.to_json(), "refs": refs}
-    write_atomically(_record(run_folder), json.dumps(data).encode())
+def save(run_folder: str, baseline: Baseline, refs: dict[str, Refs]) -> None:  # TRANSITIONAL
+    held.Reviewed(baseline, refs).save(run_folder)
 
 
 class Review:
@@ -47,12 +38,10 @@ class Review:
         self._tools = asker, state
         self.views = [View(layer) for layer in held.layers(run_folder)]
         self._reviewed = {v.layer.target: v for v in self.views if v.layer.kind != held.QUARANTINE}
-        data = load(run_folder)
-        self.refs: dict[str, Refs] = data["refs"] if data else {}
-        self.guards = data and Guards(Baseline.from_json(data["baseline"]), self._reviewed)
-        self._repos = (
-            [r for r in self.guards.baseline.repos if r.gitdir in self.refs] if self.guards else []
-        )
+        self.start = start = held.reviewed(run_folder)
+        self._guards = start and Guards(start.baseline, self._reviewed)
+        self._refs = start.refs if start else {}
+        self._repos = [r for r in start.baseline.repos if r.gitdir in start.refs] if start else []
         self._old = {folder for repo in self._repos for folder in repo[:2]}
         self._gitdirs: dict[str, bool] = {}
         self.notes: list[str] = []  # why an original could not be had from git
@@ -121,7 +110,7 @@ class Review:
         for number, repo in enumerate(sorted(self._repos, key=lambda each: not each.top)):
             if not enclosing(repo.common, self._reviewed):
                 continue
-            start, folder = self.refs[repo.gitdir], f"{scratch}/{number}"
+            start, folder = self._refs[repo.gitdir], f"{scratch}/{number}"
             try:
                 each = Work(repo, start, self._reviewed, folder, self._tools)
                 # Worktrees of one repository share its branches, and each has a HEAD of its own.
@@ -153,8 +142,7 @@ class Review:
         return [path for path in commit.paths if self._protects(f"{top}/{path}")]
 
     def _protects(self, path: str, *, link: bool = False) -> bool:
-        guards = self.guards
-        return not guards or bool(guards.rule_for(path, link=link))
+        return not self._guards or bool(self._guards.rule_for(path, link=link))
 
     def protected(self, change: Change) -> bool:
         if change.layer.kind == held.QUARANTINE:
@@ -164,7 +152,7 @@ class Review:
         # A repository made inside may stay, without what would run commands.
         if not change.new or stat.S_ISDIR(change.new):
             return False
-        inherited = self.guards.baseline.hook_folders() if self.guards else ()
+        inherited = self.start.baseline.hook_folders() if self.start else ()
         if any(f"/{name}/" in f"{change.path}/" for name in inherited):
             return True
         area = hazards.Area(self._exists, self._content)
@@ -182,7 +170,7 @@ class Review:
 
     def runs_next(self, change: Change) -> str | None:
         """What on the host would run the changed file, if anything is known to."""
-        known = self.guards.baseline.runs_next if self.guards else {}
+        known = self.start.baseline.runs_next if self.start else {}
         return known.get(enclosing(change.path, known) or "")
 
     @property

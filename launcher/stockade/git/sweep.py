@@ -6,106 +6,34 @@ A rebase, a commit or a fetch has to write these files, so they cannot be read-o
 import os
 import re
 import stat
-import time
 from collections.abc import Callable, Collection, Iterator
-from contextlib import suppress
-from typing import Any
+from contextlib import AbstractContextManager, suppress
+from typing import Protocol
 
 from stockade.fs import tree
 from stockade.fs.paths import enclosing
-from stockade.git import hazards, hooks, repos
+from stockade.git import hazards, hooks, repos, snapshot
 from stockade.git.command import Git, GitError
-from stockade.git.hazards import REPLACEMENTS, Area, Danger
+from stockade.git.hazards import Area, Danger
 from stockade.git.repos import Refs, Repo
 from stockade.git.store import Store
+from stockade.state import events
 from stockade.state.folder import State
-from stockade.workspace.protect.sweep import Sweeper
+from stockade.state.unswept import GitDirectory, Unswept
 
-_FILE_CLOCK = 5  # CLOCK_REALTIME_COARSE, by which the kernel stamps files
-_BULK = re.compile(r"(lfs/)?objects/[0-9a-f]{2}")
-_REPORTED = {
-    "info/exclude": "hides files from git status",
-    "info/sparse-checkout": "chooses the files that git checks out",
-    "rebase-apply/next": "git am has patches still to apply",
-}
-_NAMING_COMMITS = (
-    *("rebase-merge/git-rebase-todo", "sequencer/todo", "logs/refs/stash", "MERGE_HEAD"),
-    *("MERGE_AUTOSTASH", "rebase-merge/autostash", "rebase-apply/autostash"),
-    *("rebase-merge/orig-head", "rebase-apply/orig-head"),
-)
-_REMEMBERED = ("HEAD", "shallow", *hazards.UNFINISHED, *_REPORTED, *_NAMING_COMMITS)
 _MAX_SHALLOW = 200
 
 
-def snapshot(sweeper: Sweeper, git: Git, folder: str) -> dict[str, Any]:
-    """What the end of the run is compared with. Copies of the indexes go into the folder."""
-    known = sweeper.baseline.git_directories()
-    folders = sorted(each for each in known if sweeper.writable(each) and repos.is_folder(each))
-    rounded = any(os.stat(each).st_ctime_ns % 10**9 == 0 for each in folders)  # to two seconds
-    return {
-        "time": time.clock_gettime_ns(_FILE_CLOCK) - rounded * 2 * 10**9,
-        "runs_next": {path: hooks.fingerprint(path) for path in sweeper.baseline.runs_next},
-        "directories": {
-            each: _directory(each, known, git, f"{folder}/{number}")
-            for number, each in enumerate(folders)
-        },
-    }
+class Sweeper(Protocol):
+    """What acts on the findings. `take` quarantines a file, and `notice` reports one that stays."""
 
+    report: Callable[[events.Event], None]
 
-def _directory(folder: str, known: Collection[str], git: Git, copies: str) -> dict[str, Any]:
-    """A renamed folder brings files with old times along, so folders go by their inodes."""
-    inodes, links, pending = {}, {}, [""]
-    while pending:
-        prefix = pending.pop()
-        with suppress(FileNotFoundError), os.scandir(f"{folder}/{prefix}") as entries:
-            for entry in entries:
-                name = prefix + entry.name
-                if entry.is_symlink():
-                    links[name] = os.readlink(entry.path)
-                elif entry.is_dir():
-                    inodes[name] = entry.stat().st_ino
-                    if entry.path not in known and not _BULK.fullmatch(name):
-                        pending.append(f"{name}/")
-                elif name.endswith(".pack"):
-                    inodes[name] = entry.stat().st_ino
-                elif name == "index" or name.startswith("sharedindex."):
-                    _copy(entry.path, f"{copies}/{name}")
-    texts = {name: repos.contents(f"{folder}/{name}").decode("latin-1") for name in _REMEMBERED}
-    return {
-        "inodes": inodes,
-        "links": links,
-        "texts": {name: text for name, text in texts.items() if text},
-        "replacements": _replacements(folder, git),
-        "copies": copies,
-    }
-
-
-def _copy(source: str, copy: str) -> None:
-    os.makedirs(os.path.dirname(copy), exist_ok=True)
-    with open(copy, "wb") as file:
-        file.write(repos.contents(source, limit=repos.MAX_INDEX))
-
-
-def remove_copies(folder: str) -> None:
-    """Not by shutil, whose import would cost every run more than this."""
-    for parent, _, names in os.walk(folder, topdown=False):
-        for name in names:
-            os.unlink(f"{parent}/{name}")
-        os.rmdir(parent)
-
-
-def _replacements(folder: str, git: Git) -> Refs:
-    """The refs that make git show one object in another's place, as git itself reads them."""
-    packed = repos.contents(f"{folder}/packed-refs", repos.MAX_FILE)
-    if not (
-        any(repos.exists(f"{folder}/{name}") for name in (*REPLACEMENTS, "reftable"))
-        or any(name.encode() in packed for name in REPLACEMENTS)
-        or len(packed) == repos.MAX_FILE
-    ):
-        return {}
-    form = "--format=%(refname) %(objectname)"
-    listed = git.run("for-each-ref", form, *REPLACEMENTS, env={"GIT_DIR": folder})
-    return dict(line.split(" ") for line in os.fsdecode(listed).split("\n")[:-1])
+    def take(self, path: str, rule: str, harmless: bytes | None = None) -> None: ...
+    def notice(self, path: str, why: str) -> None: ...
+    def protected(self, path: str) -> bool: ...
+    def committed(self, path: str, status: os.stat_result) -> bool: ...
+    def carrying_on(self, what: str) -> AbstractContextManager[None]: ...
 
 
 class GitSweep:
@@ -114,49 +42,54 @@ class GitSweep:
     def __init__(
         self,
         sweeper: Sweeper,
-        start: dict[str, Any],
-        tools: tuple[Git, State],
+        record: Unswept,
+        git: Git,
+        state: State,
         scratch: str,
         passed_over: Callable[[Repo], set[str]],
     ) -> None:
         self._sweeper = sweeper
-        self._start = start
-        self._git, self._state = tools
+        self._baseline, self._refs, self._start = record.baseline, record.refs, record.git
+        self._git, self._state = git, state
         self._scratch = scratch
         self._passed_over = passed_over
-        self._known = sweeper.baseline.git_directories()
-        self._seen = {f"{repo.top}/.git" for repo in sweeper.baseline.repos}
+        self._known = record.baseline.git_directories()
+        self._seen = {f"{repo.top}/.git" for repo in record.baseline.repos}
         self._disarmed: set[str] = set()
         self._area = Area(self._mode, lambda path: tree.read(path, repos.MAX_FILE))
 
     def _mode(self, path: str) -> int:
-        found = tree.status(path) if self._sweeper.writable(path) else None
+        found = tree.status(path) if self._baseline.writable(path) else None
         return found.st_mode if found else 0
 
     def _hold(self, path: str, danger: Danger | None) -> None:
-        if danger and self._sweeper.writable(path):
+        if danger and self._baseline.writable(path):
             self._sweeper.take(path, danger.why, danger.harmless)
 
     def run(self, markers: list[str]) -> None:
         """`markers` are the paths named `.git` or `HEAD` that the sweep came across."""
-        by_folder = {folder: repo for repo in self._sweeper.baseline.repos for folder in repo[:2]}
-        by_folder |= {repo.gitdir: repo for repo in self._sweeper.baseline.repos}
-        for folder, before in self._start.get("directories", {}).items():
+        by_folder = {folder: repo for repo in self._baseline.repos for folder in repo[:2]}
+        by_folder |= {repo.gitdir: repo for repo in self._baseline.repos}
+        for folder, before in self._start.directories.items():
             with self._sweeper.carrying_on(folder):
                 markers += self._old_directory(folder, by_folder[folder], before)
-        for path, fingerprint in self._start.get("runs_next", {}).items():
+        for path, fingerprint in self._start.runs_next.items():
             with self._sweeper.carrying_on(path):
-                if self._sweeper.writable(path) and hooks.fingerprint(path) != fingerprint:
-                    self._sweeper.notice(path, self._sweeper.baseline.runs_next[path])
+                if self._baseline.writable(path) and hooks.fingerprint(path) != fingerprint:
+                    self._sweeper.notice(path, self._baseline.runs_next[path])
         for path in markers:  # grows by the repositories that each leads git to
             if path not in self._seen:
                 self._seen.add(path)
                 with self._sweeper.carrying_on(path):
                     markers += self._new_repository(path)
+        for repo in self._baseline.repos:
+            if repo.gitdir in self._refs:
+                with self._sweeper.carrying_on(f"the list of new commits in {repo.gitdir}"):
+                    self._name_commits(repo, self._refs[repo.gitdir])
 
-    def _changed(self, folder: str, before: dict[str, Any] | None) -> Iterator[str]:
+    def _changed(self, folder: str, before: GitDirectory | None) -> Iterator[str]:
         """The names in a git directory that are new or were touched; without `before`, all."""
-        inodes = before["inodes"] if before else {}
+        inodes = before.inodes if before else {}
         pending = [("", bool(before))]
         while pending:
             prefix, old = pending.pop()
@@ -169,37 +102,41 @@ class GitSweep:
                         # Deeper in LFS's store, only its times can tell.
                         unlisted = name.startswith("lfs/objects/") and name.count("/") > 2
                         same = inodes.get(name) == status.st_ino or (
-                            unlisted and status.st_ctime_ns < self._start["time"]
+                            unlisted and status.st_ctime_ns < self._start.time
                         )
                         pending.append((f"{name}/", old and same))
-                    if not old or status.st_ctime_ns >= self._start["time"]:
+                    if not old or status.st_ctime_ns >= self._start.time:
                         yield name
 
-    def _old_directory(self, folder: str, repo: Repo, before: dict[str, Any]) -> list[str]:
+    def _old_directory(self, folder: str, repo: Repo, before: GitDirectory) -> list[str]:
         changed = dict.fromkeys(self._changed(folder, before))
-        texts = {name: text.encode("latin-1") for name, text in before["texts"].items()}
+        texts = {name: text.encode("latin-1") for name, text in before.texts.items()}
         for name in changed:
             path = f"{folder}/{name}"
             with self._sweeper.carrying_on(path), suppress(FileNotFoundError):
                 mode = self._mode(path)
-                if stat.S_ISLNK(mode) and os.readlink(path) == before["links"].get(name):
+                if stat.S_ISLNK(mode) and os.readlink(path) == before.links.get(name):
                     continue
                 old = texts.get(name, b"")
                 self._hold(path, hazards.in_any(folder, name, self._area, self._git, old))
-                if name in _REPORTED and stat.S_ISREG(mode) and self._area.read(path) != old:
-                    self._sweeper.notice(path, _REPORTED[name])
+                if (
+                    name in snapshot.REPORTED
+                    and stat.S_ISREG(mode)
+                    and self._area.read(path) != old
+                ):
+                    self._sweeper.notice(path, snapshot.REPORTED[name])
         if any(name.startswith("rr-cache/") and "postimage" in name for name in changed):
             self._sweeper.notice(f"{folder}/rr-cache", "git will repeat these conflict resolutions")
         store = Store(repo, self._git, self._state)
         if folder == repo.common:
             with self._sweeper.carrying_on(f"{folder}/objects"):
-                self._check_objects(store, changed, before["inodes"])
+                self._check_objects(store, changed, before.inodes)
             with self._sweeper.carrying_on(f"{folder}/refs"):
-                self._restore_replacements(folder, before["replacements"])
+                self._restore_replacements(folder, before.replacements)
             if "shallow" in changed and stat.S_ISREG(self._mode(f"{folder}/shallow")):
                 self._check_shallow(store, texts.get("shallow", b""))
         if folder == repo.gitdir and any(re.fullmatch(r"(shared)?index.*", n) for n in changed):
-            return self._check_index(store, before["copies"])
+            return self._check_index(store, before.copies)
         return []
 
     def _check_objects(
@@ -218,7 +155,7 @@ class GitSweep:
 
     def _restore_replacements(self, folder: str, before: Refs) -> None:
         """Each is held as a loose ref, however it was stored."""
-        now, env = _replacements(folder, self._git), {"GIT_DIR": folder}
+        now, env = snapshot.replacements(folder, self._git), {"GIT_DIR": folder}
         for ref in sorted(ref for ref in {*before, *now} if before.get(ref) != now.get(ref)):
             why = "it makes git show other content than was committed"
             self._git.run("update-ref", "--no-deref", "-d", ref, env=env)
@@ -272,7 +209,7 @@ class GitSweep:
         check.distrust_caches()
         for name in check.newly_ignored(self._passed_over(repo)):
             self._sweeper.notice(f"{repo.top}/{name}", "git status no longer shows its changes")
-        for name in check.staged(lambda name: self._sweeper.guards.rule_for(f"{repo.top}/{name}")):
+        for name in check.staged(lambda name: self._sweeper.protected(f"{repo.top}/{name}")):
             self._sweeper.notice(f"{repo.top}/{name}", "protected and staged: a checkout writes it")
         return [f"{repo.top}/{name}/.git" for name in check.submodules()]
 
@@ -307,30 +244,23 @@ class GitSweep:
 
     def _check_inherited(self, repo: Repo) -> None:
         """A relative path in a setting means another file in each working tree."""
-        baseline = self._sweeper.baseline
-        for name in baseline.hook_folders():
+        for name in self._baseline.hook_folders():
             folder = os.path.realpath(f"{repo.top}/{name}")
-            found = tree.status(folder) if self._sweeper.writable(folder) else None
+            found = tree.status(folder) if self._baseline.writable(folder) else None
             names = tree.listing(folder)[0] if found and stat.S_ISDIR(found.st_mode) else {}
             for hook, status in names.items():
                 path = f"{folder}/{hook}"
                 if not path.endswith(".sample") and not self._sweeper.committed(path, status):
                     self._sweeper.take(path, "a hook in a repository made inside")
-        tops = {old.top for old in baseline.repos if old.top and old.common == repo.common}
-        for path, before in self._start.get("runs_next", {}).items():
+        tops = {old.top for old in self._baseline.repos if old.top and old.common == repo.common}
+        for path, before in self._start.runs_next.items():
             if top := enclosing(path, tops):
                 twin = f"{repo.top}{path.removeprefix(top)}"
                 if hooks.fingerprint(twin) not in (before, hooks.ABSENT):
-                    self._sweeper.notice(twin, baseline.runs_next[path])
-
-    def name_commits(self, refs: dict[str, Refs]) -> None:
-        """A commit carries a protected file to whoever checks it out."""
-        for repo in self._sweeper.baseline.repos:
-            if repo.gitdir in refs:
-                with self._sweeper.carrying_on(f"the list of new commits in {repo.gitdir}"):
-                    self._name_commits(repo, refs[repo.gitdir])
+                    self._sweeper.notice(twin, self._baseline.runs_next[path])
 
     def _name_commits(self, repo: Repo, before: Refs) -> None:
+        """A commit carries a protected file to whoever checks it out."""
         now = repos.read_refs(repo, self._git) | dict(self._new_detached_heads(repo))
         waiting = {name for folder in set(repo[:2]) for name in self._waiting_commits(folder)}
         if now == before and not waiting:
@@ -340,14 +270,14 @@ class GitSweep:
         store = Store(repo, self._git, self._state)
         for commit in store.commits(repos.tips(local) | waiting, repos.tips(before)):
             paths = [f"{repo.top}/{path}" for path in commit.paths]
-            if touched := [path for path in paths if self._sweeper.guards.rule_for(path)]:
-                self._sweeper.report("commit", commit=commit.id, paths=touched[:20])
+            if touched := [path for path in paths if self._sweeper.protected(path)]:
+                self._sweeper.report(events.Commit(commit.id, touched[:20]))
 
     def _waiting_commits(self, folder: str) -> Iterator[str]:
         """Those that no ref leads to, and that going on with a rebase or a stash would apply."""
-        if before := self._start.get("directories", {}).get(folder):
-            for name in _NAMING_COMMITS:
-                known = set(before["texts"].get(name, "").split())
+        if before := self._start.directories.get(folder):
+            for name in snapshot.NAMING_COMMITS:
+                known = set(before.texts.get(name, "").split())
                 text = repos.contents(f"{folder}/{name}").decode("latin-1")
                 for line in text.split("\n"):
                     words = (word for word in line.split()[:3] if word not in known)

@@ -1,0 +1,96 @@
+"""What a run holds back from the host: a review run's changes, and quarantined files.
+
+A layer is a folder laid over one of the host's, with a record of how the host's files stood.
+"""
+
+import json
+import os
+from typing import Any, NamedTuple
+
+from stockade.fs import tree
+from stockade.fs.files import write_atomically
+from stockade.state.baseline import Baseline, Refs
+
+OVERLAY, COPY, QUARANTINE = "overlay", "copy", "quarantine"
+
+# mode, size, mtime, inode, ctime
+Stamp = list[int]
+
+
+def stamp(status: os.stat_result) -> Stamp:
+    return [status.st_mode, status.st_size, status.st_mtime_ns, status.st_ino, status.st_ctime_ns]
+
+
+class Layer(NamedTuple):
+    """A folder of held files, and how the host's stood below its target."""
+
+    folder: str
+    kind: str
+    target: str
+    made: int  # when it was ready, in nanoseconds
+    before: dict[str, Stamp]  # by path below the target
+    excluded: list[str]  # hidden or read-only inside, so never changed by an apply
+    applying: list[str]  # paths that an apply without a journal may have half replaced
+
+    @property
+    def files(self) -> str:
+        return f"{self.folder}/files"
+
+    def save(self) -> None:
+        data: dict[str, Any] = self._asdict()
+        del data["folder"]
+        write_atomically(f"{self.folder}/layer.json", json.dumps(data).encode())
+
+
+class Reviewed(NamedTuple):
+    """What a review run's changes are judged against."""
+
+    baseline: Baseline
+    refs: dict[str, Refs]  # by git directory
+
+    def save(self, run_folder: str) -> None:
+        data = {"baseline": self.baseline.to_json(), "refs": self.refs}
+        write_atomically(f"{root(run_folder)}/review.json", json.dumps(data).encode())
+
+
+def reviewed(run_folder: str) -> Reviewed | None:
+    """None unless the run holds a review."""
+    if not tree.exists(path := f"{root(run_folder)}/review.json"):
+        return None
+    with open(path) as file:
+        data = json.load(file)
+    return Reviewed(Baseline.from_json(data["baseline"]), data["refs"])
+
+
+def root(run_folder: str) -> str:
+    return os.path.join(run_folder, "held")
+
+
+def new_layer(run_folder: str, kind: str, target: str) -> Layer:
+    """It counts once it is saved."""
+    layer = Layer(f"{root(run_folder)}/{os.urandom(4).hex()}", kind, target, 0, {}, [], [])
+    os.makedirs(layer.files, 0o700)
+    return layer
+
+
+def layers(run_folder: str) -> list[Layer]:
+    found = []
+    for name in os.listdir(root(run_folder)) if exists(run_folder) else ():
+        folder = f"{root(run_folder)}/{name}"
+        if tree.exists(f"{folder}/layer.json"):
+            with open(f"{folder}/layer.json") as file:
+                found.append(Layer(folder, **json.load(file)))
+    return sorted(found, key=lambda layer: layer.target)
+
+
+def exists(run_folder: str) -> bool:
+    return tree.exists(root(run_folder))
+
+
+def discard(run_folder: str) -> None:
+    # Renamed first: half an opaque layer would look like a request to delete the other half.
+    doomed = f"{run_folder}/discarded"
+    tree.remove(doomed)
+    if exists(run_folder):
+        os.rename(root(run_folder), doomed)
+        tree.remove(doomed)
