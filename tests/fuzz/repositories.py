@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from fuzz import attempt, target
-from stockade.git import command, packs, protocol, repos, store, tracking
+from stockade.git import command, config, packs, protocol, repos, store, tracking
 from stockade.git.protocol import packet
 from stockade.host.untrusted import Untrusted
 from stockade.policy.model import HostRule, Origin, Remote
@@ -133,10 +133,10 @@ def git_index(data):
     return names
 
 
-def _entries(config):
+def _entries(data):
     try:
-        return GIT.entries(config)
-    except command.InvalidConfig:
+        return config.parse(GIT, data)
+    except config.InvalidConfig:
         return []
 
 
@@ -147,12 +147,12 @@ def _entries(config):
 )
 def git_config(data):
     if entries := _entries(data):
-        clean = command.without_credentials(entries)
-        assert command.worth_reading(data) or clean == entries
-        assert command.without_credentials(clean) == clean
-        kept = command.harmless(entries)
-        assert GIT.entries(command.render(kept)) == kept
-        assert {*_entries(command.render(clean))} <= {*clean}
+        clean = config.without_credentials(entries)
+        assert config.worth_reading(data) or clean == entries
+        assert config.without_credentials(clean) == clean
+        kept = config.harmless(entries)
+        assert config.parse(GIT, config.render(kept)) == kept
+        assert {*_entries(config.render(clean))} <= {*clean}
     return entries
 
 

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
-from stockade.git import command, index, repos
+from stockade.git import command, config, index, repos
 
 REDIRECTS = ("commondir", "config.worktree")
 REPLACEMENTS = ("refs/replace/", "refs/notes/textconv/")
@@ -91,7 +91,7 @@ class Danger(NamedTuple):
 
 
 def in_any(
-    gitdir: str, name: str, area: Area, asker: command.Git, before: bytes = b""
+    gitdir: str, name: str, area: Area, git: command.Git, before: bytes = b""
 ) -> Danger | None:
     """For a file that is new or changed. `before` is what it held when the run began."""
     path = f"{gitdir}/{name}"
@@ -109,7 +109,7 @@ def in_any(
         if kept != lines:
             return Danger(f"an unfinished rebase or pick: {why}", b"\n".join(kept))
     elif name in ("rebase-merge/strategy", "sequencer/opts"):
-        if area.read(path) != before and not _known_strategy(name, area.read(path), asker):
+        if area.read(path) != before and not _known_strategy(name, area.read(path), git):
             return Danger("an unfinished rebase or pick: its merge strategy names a program")
     elif name == "MERGE_RR":
         rows = area.read(path).split(b"\0")[:-1]
@@ -122,25 +122,25 @@ def in_any(
     return None
 
 
-def _known_strategy(name: str, content: bytes, asker: command.Git) -> bool:
+def _known_strategy(name: str, content: bytes, git: command.Git) -> bool:
     if name != "sequencer/opts":
         return content.strip() in _STRATEGIES
     try:
-        entries = asker.entries(content)
-    except command.InvalidConfig:
+        entries = config.parse(git, content)
+    except config.InvalidConfig:
         return False
     return all(os.fsencode(v or "") in _STRATEGIES for k, v in entries if k == "options.strategy")
 
 
-def in_new(gitdir: str, name: str, area: Area, asker: command.Git) -> Danger | None:
+def in_new(gitdir: str, name: str, area: Area, git: command.Git) -> Danger | None:
     """For any file of a git directory that a sandbox made, where nothing was read-only."""
     path = f"{gitdir}/{name}"
     if not stat.S_ISREG(area.mode(path)):
-        return in_any(gitdir, name, area, asker)
+        return in_any(gitdir, name, area, git)
     if name.startswith("hooks/"):
         return None if name.endswith(".sample") else Danger("a hook in a repository made inside")
     if name in ("config", "config.worktree"):
-        return _config(gitdir, area.read(path), area, asker)
+        return _config(gitdir, area.read(path), area, git)
     if name == "commondir" and not area.pointer(path):
         return Danger("it points git at a repository outside")
     if name == "gitdir" and not _worktree_points_back(gitdir, area):
@@ -152,7 +152,7 @@ def in_new(gitdir: str, name: str, area: Area, asker: command.Git) -> Danger | N
     for switch, why in _SWITCHES.items():
         if f"{name}/".startswith(f"{switch}/"):
             return Danger(f"in a repository made inside, it {why}")
-    return in_any(gitdir, name, area, asker)
+    return in_any(gitdir, name, area, git)
 
 
 def beyond_repair(gitdir: str, name: str, area: Area) -> bool:
@@ -194,18 +194,18 @@ def marker(path: str, area: Area) -> Danger | None:
     return Danger("it points git at a repository outside")
 
 
-def _config(gitdir: str, content: bytes, area: Area, asker: command.Git) -> Danger | None:
+def _config(gitdir: str, content: bytes, area: Area, git: command.Git) -> Danger | None:
     def own_tree(value: str | None) -> bool:
         """As a submodule's is. Any other folder is one that a checkout would overwrite."""
         top = area.target(gitdir, value or "/")
         return bool(top) and gitdir in (f"{top}/.git", area.pointer(f"{top}/.git", "gitdir: "))
 
     try:
-        entries = asker.entries(content)
-    except command.InvalidConfig:
+        entries = config.parse(git, content)
+    except config.InvalidConfig:
         return Danger("a repository made inside has a config that git cannot read", b"")
-    harmless = set(command.harmless(entries))
+    harmless = set(config.harmless(entries))
     kept = [e for e in entries if e in harmless or (e[0] == "core.worktree" and own_tree(e[1]))]
     keys = sorted({key for key, _ in set(entries) - set(kept)})
     why = f"a repository made inside sets {', '.join(keys[:5])}"
-    return Danger(why, command.render(kept)) if keys else None
+    return Danger(why, config.render(kept)) if keys else None

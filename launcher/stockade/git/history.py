@@ -15,6 +15,8 @@ _SECONDS = 2  # a planted pipe can stall git, and a suspect file is waiting for 
 
 
 class History:
+    """The verified files of the newest commits that some tips reach."""
+
     def __init__(self, store: Store, tips: set[str], depth: int) -> None:
         self._store = store
         self._tips = tips

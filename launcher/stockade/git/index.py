@@ -29,6 +29,11 @@ class Entry(NamedTuple):
     ignored: bool  # assume-unchanged or skip-worktree: git does not look at the file
 
     @property
+    def stamp(self) -> tuple[int, ...]:
+        """ctime and mtime, each in seconds and nanoseconds, then the inode and the size."""
+        return struct.unpack(">4I4xI12xI", self.stat)
+
+    @property
     def mtime(self) -> int:
         return int.from_bytes(self.stat[8:12])
 

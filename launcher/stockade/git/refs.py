@@ -16,8 +16,8 @@ from stockade.fs.files import write_atomically
 from stockade.git import repos
 from stockade.git.command import GitError
 from stockade.git.repos import SYMBOLIC, Repo
+from stockade.git.work import STASH, Move, Work
 from stockade.state import applying
-from stockade.workspace.review.commits import STASH, Move, Work
 
 _LOCK_SECONDS = 1  # an editor's git may hold one for a moment
 _STAGED = ("would be overwritten", "resolve your current index", "appears as both")

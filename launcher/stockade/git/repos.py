@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 
 from stockade.fs.files import read_regular, read_start
 from stockade.fs.paths import lineage, within
+from stockade.git import config
 from stockade.git.command import Git
 from stockade.state.baseline import Refs as Refs
 from stockade.state.baseline import Repo as Repo
@@ -115,8 +116,13 @@ def from_marker(path: str) -> Repo | None:
     return at_gitdir(folder) if is_gitdir(folder) else None
 
 
+def worktree_marker(repo: Repo) -> str | None:
+    """The `.git` that a linked worktree's git directory points back at."""
+    return pointer(f"{repo.gitdir}/gitdir")
+
+
 def is_linked_worktree(repo: Repo) -> bool:
-    back = pointer(f"{repo.gitdir}/gitdir")
+    back = worktree_marker(repo)
     return (
         os.path.dirname(repo.gitdir) == f"{repo.common}/worktrees"
         and back is not None
@@ -129,7 +135,7 @@ def vouched_for(repo: Repo, git: Git) -> bool:
     """Does the metadata outside the working tree point back at it? A planted pointer's does not."""
     if repo.gitdir != repo.common:
         return is_linked_worktree(repo)
-    named = dict(git.entries(contents(f"{repo.gitdir}/config"))).get("core.worktree")
+    named = dict(config.parse(git, contents(f"{repo.gitdir}/config"))).get("core.worktree")
     return bool(named) and os.path.realpath(os.path.join(repo.gitdir, named or "")) == repo.top
 
 

@@ -1,7 +1,9 @@
-"""Compares the index that a run left with the one that it found."""
+"""Reads indexes: what the one that a run found knows, and what is wrong with the one it left."""
 
 import hashlib
 import os
+import re
+import shutil
 import stat
 import tempfile
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -14,6 +16,7 @@ from stockade.git.command import GitError
 from stockade.git.hazards import Danger
 from stockade.git.index import Entry, Index
 from stockade.git.store import Store
+from stockade.state.held import Stamp
 
 
 def _rows(entries: Iterable[Entry]) -> bytes:
@@ -21,6 +24,69 @@ def _rows(entries: Iterable[Entry]) -> bytes:
     return b"".join(
         b"%o %s %d\t%s\0" % (e.mode, e.id.hex().encode(), e.stage, e.name) for e in entries
     )
+
+
+def _temporary(scratch: str) -> tempfile.TemporaryDirectory[str]:
+    os.makedirs(scratch, exist_ok=True)
+    return tempfile.TemporaryDirectory(dir=scratch)
+
+
+def _load(store: Store, folder: str, scratch: str) -> Index:
+    """The index in a folder. Git joins a split one."""
+    data = repos.contents(f"{folder}/index", limit=repos.MAX_INDEX)
+    found = index.parse(data, store.format)
+    if b"link" not in found.extensions:
+        return found
+    shared = (
+        f"sharedindex.{found.extensions[b'link'][: hashlib.new(store.format).digest_size].hex()}"
+    )
+    with _temporary(scratch) as joined:
+        with open(f"{joined}/index", "wb") as file:
+            file.write(data)
+        os.symlink(f"{folder}/{shared}", f"{joined}/{shared}")
+        try:
+            store.with_index(f"{joined}/index").run("update-index", "--no-split-index")
+        except GitError as error:
+            raise ValueError(error.said) if error.fatal else error from None
+        return _load(store, joined, scratch)
+
+
+def copy_index(repo: repos.Repo, folder: str) -> None:
+    """With its times, which `unchanged_blobs` needs."""
+    os.makedirs(folder, 0o700, exist_ok=True)
+    for name in os.listdir(repo.gitdir):
+        if re.fullmatch(r"index|sharedindex\.[0-9a-f]+", name):
+            with (
+                suppress(FileNotFoundError, NotADirectoryError),  # gone, or no plain file
+                tree.readable(f"{repo.gitdir}/{name}") as source,
+            ):
+                shutil.copy2(source, f"{folder}/{name}")
+
+
+def unchanged_blobs(
+    store: Store, copy: str, stamps: dict[str, Stamp]
+) -> Iterator[tuple[str, bytes]]:
+    """The content of each path that a copied index knows to be unchanged, given its stamp."""
+    if not (written := tree.status(f"{copy}/index")):
+        return
+    store = store.with_index(f"{copy}/index")
+    wanted = {os.fsencode(path.removeprefix(f"{store.repo.top}/")): path for path in stamps}
+    # What a filter made of a file is not the file. Other conversions show in the size.
+    asked = b"".join(name + b"\0" for name in wanted)
+    words = store.run("check-attr", "--cached", "-z", "--stdin", "filter", data=asked).split(b"\0")
+    plain = {words[n - 2] for n in range(2, len(words), 3) if words[n] == b"unspecified"}
+    try:
+        entries = _load(store, copy, copy).entries
+    except ValueError as error:
+        raise GitError("its index cannot be read", said=str(error)) from None
+    for entry in (each for each in entries if each.name in plain and not each.stage):
+        _, size, mtime, inode, ctime = stamps[wanted[entry.name]]
+        stamp = (*divmod(ctime, 10**9), *divmod(mtime, 10**9), inode % 2**32, size)
+        # A file written in the same tick as the index may have changed unseen.
+        if stamp == entry.stamp and mtime < written.st_mtime_ns:
+            content = store.run("cat-file", "blob", entry.id.hex())
+            if len(content) == size and store.object_id(b"blob", content) == entry.id.hex():
+                yield wanted[entry.name], content
 
 
 class Check:
@@ -34,26 +100,6 @@ class Check:
         self._false_trees: list[Entry] = []
         self.usable = False
 
-    def _temporary(self) -> tempfile.TemporaryDirectory[str]:
-        os.makedirs(self._scratch, exist_ok=True)
-        return tempfile.TemporaryDirectory(dir=self._scratch)
-
-    def _load(self, folder: str) -> Index:
-        data = repos.contents(f"{folder}/index", limit=repos.MAX_INDEX)
-        found = index.parse(data, self._store.format)
-        if b"link" not in found.extensions:
-            return found
-        shared = f"sharedindex.{found.extensions[b'link'][: len(self._empty) // 2].hex()}"
-        with self._temporary() as joined:
-            with open(f"{joined}/index", "wb") as file:
-                file.write(data)
-            os.symlink(f"{folder}/{shared}", f"{joined}/{shared}")
-            try:
-                self._store.with_index(f"{joined}/index").run("update-index", "--no-split-index")
-            except GitError as error:
-                raise ValueError(error.said) if error.fatal else error from None
-            return self._load(joined)
-
     @property
     def _empty(self) -> str:
         return self._store.object_id(b"tree", b"")
@@ -61,7 +107,7 @@ class Check:
     def danger(self) -> Danger | None:
         """Call it first. Where there is a danger, the index in its place needs no more checks."""
         try:
-            self._now = self._load(self._store.repo.gitdir)
+            self._now = _load(self._store, self._store.repo.gitdir, self._scratch)
             self._false_trees = list(index.under_false_trees(self._now, self._store.format))
             if unsafe := [e.name for e in self._now.entries if not index.safe_path(e.name)]:
                 raise ValueError(f"it names {os.fsdecode(unsafe[0])[:200]}")
@@ -77,7 +123,10 @@ class Check:
         return repos.head_commit(repos.read_refs(self._store.repo, self._store.git)) or self._empty
 
     def _of_head(self) -> bytes | None:
-        with self._temporary() as folder, suppress(GitError):  # then none is better than this one
+        with (
+            _temporary(self._scratch) as folder,
+            suppress(GitError),
+        ):  # then none is better than this one
             self._store.with_index(f"{folder}/index").run("read-tree", self._head)
             return repos.contents(f"{folder}/index", limit=repos.MAX_INDEX)
         return None
@@ -85,7 +134,8 @@ class Check:
     @cached_property
     def _before(self) -> list[Entry]:
         with suppress(ValueError):  # then every entry is looked at
-            return self._load(self._copies).entries if self._copies else []
+            if self._copies:
+                return _load(self._store, self._copies, self._scratch).entries
         return []
 
     @cached_property

@@ -13,6 +13,8 @@ from stockade.state.folder import State
 
 
 class Commit(NamedTuple):
+    """A commit, and the paths that it changes."""
+
     id: str
     subject: str
     paths: list[str]
@@ -32,6 +34,8 @@ def lines(words: Iterable[str]) -> bytes:
 
 
 class Store:
+    """Runs git on a repository's data, from an empty git directory that is made on first use."""
+
     def __init__(
         self,
         repo: Repo,
@@ -47,8 +51,6 @@ class Store:
         self._state = state
         self.format = repos.object_format(repo)
         shadow = state.join("git", self.format)
-        if not os.path.exists(f"{shadow}/HEAD"):
-            empty_repository(shadow, self.format)
         self._env = {
             "GIT_DIR": shadow,
             "GIT_OBJECT_DIRECTORY": f"{repo.common}/objects",
@@ -71,6 +73,8 @@ class Store:
     def run(
         self, *arguments: str, data: bytes = b"", seconds: float = 600, ok: tuple[int, ...] = (0,)
     ) -> bytes:
+        if not os.path.exists(f"{self._env['GIT_DIR']}/HEAD"):
+            empty_repository(self._env["GIT_DIR"], self.format)
         folder = self._env["GIT_WORK_TREE"]
         return self.git.run(
             *arguments, data=data, folder=folder, env=self._env, seconds=seconds, ok=ok

@@ -38,7 +38,7 @@ def tracked(store: Store, paths: Collection[str]) -> dict[str, bool]:
 
 
 def passed_over(store: Store) -> set[str]:
-    """The names whose skip-worktree bit is set. None, if the working tree has gone."""
+    """The names whose skip-worktree bit is set. Empty if the working tree has gone."""
     top = store.repo.top or ""
     return {n for n, skip in tracked(store, {top}).items() if skip} if is_folder(top) else set()
 

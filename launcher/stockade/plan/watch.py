@@ -40,14 +40,14 @@ def build(
         dependency_folders=list(resolver.policy.conventions.dependency_folders),
         literals=literals,
         unprotected=[rule.path for rule in rules.of(Kind.UNPROTECT)],
-        redirects=[path for path in repositories.redirects() if path in literals],
+        redirects=[path for path in repositories.host.redirects() if path in literals],
         zones={m.target: m.direct for m in mounts if not m.buried and m.type is not Type.LINK},
         links=links,
         repos=[repo for repo in repositories.found.values() if exposed(f"{repo.gitdir}/HEAD")],
-        hook_paths=tuple(repositories.hook_paths),
+        hook_paths=tuple(repositories.host.hook_paths),
         runs_next={
             path: why
-            for path, why in repositories.runs_next.items()
+            for path, why in repositories.host.runs_next.items()
             if rules.verdict(os.path.realpath(path)).access is Access.WRITE
         },
     )

@@ -8,7 +8,6 @@ from contextlib import suppress
 from stockade.fs import tree
 from stockade.fs.paths import enclosing, lineage
 from stockade.state import held
-from stockade.workspace.review import originals
 
 _MAX_PATH = 4000
 _MAX_OPEN = 256
@@ -87,6 +86,8 @@ class Quarantine:
 
     def note_replacement(self, path: str) -> None:
         """Stockade itself has put something there, which is no conflict for a later apply."""
+        from stockade.workspace.review import originals  # too slow to import for every run
+
         layer = self._layer(path)
         if found := tree.status(path):
             name = path.removeprefix(f"{layer.target}/")

@@ -12,10 +12,10 @@ from stockade.errors import StockadeError
 from stockade.fs import tree
 from stockade.fs.paths import enclosing, lineage, within
 from stockade.git.refs import Update
+from stockade.git.work import Work
 from stockade.state import held
 from stockade.workspace.review import changes
 from stockade.workspace.review.changes import Change
-from stockade.workspace.review.commits import Work
 from stockade.workspace.review.journal import Journal
 from stockade.workspace.review.review import Review
 

@@ -3,11 +3,12 @@
 import errno
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from stockade.fs import tree
 from stockade.fs.paths import enclosing, lineage
+from stockade.git.repos import MAX_FILE
 from stockade.state import held
 from stockade.state.held import Layer
 from stockade.workspace.review import originals
@@ -16,6 +17,8 @@ _OPAQUE = "user.overlay.opaque"
 
 
 class Change(NamedTuple):
+    """One name at which a layer differs from the host."""
+
     layer: Layer
     name: str  # below the layer's target
     seen: held.Stamp  # of what is on the host now; empty if nothing is there
@@ -150,6 +153,42 @@ class View:
         if _plain(old) == new and _same_content(change.path, change.kept, new):
             return None
         return change
+
+
+class Views:
+    """All of a run's reviewed folders as the sandbox left them, by absolute path."""
+
+    def __init__(self, views: list[View]) -> None:
+        self.by_target = {v.layer.target: v for v in views if v.layer.kind != held.QUARANTINE}
+
+    def covers(self, path: str) -> bool:
+        return bool(enclosing(path, self.by_target))
+
+    def _find(self, path: str) -> tuple[View, str]:
+        target = enclosing(os.path.dirname(path), self.by_target) or ""
+        return self.by_target[target], path.removeprefix(f"{target}/")
+
+    def mode(self, path: str) -> int:
+        return View.locate(*self._find(path))[1] if self.covers(os.path.dirname(path)) else 0
+
+    def read(self, path: str) -> bytes:
+        return tree.read(View.locate(*self._find(path))[0], MAX_FILE)
+
+    def original(self, path: str) -> bytes | None:
+        view, name = self._find(path)
+        return originals.read(view.layer, name)
+
+    def files(self, folder: str, names: Iterable[str]) -> Iterator[tuple[str, str]]:
+        """The regular files at and below these names, as the sandbox left them, and where."""
+        view = self.by_target[enclosing(folder, self.by_target) or ""]
+        target = view.layer.target
+        tops = {f"{folder}/{name}" for name in names}
+        known = {*(f"{target}/{name}" for name in (*view.upper, *view.layer.before)), *tops}
+        for path in known:
+            if path.startswith(folder) and enclosing(path, tops):
+                source, mode = view.locate(path.removeprefix(f"{target}/"))
+                if stat.S_ISREG(mode):
+                    yield path.removeprefix(f"{folder}/"), source
 
 
 def listed(changes: list[Change]) -> list[Change]:

@@ -7,9 +7,6 @@ blob a file held. Copies are filed by name and stamp, so one never stands for an
 
 import hashlib
 import heapq
-import os
-import re
-import shutil
 import stat
 from collections.abc import Container, Iterable
 from contextlib import suppress
@@ -18,19 +15,14 @@ from stockade.fs import tree
 from stockade.fs.files import write_atomically
 from stockade.fs.modes import ClosedError
 from stockade.fs.paths import enclosing, within
-from stockade.git.command import Git
-from stockade.git.repos import Repo
+from stockade.git import staging
+from stockade.git.repos import Repo, stash_log
 from stockade.git.store import Store
 from stockade.state import held
-from stockade.state.folder import State
 from stockade.state.held import Layer
 
 _RECENT_FILES, _RECENT_SIZE = 64, 128 * 1024
 _BUDGET = 256 * 1024 * 1024
-_ENTRY = re.compile(
-    rb"[0-7]+ ([0-9a-f]+) 0\t([^\0]+)\0\s*ctime: (\d+):(\d+)\s*mtime: (\d+):(\d+)"
-    rb"\s*dev: \d+\s*ino: (\d+)\s*uid: \d+\s*gid: \d+\s*size: (\d+)"
-)
 
 
 def _place(layer: Layer, key: object) -> str:
@@ -99,36 +91,13 @@ def begin(layer: Layer, repositories: list[Repo], covered: Container[str]) -> No
     paths = {name: f"{layer.target}/{name}" for _, name in newest}
     keep(layer, (n for n, p in paths.items() if p not in covered and not enclosing(p, gitdirs)))
     for repo in repositories:
-        keep(layer, [f"{repo.common}/logs/refs/stash".removeprefix(f"{layer.target}/")])
+        keep(layer, [stash_log(repo).removeprefix(f"{layer.target}/")])
         if repo.top and within(repo.top, layer.target):
-            os.makedirs(folder := _place(layer, repo.gitdir), 0o700, exist_ok=True)
-            for name in os.listdir(repo.gitdir):
-                if re.fullmatch(r"index|sharedindex\.[0-9a-f]+", name):
-                    with (
-                        suppress(FileNotFoundError, NotADirectoryError),  # gone, or no plain file
-                        tree.readable(f"{repo.gitdir}/{name}") as source,
-                    ):
-                        shutil.copy2(source, f"{folder}/{name}")
+            staging.copy_index(repo, _place(layer, repo.gitdir))
 
 
-def recover(layer: Layer, names: Iterable[str], repo: Repo, tools: tuple[Git, State]) -> None:
+def recover(layer: Layer, names: Iterable[str], store: Store) -> None:
     """Keep the blobs of those files that git knew to be unchanged when the run began."""
-    index = f"{_place(layer, repo.gitdir)}/index"
-    if not (written := tree.status(index)):
-        return
-    store = Store(repo, *tools, index=index)
-    wanted = {os.fsencode(f"{layer.target}/{n}".removeprefix(f"{repo.top}/")): n for n in names}
-    # What a filter made of a file is not the file. Other conversions show in the size.
-    asked = b"".join(path + b"\0" for path in wanted)
-    words = store.run("check-attr", "--cached", "-z", "--stdin", "filter", data=asked).split(b"\0")
-    plain = {words[n - 2] for n in range(2, len(words), 3) if words[n] == b"unspecified"}
-    for blob, path, *numbers in _ENTRY.findall(store.run("ls-files", "-z", "-s", "--debug")):
-        if path not in plain:
-            continue
-        _, size, mtime, inode, ctime = layer.before[wanted[path]]
-        stamp = [*divmod(ctime, 10**9), *divmod(mtime, 10**9), inode % 2**32, size]
-        # A file written in the same tick as the index may have changed unseen.
-        if stamp == list(map(int, numbers)) and mtime < written.st_mtime_ns:
-            content = store.run("cat-file", "blob", blob.decode())
-            if len(content) == size and store.object_id(b"blob", content) == blob.decode():
-                write_atomically(_copy_of(layer, wanted[path]), content)
+    stamps = {f"{layer.target}/{name}": layer.before[name] for name in names}
+    for path, content in staging.unchanged_blobs(store, _place(layer, store.repo.gitdir), stamps):
+        write_atomically(_copy_of(layer, path.removeprefix(f"{layer.target}/")), content)

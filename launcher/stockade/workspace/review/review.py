@@ -11,14 +11,14 @@ from stockade.fs import tree
 from stockade.fs.paths import enclosing, lineage
 from stockade.git import command, hazards, repos
 from stockade.git.repos import Refs
-from stockade.git.store import Commit
+from stockade.git.store import Commit, Store
+from stockade.git.work import Work
 from stockade.state import held
 from stockade.state.baseline import Baseline
 from stockade.state.folder import State
 from stockade.workspace.protect.guards import Guards
 from stockade.workspace.review import changes, originals
 from stockade.workspace.review.changes import Change, View
-from stockade.workspace.review.commits import Work
 
 
 def load(run_folder: str) -> dict[str, Any] | None:  # TRANSITIONAL
@@ -33,35 +33,25 @@ def save(run_folder: str, baseline: Baseline, refs: dict[str, Refs]) -> None:  #
 class Review:
     """The changes to files and to repositories in one run's layers."""
 
-    def __init__(self, run_folder: str, asker: command.Git, state: State) -> None:
+    def __init__(self, run_folder: str, git: command.Git, state: State) -> None:
         self.folder = run_folder
-        self._tools = asker, state
+        self._git, self._state = git, state
         self.views = [View(layer) for layer in held.layers(run_folder)]
-        self._reviewed = {v.layer.target: v for v in self.views if v.layer.kind != held.QUARANTINE}
+        self._reviewed = changes.Views(self.views)
         self.start = start = held.reviewed(run_folder)
-        self._guards = start and Guards(start.baseline, self._reviewed)
+        self._guards = start and Guards(start.baseline, self._reviewed.by_target)
         self._refs = start.refs if start else {}
         self._repos = [r for r in start.baseline.repos if r.gitdir in start.refs] if start else []
         self._old = {folder for repo in self._repos for folder in repo[:2]}
         self._gitdirs: dict[str, bool] = {}
         self.notes: list[str] = []  # why an original could not be had from git
 
-    def _exists(self, path: str) -> int:
-        target = enclosing(os.path.dirname(path), self._reviewed)
-        return self._reviewed[target].locate(path.removeprefix(f"{target}/"))[1] if target else 0
-
-    def _content(self, path: str) -> bytes:
-        target = enclosing(os.path.dirname(path), self._reviewed) or ""
-        return tree.read(
-            self._reviewed[target].locate(path.removeprefix(f"{target}/"))[0], repos.MAX_FILE
-        )
-
     def _new_gitdirs(self, path: str) -> Iterator[str]:
         """All that enclose it: one planted inside another must not hide the outer one's hooks."""
         for folder in lineage(os.path.dirname(path)):
             if folder not in self._gitdirs:
                 self._gitdirs[folder] = folder not in self._old and repos.is_gitdir(
-                    folder, self._exists
+                    folder, self._reviewed.mode
                 )
             if self._gitdirs[folder]:
                 yield folder
@@ -97,7 +87,7 @@ class Review:
                 lost.setdefault(top, []).append(change.name)
         for top, names in lost.items():
             try:
-                originals.recover(layer, names, tops[top], self._tools)
+                originals.recover(layer, names, Store(tops[top], self._git, self._state))
             except (OSError, StockadeError) as error:
                 self.notes.append(f"cannot look in {top} for files as the run found them: {error}")
 
@@ -108,11 +98,11 @@ class Review:
         work: list[Work] = []
         faults = []
         for number, repo in enumerate(sorted(self._repos, key=lambda each: not each.top)):
-            if not enclosing(repo.common, self._reviewed):
+            if not self._reviewed.covers(repo.common):
                 continue
             start, folder = self._refs[repo.gitdir], f"{scratch}/{number}"
             try:
-                each = Work(repo, start, self._reviewed, folder, self._tools)
+                each = Work(repo, start, self._reviewed, folder, self._git, self._state)
                 # Worktrees of one repository share its branches, and each has a HEAD of its own.
                 if any(other.repo.common == repo.common for other in work):
                     each.moves = [move for move in each.moves if move.ref == "HEAD"]
@@ -155,14 +145,14 @@ class Review:
         inherited = self.start.baseline.hook_folders() if self.start else ()
         if any(f"/{name}/" in f"{change.path}/" for name in inherited):
             return True
-        area = hazards.Area(self._exists, self._content)
+        area = hazards.Area(self._reviewed.mode, self._reviewed.read)
         if change.path.endswith("/.git") and hazards.marker(change.path, area):
             return True
         names = (
             (each, change.path.removeprefix(f"{each}/")) for each in self._new_gitdirs(change.path)
         )
         return any(
-            hazards.in_new(folder, name, area, self._tools[0])
+            hazards.in_new(folder, name, area, self._git)
             or hazards.beyond_repair(folder, name, area)
             for folder, name in names
             if hazards.belongs(folder, name)

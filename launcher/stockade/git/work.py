@@ -6,20 +6,17 @@ git hashes and checks each one, and refs move only from the values that they had
 
 import os
 import re
-import stat
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from stockade.errors import StockadeError
 from stockade.fs import tree
-from stockade.fs.paths import enclosing, within
+from stockade.fs.paths import within
 from stockade.git import repos
 from stockade.git.command import Git, GitError
 from stockade.git.repos import Refs, Repo
 from stockade.git.store import Commit, Store, empty_repository, lines
 from stockade.state.folder import State
-from stockade.workspace.review import originals
-from stockade.workspace.review.changes import View
 
 STASH = "refs/stash"
 # Not refs/replace, for one, which would change what the host's git shows of its history.
@@ -27,7 +24,17 @@ _CARRIED = re.compile(r"HEAD|refs/(heads|tags|notes|remotes)/[^\0-\x20\x7f]+")
 _OBJECT = re.compile(r"objects/([0-9a-f]{2}/[0-9a-f]+|pack/pack-[0-9a-f]+\.(pack|idx))")
 
 
+class Sandboxed(Protocol):
+    """The reviewed folders, as the sandbox left them."""
+
+    def covers(self, path: str) -> bool: ...
+    def files(self, folder: str, names: Iterable[str]) -> Iterator[tuple[str, str]]: ...
+    def original(self, path: str) -> bytes | None: ...
+
+
 class Move(NamedTuple):
+    """One ref, from the host's value to the run's. None stands for no ref."""
+
     ref: str
     old: str | None
     new: str | None
@@ -45,14 +52,15 @@ class Work:
         self,
         repo: Repo,
         start: Refs,
-        views: dict[str, View],
+        left: Sandboxed,
         scratch: str,
-        tools: tuple[Git, State],
+        git: Git,
+        state: State,
     ) -> None:
         self.repo = repo
         self.start = start
-        self._views = views
-        self.git, state = tools
+        self._left = left
+        self.git = git
         self.host = Store(repo, self.git, state)
         self.both = Store(repo, self.git, state, more_objects=f"{scratch}/objects")
         self.inside = self._rebuild(scratch)
@@ -72,19 +80,7 @@ class Work:
     @property
     def reviewed(self) -> bool:
         """Do its files arrive with its commits?"""
-        return bool(self.repo.top and enclosing(self.repo.top, self._views))
-
-    def _files(self, folder: str, names: Iterable[str]) -> Iterator[tuple[str, str]]:
-        """The regular files at and below these names, as the sandbox left them, and where."""
-        view = self._views[enclosing(folder, self._views) or ""]
-        target = view.layer.target
-        tops = {f"{folder}/{name}" for name in names}
-        known = {*(f"{target}/{name}" for name in (*view.upper, *view.layer.before)), *tops}
-        for path in known:
-            if path.startswith(folder) and enclosing(path, tops):
-                source, mode = view.locate(path.removeprefix(f"{target}/"))
-                if stat.S_ISREG(mode):
-                    yield path.removeprefix(f"{folder}/"), source
+        return bool(self.repo.top and self._left.covers(self.repo.top))
 
     def _rebuild(self, scratch: str) -> Refs:
         """Make a repository of our own that holds the sandbox's refs and its new objects."""
@@ -95,7 +91,7 @@ class Work:
         private = f"{scratch}/worktrees/own" if repo.gitdir != repo.common else scratch
         parts = ((repo.common, shared, scratch), (repo.gitdir, ("HEAD", "reftable"), private))
         for folder, names, copy in parts:
-            for name, source in self._files(folder, names):
+            for name, source in self._left.files(folder, names):
                 if name.startswith("objects/") and (
                     source.startswith(f"{folder}/") or not _OBJECT.fullmatch(name)
                 ):
@@ -115,9 +111,8 @@ class Work:
 
     def _new_stashes(self, scratch: str) -> list[str]:
         """Not those from before the run, even if the user has dropped them since."""
-        log = f"{self.repo.common}/logs/{STASH}"
-        layer = self._views[enclosing(log, self._views) or ""].layer
-        at_start = originals.read(layer, log.removeprefix(f"{layer.target}/")) or b""
+        log = repos.stash_log(self.repo)
+        at_start = self._left.original(log) or b""
         on_host = _stashes(repos.contents(log))
         if on_host and on_host[-1] != self.now.get(STASH):
             on_host.pop()  # git writes the log first, and was killed before it moved the ref
