@@ -4,30 +4,18 @@ import os
 import stat
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any
 
 from stockade.errors import StockadeError
 from stockade.fs import tree
 from stockade.fs.paths import enclosing, lineage
 from stockade.git import command, hazards, repos
-from stockade.git.repos import Refs
 from stockade.git.store import Commit, Store
 from stockade.git.work import Work
 from stockade.state import held
-from stockade.state.baseline import Baseline
 from stockade.state.folder import State
 from stockade.workspace.protect.guards import Guards
 from stockade.workspace.review import changes, originals
 from stockade.workspace.review.changes import Change, View
-
-
-def load(run_folder: str) -> dict[str, Any] | None:  # TRANSITIONAL
-    found = held.reviewed(run_folder)
-    return found._asdict() if found else None
-
-
-def save(run_folder: str, baseline: Baseline, refs: dict[str, Refs]) -> None:  # TRANSITIONAL
-    held.Reviewed(baseline, refs).save(run_folder)
 
 
 class Review:
