@@ -81,7 +81,7 @@ class Exchange:
         self._used: list[Secret] = []
         self._logged: tuple[str, str | None] = ("-", None)  # the method and the path
         self._unanswered: list[Decision] = []  # at most one: a list, as `pop` is atomic
-        self.scan = self._index and leaks.Scan(self._index)
+        self.scan = leaks.Scan(self._index) if self._index else None
         self.mask: masking.Mask | None = None
 
     def _log(self, decision: Decision, status: int | None) -> None:
