@@ -154,6 +154,7 @@ def test_a_result_that_cannot_be_checked_is_refused(schema, result):
         ("json", '{"a":' * 600 + "1" + "}" * 600),
         ("json", '"\\' * 300_000),
         ("toml", "a." * 2000 + "a = 1"),
+        ("toml", f"[{'a' * 100_000}]\n" + "".join(f"t{n} = {{}}\n" for n in range(100))),
         ("yml", 'a: "\\UFFFFFFFF"'),
         (
             "yml",

@@ -47,9 +47,11 @@ def seeds(resolver: Resolver) -> Iterator[tuple[str, bytes]]:
 def _convert(carried: Carried, content: bytes, nested: bool) -> tuple[bytes, str]:
     import tomllib
 
+    import tomli_w
     import yaml
 
     kind, data, fault = carried.file.rpartition(".")[2], None, ""
+    as_toml = kind in ("toml", "npmrc")  # npm reads flat TOML as its own format
     try:
         text = content.decode("utf-8-sig")
         if kind == "toml":
@@ -60,7 +62,7 @@ def _convert(carried: Carried, content: bytes, nested: bool) -> tuple[bytes, str
             data = yaml.load(text, yaml.BaseLoader)  # all text, so that the key `yes` stays `yes`
     except (ValueError, OverflowError, yaml.YAMLError, RecursionError):
         fault = f"it is not valid {kind.upper()}"
-    if not _fits(data):
+    if not _fits(data, as_toml):
         data, fault = None, "it is nested too deeply, or its aliases stand for too much"
     clean = _scrubbed(data if isinstance(data, dict) else {}, carried.drop)
     for key, value in (carried.set | ({} if nested else carried.unless_nested)).items():
@@ -71,22 +73,26 @@ def _convert(carried: Carried, content: bytes, nested: bool) -> tuple[bytes, str
                 table[parent] = {}
             table = table[parent]
         table[name] = {"true": True, "false": False}.get(value, value)
-    if kind in ("toml", "npmrc"):  # npm reads such flat TOML as its own format
-        text = "".join(f"{_toml(k)} = {_toml(v)}\n" for k, v in clean.items())
-        return text.encode(errors="replace"), fault
+    if as_toml:
+        return tomli_w.dumps(clean).encode(errors="replace"), fault
     return json.dumps(clean, indent=2, default=str).encode() + b"\n", fault
 
 
-def _fits(data: Any) -> bool:
-    pending, room = [(data, 0)], 2 * _MAX_BYTES
+def _fits(data: Any, as_toml: bool) -> bool:
+    """In TOML, each table's header spells out all the keys above it again."""
+    pending, room = [(data, 0, 0)], 2 * _MAX_BYTES
     while pending:
-        value, depth = pending.pop()
-        parts = [*value, *value.values()] if isinstance(value, dict) else value
-        room -= len(parts) if isinstance(parts, list | str) else 0
+        value, depth, header = pending.pop()
+        if isinstance(value, dict):
+            room -= sum(len(key) + 2 for key in value) + (header if as_toml else 0)
+            pending += ((part, depth + 1, header + len(key)) for key, part in value.items())
+        elif isinstance(value, list):
+            room -= len(value)
+            pending += ((part, depth + 1, header) for part in value)
+        elif isinstance(value, str):
+            room -= len(value)
         if room < 0 or depth > _MAX_DEPTH:
             return False
-        if isinstance(parts, list):
-            pending += ((part, depth + 1) for part in parts)
     return True
 
 
@@ -108,13 +114,3 @@ def _scrubbed(value: Any, dropped: tuple[str, ...] = ()) -> Any:
     if isinstance(value, list):
         return list(map(_scrubbed, value))
     return _USER_INFO.sub("", value) if isinstance(value, str) else value
-
-
-def _toml(value: Any) -> str:
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{_toml(k)} = {_toml(v)}" for k, v in value.items()) + "}"
-    if isinstance(value, list):
-        return "[" + ", ".join(map(_toml, value)) + "]"
-    if isinstance(value, float):
-        return repr(value)  # TOML spells inf and nan as Python does
-    return json.dumps(value, ensure_ascii=False, default=str).replace("\x7f", "\\u007f")
