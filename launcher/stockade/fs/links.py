@@ -5,16 +5,21 @@ import stat
 from typing import NamedTuple
 
 from stockade.errors import StockadeError
+from stockade.fs import tree
 
 _MAX_LINKS = 40
 
 
 class Link(NamedTuple):
+    """A symbolic link, and its target as written."""
+
     path: str
     text: str
 
 
 class Resolved(NamedTuple):
+    """Where a path leads, and the links on the way."""
+
     path: str  # free of links; if closed, the folder that could not be entered
     mode: int  # 0 if nothing is there
     links: tuple[Link, ...] = ()
@@ -30,15 +35,12 @@ class Resolved(NamedTuple):
 
 
 def present(path: str) -> bool:
-    """Is anything there? `os.path.lexists` would also say no when it cannot find out."""
+    """`tree.exists` for a path of the user's, who is told what to do when the lookup fails."""
     try:
-        os.lstat(path)
-    except (FileNotFoundError, NotADirectoryError):
-        return False
+        return tree.exists(path)
     except OSError as error:
         message = f"cannot tell whether {path} exists: {error.strerror}"
         raise StockadeError(message, hint="make the folders above it readable") from None
-    return True
 
 
 def refuse_broken_link(folder: str) -> None:

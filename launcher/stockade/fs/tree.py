@@ -79,7 +79,7 @@ def content(path: str, mode: int) -> bytes:
 
 
 def exists(path: str) -> bool:
-    """For Stockade's own files. Unlike `os.path.exists`, it raises when it cannot tell."""
+    """Is anything there? Unlike `os.path.lexists`, it raises when it cannot tell."""
     try:
         os.lstat(path)
     except (FileNotFoundError, NotADirectoryError):

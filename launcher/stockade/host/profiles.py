@@ -10,6 +10,7 @@ from stockade.policy.document import Node, as_data
 from stockade.policy.model import Places, Policy
 from stockade.policy.sources import Sources
 from stockade.state.folder import State, digest
+from stockade.state.trust import Trust
 
 
 def load(request: layers.Request, places: Places, state: State) -> Policy:
@@ -45,7 +46,7 @@ def load_project(places: Places, state: State) -> tuple[Policy, dict[str, str]]:
 def trust_project(places: Places, state: State) -> tuple[Policy, list[str]]:
     """Trust the workspace's profile as it is now. Returns what it grants, and its files."""
     policy, digests = load_project(places, state)
-    trust.record(state, places.workspace, digests)
+    Trust(places.workspace, digests).save(state)
     return policy, list(digests)
 
 

@@ -12,6 +12,8 @@ from stockade.state.folder import State
 
 
 class Untrusted:
+    """Finds paths and programs without relying on anything in these places."""
+
     def __init__(self, places: Iterable[str]) -> None:
         self.places = frozenset(places)
 

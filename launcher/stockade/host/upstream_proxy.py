@@ -10,6 +10,8 @@ from stockade.policy.hosts import LOCALHOST, Address, parse_host, parse_port, sp
 
 
 class Proxy(NamedTuple):
+    """An HTTP proxy that the launcher's environment names."""
+
     host: str
     port: int
     login: str  # as in the URL: user:password, percent-encoded

@@ -36,6 +36,8 @@ def die_with(launcher: int) -> None:
 
 
 class Child:
+    """A forked helper that is cut off from the terminal. Its errors are kept in a pipe."""
+
     def __init__(self, name: str, job: Callable[[], object], keep: Iterable[int] = ()) -> None:
         self.name = name
         # Non-blocking: a helper that complains more than the pipe holds must not stall.

@@ -10,6 +10,7 @@ from typing import Generic, TypeVar, cast
 import prctl
 
 from stockade.errors import StockadeError
+from stockade.linux.children import die_with
 
 T = TypeVar("T")
 
@@ -33,11 +34,10 @@ class Fork(Generic[T]):
         if not self._pid:
             try:
                 prctl.set_dumpable(0)
-                prctl.set_pdeathsig(signal.SIGKILL)
-                if os.getppid() == parent:
-                    with open(writing, "wb") as file:
-                        file.write(_outcome(name, job))
-                    afterwards()
+                die_with(parent)
+                with open(writing, "wb") as file:
+                    file.write(_outcome(name, job))
+                afterwards()
             finally:
                 os._exit(0)  # never unwind into the parent's code
         os.close(writing)

@@ -19,6 +19,8 @@ _DONT_FOLLOW, _MASK_ADD = 0x2000000, 0x20000000
 
 
 class Event(NamedTuple):
+    """What happened to one path."""
+
     path: str
     mask: int
 
@@ -31,6 +33,8 @@ def _exhausted(setting: str) -> StockadeError:
 
 
 class Inotify:
+    """An inotify instance that remembers the path of each watch."""
+
     def __init__(self) -> None:
         try:
             self.descriptor = kernel.inotify_init()

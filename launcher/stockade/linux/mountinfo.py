@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 
 class Entry(NamedTuple):
+    """One mount."""
+
     number: int
     device: str
     root: str  # the path within its filesystem

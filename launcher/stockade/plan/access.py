@@ -9,6 +9,8 @@ from stockade.policy.model import Kind, Origin
 
 
 class Access(Enum):
+    """What the sandbox can do with a path."""
+
     ABSENT = "absent"  # nothing grants it
     PRIVATE = "private"  # the sandbox has its own folder there
     HIDDEN = "hidden"  # inside a granted folder, but masked
@@ -30,6 +32,8 @@ class Rule(NamedTuple):
 
 
 class Verdict(NamedTuple):
+    """The access to one path, and the rules behind it."""
+
     access: Access
     rule: Rule | None  # the one that decided
     grant: Rule | None  # the deepest one that shows the host's files, or stands in for them
@@ -46,6 +50,8 @@ _BY_STRENGTH = {
 
 
 class Rules:
+    """The rules by path. The deepest decides, and at one path a restriction beats a grant."""
+
     def __init__(self, managed: Container[str] = ()) -> None:
         self.at: dict[str, dict[Kind, Rule]] = {}
         self._managed = managed

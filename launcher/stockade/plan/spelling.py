@@ -52,7 +52,7 @@ class Spelling:
         self._guesses: dict[Entry, list[_Guess]] = {}
         for entry in resolver.policy.entries:
             if entry.rule.kind in RESTRICTIONS:
-                _refuse_foreign_wildcards(entry)
+                _refuse_unsupported_wildcards(entry)
                 self._guesses[entry] = list(self._guess(entry))
 
     @property
@@ -217,7 +217,7 @@ def _listing(folder: str) -> list[str]:
         return []  # in a grant, the walk hides all of such a folder
 
 
-def _refuse_foreign_wildcards(entry: Entry) -> None:
+def _refuse_unsupported_wildcards(entry: Entry) -> None:
     """`*.{pem,key}` would hide nothing, and nobody would know."""
     rule, text, _ = entry
     if not any(sign in text for sign in "?[{"):

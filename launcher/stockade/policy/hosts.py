@@ -13,9 +13,9 @@ Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 SCHEME_PORTS = {"http": 80, "https": 443, "ws": 80, "wss": 443, "ssh": 22, "git": 9418}
 LOCALHOST = ("localhost", "127.0.0.1", "::1")
 _NAT64 = b"\0\x64\xff\x9b" + bytes(8)  # 64:ff9b::/96
-_LABEL = re.compile(r"[a-z0-9_](?:[a-z0-9_-]{0,61}[a-z0-9_])?")
+_LABEL = r"[a-z0-9_](?:[a-z0-9_-]{0,61}[a-z0-9_])?"
 # The C library reads names that end like this as addresses: 127.1, 0x7f000001, 2130706433.
-_NUMBER = re.compile(r"[0-9]+|0x[0-9a-f]*")
+_NUMBER = r"[0-9]+|0x[0-9a-f]*"
 _TWO_ENCODINGS = "[\u00df\u03c2]"  # IDNA 2003 and 2008 make different hosts of these letters
 _METHODS = (
     *("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "TRACE", "CONNECT", "QUERY"),
@@ -35,9 +35,9 @@ def parse_host(text: str) -> str | Address:
         return address.ipv4_mapped or address
     name = text.lower().removesuffix(".")
     labels = name.split(".")
-    if _NUMBER.fullmatch(labels[-1]):
+    if re.fullmatch(_NUMBER, labels[-1]):
         return ipaddress.IPv4Address(text)
-    if not all(map(_LABEL.fullmatch, labels)):
+    if not all(re.fullmatch(_LABEL, label) for label in labels):
         raise ValueError("not a host name")
     return name
 

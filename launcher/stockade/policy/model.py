@@ -12,6 +12,8 @@ T = TypeVar("T")
 
 
 class Origin(NamedTuple):
+    """Where a rule was written."""
+
     source: str  # a file, a flag, or the reason for a rule that Stockade adds
     line: int = 0
 
@@ -25,6 +27,8 @@ class Origin(NamedTuple):
 
 
 class Setting(NamedTuple, Generic[T]):
+    """A value, and where it was written."""
+
     value: T
     origin: Origin
 
@@ -51,6 +55,8 @@ class Kind(Enum):
 
 
 class PathRule(NamedTuple):
+    """A rule on a path or a pattern, before any link is resolved."""
+
     kind: Kind
     base: str  # absolute and literal; empty for a built-in pattern that holds in every grant
     pattern: tuple[str, ...]  # the names from the first wildcard on
@@ -81,6 +87,8 @@ ANY_CASE = "/"  # before a name in a pattern, it makes letter case not count
 
 
 class HostRule(NamedTuple):
+    """Hosts and ports, or only some of the requests to them."""
+
     host: str  # a name, `*.suffix`, `*`, an address or a range
     ports: tuple[int, ...]  # empty for any port
     origin: Origin
@@ -102,6 +110,8 @@ class HostRule(NamedTuple):
 
 
 class Source(NamedTuple):
+    """Where a credential's value is read from."""
+
     kind: str  # env, file, command, or registry
     words: tuple[str, ...]  # the name, the path, or the arguments
     field: tuple[str, ...] = ()  # the keys that lead to the value, if the text is JSON
@@ -109,6 +119,8 @@ class Source(NamedTuple):
 
 
 class Credential(NamedTuple):
+    """A secret that stays outside, and the hosts to which the gateway may send it."""
+
     name: str
     source: Source
     hosts: tuple[HostRule, ...]
@@ -160,6 +172,8 @@ class Guard(NamedTuple):
 
 
 class Syscalls(NamedTuple):
+    """A seccomp policy."""
+
     name: str
     allow: tuple[str, ...]
     refuse: tuple[str, ...]
@@ -187,6 +201,8 @@ class Carried(NamedTuple):
 
 
 class Agent(NamedTuple):
+    """What an agent's built-in profile knows of its files and of its own sandbox."""
+
     origin: Origin
     carry: tuple[str, ...]  # readable inside
     settings: tuple[Carried, ...]
@@ -198,12 +214,16 @@ class Agent(NamedTuple):
 
 
 class Managed(NamedTuple):
+    """The administrator's files, the keys that they lock, and what those locks dropped."""
+
     files: tuple[str, ...] = ()
     locks: dict[str, Origin] = {}  # noqa: RUF012
     dropped: tuple[str, ...] = ()
 
 
 class Policy(NamedTuple):
+    """All the layers, merged. It says where each secret is read from, and holds none."""
+
     workspace: Setting[str]
     home: Setting[str]
     seccomp: Setting[Syscalls]

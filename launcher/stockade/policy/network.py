@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from stockade.errors import StockadeError
-from stockade.policy import credentials, remotes, values
+from stockade.policy import values
 from stockade.policy.document import Node
 from stockade.policy.hosts import host_rules, parse_port
 from stockade.policy.model import Gateway, HostRule, Kind, PathRule, Setting
@@ -16,6 +16,8 @@ NETWORK_KEYS = (
 
 
 class NetworkDraft:
+    """The gateway's part of a policy under construction."""
+
     def __init__(self, home: str) -> None:
         self._home = home
         self.allow: list[HostRule] = []
@@ -54,6 +56,8 @@ class NetworkDraft:
             case "trusted":
                 self.gateway = gateway._replace(trusted=(*gateway.trusted, *_whole_hosts(node)))
             case "credentials":
+                from stockade.policy import credentials
+
                 added = [credentials.parse(item, folder, self._home) for item in node.items()]
                 # Even one that a later entry replaces has named a secret file.
                 self.paths += (
@@ -64,6 +68,8 @@ class NetworkDraft:
                 by_name = {each.name: each for each in (*gateway.credentials, *added) if each}
                 self.gateway = gateway._replace(credentials=tuple(by_name.values()))
             case "git":
+                from stockade.policy import remotes
+
                 found = [remote for item in node.items() if (remote := remotes.parse(item))]
                 self.allow += (rule for remote in found for rule in remotes.rules(remote))
                 self.gateway = gateway._replace(git=(*gateway.git, *found))

@@ -53,6 +53,8 @@ def covers(rule: PathRule, path: str) -> bool:
 
 
 class Patterns:
+    """Matches all the patterns at once while a tree is walked, one name at a time."""
+
     def __init__(self, rules: Iterable[PathRule], skipped: Iterable[str]) -> None:
         self.rules = [rule for rule in rules if rule.pattern]
         self._skipped = frozenset(skipped)
