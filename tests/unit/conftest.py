@@ -1,9 +1,18 @@
+import tempfile
+
 import pytest
+from hypothesis import configuration, settings
 
 from stockade.host import profiles
 from stockade.policy import layers
 from stockade.policy.model import Places
 from stockade.state.folder import State
+
+# The same examples in every run, and nothing written into the checkout.
+settings.register_profile("unit", derandomize=True, database=None, deadline=None)
+settings.load_profile("unit")
+_HYPOTHESIS_HOME = tempfile.TemporaryDirectory()
+configuration.set_hypothesis_home_dir(_HYPOTHESIS_HOME.name)
 
 
 @pytest.fixture
