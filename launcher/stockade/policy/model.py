@@ -222,7 +222,7 @@ class Managed(NamedTuple):
 
 
 class Policy(NamedTuple):
-    """All the layers, merged. It says where each secret is read from, and holds none."""
+    """All the layers, merged. It holds no value of a credential, nor of a variable in `env.set`."""
 
     workspace: Setting[str]
     home: Setting[str]
