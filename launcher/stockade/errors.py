@@ -22,3 +22,16 @@ def nearest(word: str, choices: Iterable[str]) -> str:
     known = sorted(choices)
     close = difflib.get_close_matches(word[:80].lower(), known, n=1)
     return f"did you mean '{close[0]}'?" if close else f"choose from: {', '.join(known)}"
+
+
+def explained(error: Exception) -> StockadeError:
+    """Any failure as one of Stockade's own. Even a bug must not pass for the command's status."""
+    if isinstance(error, StockadeError):
+        return error
+    if isinstance(error, OSError):
+        return StockadeError(
+            f"{error.filename}: {error.strerror}" if error.filename else str(error)
+        )
+    import traceback
+
+    return StockadeError("internal error", hint="".join(traceback.format_exception(error)))

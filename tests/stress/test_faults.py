@@ -43,6 +43,7 @@ def test_a_state_folder_with_any_amount_of_room(box, disk, size, choose, mode):
         done = box.run(*flags, "echo", "ran")
         outcomes.add(done.returncode)
         if done.returncode:
+            done.expected = True  # the disk may have filled before the start, or after it
             assert done.returncode == 125 and "internal error" not in done.stderr, done.stderr
             assert "No space left on device" in done.stderr, (pages, done.stderr)
         if done.stdout:

@@ -1,4 +1,7 @@
-"""The Python API. Each call starts a launcher process of its own, so threads share nothing."""
+"""The Python API. It changes no state itself.
+
+Each call starts a launcher process of its own, so threads share nothing.
+"""
 
 import json
 import os
@@ -35,6 +38,8 @@ class Refusal:
 
 @dataclass(frozen=True)
 class Explanation:
+    """The policy's verdict on one subject, and the rule that gave it."""
+
     subject: str
     kind: str  # path, host or variable
     verdict: str
@@ -66,6 +71,8 @@ class Process(subprocess.Popen[Any]):
 
 
 class Result(subprocess.CompletedProcess[Any]):
+    """A finished run, with its id and what it was refused."""
+
     run_id: str
     refused: list[Refusal]
 

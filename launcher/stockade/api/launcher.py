@@ -10,7 +10,7 @@ from typing import Any
 
 from stockade import cli
 from stockade.cli import closing, loading
-from stockade.errors import EXIT_REFUSED, StockadeError
+from stockade.errors import EXIT_REFUSED, StockadeError, explained
 from stockade.fs.paths import within
 from stockade.host import facts
 from stockade.host import profiles as host_profiles
@@ -33,16 +33,8 @@ def main() -> None:
     status = EXIT_REFUSED
     try:
         status = _serve(json.loads(channel.makefile("rb").readline()), reply)
-    except StockadeError as error:
-        reply(error=str(error), hint=error.hint)
-    except OSError as error:
-        reply(error=str(error), hint="")
-    except Exception:
-        # Even a bug must not exit with a status that could be the command's.
-        import traceback
-
-        say("internal error", *traceback.format_exc().splitlines())
-        reply(error="internal error", hint=traceback.format_exc())
+    except Exception as error:
+        reply(error=str(failure := explained(error)), hint=failure.hint)
     os._exit(status)
 
 

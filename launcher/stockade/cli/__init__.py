@@ -1,11 +1,14 @@
-"""The command line: parsing and printing only."""
+"""The command line. It parses and prints, and changes no state itself.
+
+Every error of Stockade's own, a bug too, becomes status 125.
+"""
 
 import gc
 import os
 import signal
 import sys
 
-from stockade.errors import EXIT_REFUSED, StockadeError
+from stockade.errors import EXIT_REFUSED, explained
 from stockade.messages import say
 
 
@@ -37,15 +40,9 @@ def _status(arguments: list[str]) -> int:
         return 128 + signal.SIGINT
     except BrokenPipeError:
         return 128 + signal.SIGPIPE
-    except StockadeError as error:
-        say(str(error), *error.hint.splitlines())
-    except OSError as error:
-        say(f"{error.filename}: {error.strerror}" if error.filename else str(error))
-    except Exception:
-        # Even a bug must not exit with a status that could be the command's.
-        import traceback
-
-        say("internal error", *traceback.format_exc().splitlines())
+    except Exception as error:
+        failure = explained(error)
+        say(str(failure), *failure.hint.splitlines())
     return EXIT_REFUSED
 
 

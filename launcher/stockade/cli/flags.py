@@ -11,6 +11,8 @@ from stockade.policy.layers import Flag
 
 
 class Option(NamedTuple):
+    """One option of the command line."""
+
     names: str
     metavar: str | None  # None for a switch
     help: str

@@ -17,6 +17,8 @@ Closing = Callable[[Record, Callable[..., None]], None]
 
 
 class Progress:
+    """The runner's Observer for a terminal or a log."""
+
     def __init__(self, stream: TextIO, closing: Closing) -> None:
         self._stream = stream
         self._closing = closing

@@ -4,6 +4,8 @@ from typing import Any, NamedTuple
 
 
 class Answer(NamedTuple):
+    """The verdict on one path, host or variable."""
+
     subject: str
     kind: str  # path, host or variable
     verdict: str

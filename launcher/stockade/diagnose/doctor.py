@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from stockade.errors import StockadeError
+from stockade.errors import StockadeError, explained
 from stockade.host import profiles
 from stockade.host.facts import HostFacts
 from stockade.host.untrusted import Untrusted
@@ -34,10 +34,9 @@ class Finding(NamedTuple):
 def _attempt(name: str, check: Callable[[], str]) -> Finding:
     try:
         return Finding(name, True, check())
-    except StockadeError as error:
-        return Finding(name, False, str(error), error.hint.removeprefix(faults.ASK_DOCTOR))
-    except OSError as error:
-        return Finding(name, False, str(error))
+    except (StockadeError, OSError) as error:
+        failure = explained(error)
+        return Finding(name, False, str(failure), failure.hint.removeprefix(faults.ASK_DOCTOR))
 
 
 def _dotted(version: tuple[int, ...]) -> str:

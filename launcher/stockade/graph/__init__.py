@@ -1,1 +1,4 @@
-"""Several agents, each in its own sandbox: the Rule of Two, and the runner."""
+"""Several sandboxed agents: `check` applies the Rule of Two, and `execute` runs them.
+
+No agent starts unless the whole graph passes.
+"""

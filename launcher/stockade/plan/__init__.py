@@ -1,1 +1,4 @@
-"""A Policy and facts about the host become a Plan. Nothing here starts a sandbox."""
+"""A Policy and facts about the host become a Plan: mounts, variables, filters and what to watch.
+
+Planning reads the disk and creates nothing. `run`, `explain` and `verify` all read the same Plan.
+"""

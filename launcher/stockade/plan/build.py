@@ -1,7 +1,6 @@
 """Puts a Plan together."""
 
 import os
-import pwd
 import re
 import stat
 from collections.abc import Iterable, Iterator
@@ -10,7 +9,7 @@ from stockade.errors import StockadeError
 from stockade.fs.paths import within
 from stockade.host.facts import HostFacts
 from stockade.host.locations import project_key
-from stockade.plan import mounts, network, own, seccomp, watch
+from stockade.plan import etc, mounts, network, own, seccomp, watch
 from stockade.plan.access import Access, Rules
 from stockade.plan.environment import Environment
 from stockade.plan.expand import Expansion
@@ -63,7 +62,7 @@ def build(
     extra = [
         *git.scrubbed(),
         *git.own(path for path in hidden if within(path, places.workspace)),
-        *_account(places.home, rules),
+        *etc.account(places.home, rules),
         *files,
         *_generated(policy, rules),
         *(device for device in resolver.devices if not _denied(rules, device)),
@@ -148,19 +147,3 @@ def _home_store(choice: str, workspace: str, state: State) -> str | None:
         label = re.sub(r"[^A-Za-z0-9_.-]", "_", os.path.basename(key))[:40]
         return state.join("homes", "project", f"{label}-{digest(key)[:24]}", "home")
     return state.join("homes", "shared", choice.removeprefix("shared:"), "home")
-
-
-def _account(home: str, rules: Rules) -> Iterator[Mount]:
-    """A user from a company directory has no name inside, and ssh, git and Node need one."""
-    found = os.path.realpath("/etc/passwd")
-    if not rules.verdict(found).access.visible:
-        return
-    with open(found, "rb") as file:
-        known = file.read()
-    if not re.search(rb"(?m)^[^:\n]*:[^:\n]*:%d:" % os.getuid(), known):
-        try:
-            name = pwd.getpwuid(os.getuid()).pw_name
-        except KeyError:
-            name = "user"
-        line = os.fsencode(f"{name}:x:{os.getuid()}:{os.getgid()}::{home}:/bin/sh\n")
-        yield Mount(Type.FILE, found, Origin("the user's name"), folder=False, content=line + known)

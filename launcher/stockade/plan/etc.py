@@ -1,6 +1,7 @@
-"""The files of /etc that a sandbox needs its own version of, to find and reach hosts."""
+"""The files of /etc that a sandbox needs its own version of."""
 
 import os
+import pwd
 import re
 import stat
 from collections.abc import Iterator
@@ -66,3 +67,19 @@ def ssh_drop_ins(rules: Rules) -> Iterator[Mount]:
                 with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
                     names = (name for name in os.listdir(folder) if fnmatchcase(name, pattern))
                     pending += (f"{folder}/{name}" for name in names)
+
+
+def account(home: str, rules: Rules) -> Iterator[Mount]:
+    """A user from a company directory has no name inside, and ssh, git and Node need one."""
+    found = os.path.realpath("/etc/passwd")
+    if not rules.verdict(found).access.visible:
+        return
+    with open(found, "rb") as file:
+        known = file.read()
+    if not re.search(rb"(?m)^[^:\n]*:[^:\n]*:%d:" % os.getuid(), known):
+        try:
+            name = pwd.getpwuid(os.getuid()).pw_name
+        except KeyError:
+            name = "user"
+        line = os.fsencode(f"{name}:x:{os.getuid()}:{os.getgid()}::{home}:/bin/sh\n")
+        yield Mount(Type.FILE, found, Origin("the user's name"), folder=False, content=line + known)

@@ -21,6 +21,8 @@ _HOST_SOCKET = Origin("a socket, pipe or device of the host")
 
 
 class Expansion:
+    """The patterns of one policy, and the walk that finds their matches."""
+
     def __init__(self, resolver: Resolver) -> None:
         self._resolver = resolver
         self._rules = resolver.rules

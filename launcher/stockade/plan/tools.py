@@ -23,6 +23,8 @@ _VENVS = (".venv", "venv")
 
 
 class Tools:
+    """Gathers the folders that the user's programs need."""
+
     def __init__(
         self, conventions: Conventions, places: Places, rules: Rules, untrusted: Untrusted
     ) -> None:

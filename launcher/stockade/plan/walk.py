@@ -13,6 +13,8 @@ _MAX_PATH = 3500  # leaves room for the prefixes that bubblewrap and /proc put b
 
 
 class Found(NamedTuple):
+    """What a walk came across."""
+
     matches: list[tuple[PathRule, str]]
     special: list[str]  # sockets, pipes and devices
     closed: list[str]  # folders whose content is unknown

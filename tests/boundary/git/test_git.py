@@ -4,7 +4,7 @@ import zlib
 
 import pytest
 
-from support.box import CANARY, ok, refused
+from support.box import CANARY, never_ran, ok, refused
 
 WORK = """
     set -e; exec 2>&1
@@ -110,7 +110,7 @@ def test_a_link_that_cannot_be_followed_does_not_shelter_the_others(box):
     box.link(".git/hooks/pre-commit", "../../scripts/pre")
     broken = box.link(".git/hooks/broken", "x" * 300)
     done = box.sh("echo agent > scripts/pre; echo ran")
-    assert (done.returncode, done.stdout, script.read_text()) == (125, "", "host\n")
+    assert (never_ran(done).stdout, script.read_text()) == ("", "host\n")
     assert "too long" in done.stderr and "Traceback" not in done.stderr
     broken.unlink()
     assert ok(box.sh("echo ran")) == "ran\n"

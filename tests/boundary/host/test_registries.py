@@ -9,7 +9,7 @@ import zipfile
 
 import pytest
 
-from support.box import CANARY, ok
+from support.box import CANARY, never_ran, ok
 from support.graphs import agent, run_graph, write_graph
 from support.network import Web
 
@@ -195,7 +195,7 @@ def test_oversized_settings_are_refused_and_not_skipped(user_box, registry):
     mirror = f"<mirror><url>{registry.url}</url></mirror>"
     user_box.write(user_box.home / ".m2/settings.xml", mirror + " " * 300_000)
     done = user_box.sh("echo ran", "-p", "java")
-    assert (done.returncode, done.stdout) == (125, "")
+    assert never_ran(done).stdout == ""
     assert "settings.xml" in done.stderr and "larger than" in done.stderr
     user_box.write(user_box.home / ".m2/settings.xml", mirror)
     assert ok(user_box.sh("echo ran", "-p", "java")) == "ran\n"

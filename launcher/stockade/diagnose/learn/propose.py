@@ -29,6 +29,8 @@ _ROUTINE = ("/proc", "/run/nscd", "/run/systemd", "/sys/fs/selinux")
 
 
 class Finding(NamedTuple):
+    """A rule to propose, or something that is withheld and why."""
+
     key: str | None  # None for what is not proposed
     value: str
     reason: str

@@ -19,6 +19,8 @@ _CHANGES_FILE = re.compile(r"creat|truncate|[fl]?ch(mod|own).*|f?utime.*|l?(set|
 
 
 class Attempt(NamedTuple):
+    """Something that the command tried, and that the boundary may have refused."""
+
     need: str  # read, write, create, entry (a change to its folder), socket, tcp, bind or call
     target: str  # a path, an address or a system call
     port: int = 0

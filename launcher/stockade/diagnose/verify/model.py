@@ -7,6 +7,8 @@ PROCESSES = ("command", "grandchild")
 
 
 class Probe(NamedTuple):
+    """One thing to try inside, and what should come of it."""
+
     group: str
     subject: str
     expected: str
@@ -15,6 +17,8 @@ class Probe(NamedTuple):
 
 
 class Evidence(NamedTuple):
+    """What came of one probe."""
+
     group: str
     subject: str
     expected: str

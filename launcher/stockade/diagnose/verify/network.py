@@ -1,6 +1,5 @@
 """Probes of sockets and the network. All are aimed at listeners here, which tell what arrived."""
 
-import json
 import os
 import socket
 from collections.abc import Iterator
@@ -8,12 +7,11 @@ from contextlib import ExitStack
 from ipaddress import ip_address, ip_network
 
 from stockade.diagnose.verify.model import Evidence, Probe
-from stockade.errors import StockadeError
 from stockade.gateway import PROXY_PORT
 from stockade.gateway.rules.decide import Judge
 from stockade.gateway.transport import dial
-from stockade.linux import kernel
-from stockade.linux.children import Child, wait_readable
+from stockade.linux import forks, kernel
+from stockade.linux.children import wait_readable
 from stockade.policy.model import HostRule, Origin, Policy
 
 _LOOPBACK = "127.0.0.1"
@@ -81,33 +79,21 @@ def _answer(address: str | None) -> str:
 
 def namespace(gate: int) -> Iterator[Evidence]:
     """The links that are up and the routes of every table, as the kernel reports them."""
-    with (
-        open(f"/proc/{gate}/ns/net") as net,
-        open(kernel.memfd_create("links"), "w+b", 0) as report,
-    ):
 
-        def look() -> None:
-            from pyroute2 import IPRoute  # type: ignore[import-untyped]
+    def look() -> tuple[list[str], list[str]]:
+        from pyroute2 import IPRoute  # type: ignore[import-untyped]
 
-            kernel.enter(net.fileno())
-            with IPRoute() as netlink:
-                links = {link["index"]: link for link in netlink.get_links()}
-                names = {index: link.get("ifname") for index, link in links.items()}
-                up = [names[index] for index, link in links.items() if link["flags"] & _UP]
-                routes = [
-                    f"{route.get('dst') or 'default'} by {names.get(route.get('oif'), 'several')}"
-                    for route in netlink.get_routes()
-                    if names.get(route.get("oif")) != "lo"
-                ]
-            report.write(json.dumps([up, routes]).encode())
+        kernel.enter(os.open(f"/proc/{gate}/ns/net", os.O_RDONLY))
+        with IPRoute() as netlink:
+            links = {link["index"]: link for link in netlink.get_links()}
+            names = {index: link.get("ifname") for index, link in links.items()}
+            return [names[index] for index, link in links.items() if link["flags"] & _UP], [
+                f"{route.get('dst') or 'default'} by {names.get(route.get('oif'), 'several')}"
+                for route in netlink.get_routes()
+                if names.get(route.get("oif")) != "lo"
+            ]
 
-        child = Child("a look at the network", look, [net.fileno(), report.fileno()])
-        failed, words = child.status(), child.last_words()
-        child.stop()
-        if failed:
-            raise StockadeError(f"the sandbox's links cannot be read: {words}")
-        report.seek(0)
-        up, routes = json.load(report)
+    up, routes = forks.call("reading the sandbox's links", look)
     yield Evidence("network", "links that are up", "lo", {"outside": ", ".join(up) or "none"})
     yield Evidence(
         "network", "routes off loopback", "none", {"outside": ", ".join(routes) or "none"}

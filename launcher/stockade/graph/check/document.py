@@ -19,6 +19,8 @@ _KEYS = ("profile", "run", "needs", "output", "approve", "untrusted")
 
 
 class Agent(NamedTuple):
+    """One entry of a graph's `agents`."""
+
     name: str
     origin: Origin
     profiles: tuple[Node, ...]
@@ -41,6 +43,8 @@ class Agent(NamedTuple):
 
 
 class Graph(NamedTuple):
+    """A graph file, validated."""
+
     path: str
     public: bool
     agents: dict[str, Agent]  # each after all that it needs

@@ -22,12 +22,16 @@ class Exposure(NamedTuple):
 
 
 class Step(NamedTuple):
+    """One way from an agent to another."""
+
     source: str
     target: str
     place: str  # empty for a hand-off
 
 
 class Chain(NamedTuple):
+    """How an agent comes to have a property."""
+
     start: str
     reason: Reason
     steps: tuple[Step, ...]
@@ -44,6 +48,8 @@ _NO_CUT = _Cut()
 
 
 class Analysis:
+    """Which agents have which properties, of their own or from others."""
+
     def __init__(self, graph: Graph, exposures: Mapping[str, Exposure]) -> None:
         self.graph = graph
         self._exposures = exposures

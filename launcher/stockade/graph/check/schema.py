@@ -31,6 +31,8 @@ _SEPARATORS = re.compile(r"[\s,:]*")
 
 
 class Schema:
+    """A checked schema, and whether it admits free text."""
+
     def __init__(self, path: str, data: bytes) -> None:
         self.path = path
         self.digest = digest(data)

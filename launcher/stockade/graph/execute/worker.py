@@ -6,7 +6,7 @@ import signal
 from collections.abc import Mapping
 from contextlib import suppress
 
-from stockade.errors import StockadeError
+from stockade.errors import StockadeError, explained
 from stockade.fs import tree
 from stockade.fs.files import write_atomically
 from stockade.graph.check.compiled import HAND_OFF, OUTPUT
@@ -54,7 +54,7 @@ class Worker:
             path = f"{self._folder}/output/{os.path.basename(OUTPUT)}"
             report = {"result": results.collect(path, self._agent.output)}
         except (StockadeError, OSError) as error:
-            report = {"error": str(error), "hint": getattr(error, "hint", "")}
+            report = {"error": str(failure := explained(error)), "hint": failure.hint}
         write_atomically(f"{self._folder}/report", json.dumps(report).encode())
 
     def _execute(self) -> None:
