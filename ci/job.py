@@ -16,12 +16,12 @@ from pathlib import Path, PurePosixPath
 
 import prctl
 
-from stockade.cli import flags, loading
+from stockade.cli import flags, loading, summary
 from stockade.errors import EXIT_REFUSED, StockadeError
 from stockade.fs.paths import within
 from stockade.host.untrusted import Untrusted
 from stockade.messages import printable, say
-from stockade.state import audit, summary
+from stockade.state import audit, events
 
 GITHUB = os.environ.get("GITHUB_ACTIONS") == "true"
 ENDINGS = (".yaml", ".yml", ".json")
@@ -154,8 +154,8 @@ def job(scratch: Path, report: list[str]) -> int:
     options += ["--audit", str(log), *["--fail-on-block"] * (strict == "true")]
     status = stockade("run", *options, "--", *BASH, line)
     report.append(f"verify passed, and the job ended with status {status}")
-    refusals = summary.refusals(audit.incidents(str(log)))[1]
-    taken = [e["path"] for e in audit.incidents(str(log)) if e["event"] == "quarantine"]
+    refusals = summary.refusals(audit.incidents(str(log), say))[1]
+    taken = [e.path for e in audit.incidents(str(log), say) if isinstance(e, events.Quarantine)]
     if taken:
         refusals += [
             f"quarantined {len(taken)} protected file{'s' * (len(taken) > 1)}",

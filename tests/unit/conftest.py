@@ -25,7 +25,7 @@ def places(tmp_path):
 
 @pytest.fixture
 def state(tmp_path):
-    return State(str(tmp_path / "state"))
+    return State(str(tmp_path / "state"), print)
 
 
 @pytest.fixture

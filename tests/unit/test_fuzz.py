@@ -103,8 +103,8 @@ def test_a_refusal_quotes_the_ends_of_a_long_value(load):
 
 def test_json_may_escape_an_emoji(load):
     text = "\U0001f600 \\ud83d\\ude00"
-    assert load(json.dumps({"env": {"set": {"A": text}}})).env_set["A"].value == text
-    assert load(r"env: {set: {A: '\ud83d\ude00'}}").env_set["A"].value == r"\ud83d\ude00"
+    assert load(json.dumps({"env": {"set": {"A": text}}})).variables({})["A"].value == text
+    assert load(r"env: {set: {A: '\ud83d\ude00'}}").variables({})["A"].value == r"\ud83d\ude00"
 
 
 def test_a_keyword_of_a_later_draft_is_passed_over():

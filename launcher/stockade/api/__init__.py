@@ -15,7 +15,8 @@ from typing import Any
 
 from stockade.errors import StockadeError
 from stockade.fs.paths import PACKAGE
-from stockade.state import audit
+from stockade.messages import say
+from stockade.state import audit, events
 
 StrPath = str | os.PathLike[str]
 Profile = StrPath | Mapping[str, Any]
@@ -58,15 +59,13 @@ class Process(subprocess.Popen[Any]):
     def refused(self) -> list[Refusal]:
         """So far."""
         found = []
-        for event in audit.incidents(self._log):
-            if event["event"] == "quarantine":
-                found.append(Refusal("file", event["path"], event["rule"]))
-            elif event.get("decision") == "deny":
-                host, port = event["host"], event.get("port")
-                host = f"[{host}]" if ":" in host and port else host
-                found.append(
-                    Refusal("network", f"{host}:{port}" if port else host, event["reason"])
-                )
+        for event in audit.incidents(self._log, say):
+            if isinstance(event, events.Quarantine):
+                found.append(Refusal("file", event.path, event.rule))
+            elif isinstance(event, events.Decided) and event.decision == events.DENY:
+                host = f"[{event.host}]" if ":" in event.host and event.port else event.host
+                subject = f"{host}:{event.port}" if event.port else host
+                found.append(Refusal("network", subject, event.reason))
         return found
 
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from stockade import cli
-from stockade.cli import closing, loading
+from stockade.cli import closing
 from stockade.errors import EXIT_REFUSED, StockadeError, explained
 from stockade.fs.paths import within
 from stockade.host import facts
@@ -49,7 +49,7 @@ def _serve(request: dict[str, Any], reply: Callable[..., None]) -> int:
         for n, each in enumerate(request["profiles"])
     ]
     argv = request.get("argv", [""])
-    loading.recover(host.state)
+    closing.about_crashes(host.state)
     policy = host_profiles.load(layers.Request(profiles, command=argv[0]), host.places, host.state)
     if "subject" in request:
         from stockade.diagnose import explain

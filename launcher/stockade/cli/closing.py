@@ -3,8 +3,6 @@
 import os
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from functools import cache
-from typing import Any
 
 from stockade.cli import summary
 from stockade.errors import StockadeError
@@ -24,14 +22,13 @@ from stockade.state.events import (
     Quarantine,
     Relink,
     Remount,
-    from_json,
 )
 from stockade.state.folder import State
 from stockade.state.runs import Record
-from stockade.workspace.protect.recovery import Recovered
+from stockade.workspace.protect import recovery
 
 Tell = Callable[..., None]
-Events = Iterable[Event] | Iterable[dict[str, Any]]  # TRANSITIONAL: Iterable[Event], and no _typed
+Events = Iterable[Event]
 _SHOWN = 10
 READ_FIRST = "read these changes before you next use git here"
 _HEADINGS = {
@@ -40,13 +37,6 @@ _HEADINGS = {
     Remount: "replaced from outside during the run, and covered again",
     Relink: "protected links were removed, and have been put back",
 }
-
-
-warn_once = cache(say)  # a log is read several times
-
-
-def _typed(events: Events) -> Iterable[Event]:  # TRANSITIONAL
-    return filter(None, (from_json(e) if isinstance(e, dict) else e for e in events))
 
 
 def counted(number: int, noun: str) -> str:
@@ -58,7 +48,7 @@ def _some(lines: list[str]) -> list[str]:
 
 
 def about_network(record: Record, events: Events, tell: Tell) -> int:
-    total, lines = summary.refusals(_typed(events))
+    total, lines = summary.refusals(events)
     if lines:
         tell(*lines, f"log: {record.log_path}")
     return total
@@ -69,7 +59,7 @@ def about_registries(
 ) -> None:
     from stockade.diagnose import hints
 
-    hosts = {e.host for e in _typed(events) if isinstance(e, Decided) and e.decision == DENY}
+    hosts = {e.host for e in events if isinstance(e, Decided) and e.decision == DENY}
     with suppress(StockadeError):  # a hint must not replace the command's status
         for hint in hints.for_refused(hosts - {r.host for r in policy.allow}, places, state, argv):
             say(hint)
@@ -78,7 +68,7 @@ def about_registries(
 def about_files(record: Record, events: Events, tell: Tell) -> int:
     """Returns the number of quarantined files."""
     found: dict[type, list[str]] = {kind: [] for kind in (Quarantine, *_HEADINGS)}
-    for event in _typed(events):
+    for event in events:
         if isinstance(event, FileEvent):
             found[type(event)].append(_file_line(event, record.workspace))
     if taken := found[Quarantine]:
@@ -102,11 +92,12 @@ def _file_line(event: FileEvent, workspace: str) -> str:
     return f"{name} ({event.rule})" if isinstance(event, Quarantine | Notice) else name
 
 
-def about_crashes(recovered: Iterable[Recovered]) -> None:
-    for record, faults in recovered:
+def about_crashes(state: State) -> None:
+    """Have the runs that a crash left unswept finished, and say what that found."""
+    for record, faults in recovery.recover(state):
         for fault in faults:
             say(fault)
-        about_files(record, audit.read_incidents(record.log_path, warn=warn_once), say)
+        about_files(record, audit.incidents(record.log_path, state.warn), say)
 
 
 def about_review(record: Record, state: State, tell: Tell) -> None:

@@ -10,6 +10,7 @@ from typing import TextIO
 
 from stockade.graph.execute.runner import Status
 from stockade.messages import printable
+from stockade.run import handoffs
 from stockade.state.graphs import Handoff
 from stockade.state.runs import Record
 
@@ -60,7 +61,7 @@ class Progress:
     def ask(self, handoff: Handoff) -> bool | None:
         if not (sys.stdin.isatty() and self._stream.isatty()):
             return None
-        self.write(handoff.lines())
+        self.write(handoffs.lines(handoff))
         termios.tcflush(sys.stdin, termios.TCIFLUSH)  # keys pressed earlier answer nothing
         print("  Approve? yes, no or later [later]: ", end="", file=self._stream, flush=True)
         answer = sys.stdin.readline().strip().lower()

@@ -10,7 +10,6 @@ from stockade.cli import closing, options
 from stockade.host import locations
 from stockade.state import runs
 from stockade.state.folder import State
-from stockade.workspace.protect import recovery
 from stockade.workspace.review import originals
 from stockade.workspace.review.changes import Change
 from stockade.workspace.review.review import Review
@@ -19,7 +18,7 @@ from stockade.workspace.review.review import Review
 def choose(workspace: str | None, words: Sequence[str]) -> tuple[runs.Record, State, list[str]]:
     """The run, and the paths. The first word is a run if it looks like one and is no file."""
     state = options.open_state()
-    closing.about_crashes(recovery.recover(state))
+    closing.about_crashes(state)
     places = locations.locate(workspace)
     named = bool(
         words and re.fullmatch("[0-9a-f-]{6,}", words[0]) and not os.path.lexists(words[0])

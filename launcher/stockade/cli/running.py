@@ -11,9 +11,8 @@ from stockade.errors import EXIT_BLOCKED, StockadeError
 from stockade.host import locations
 from stockade.messages import say
 from stockade.run import session
-from stockade.state import runs
+from stockade.state import held, runs
 from stockade.state.folder import State
-from stockade.workspace import held
 
 
 def run(given: dict[str, Any]) -> int:
@@ -36,7 +35,7 @@ def _run(given: dict[str, Any]) -> int:
     audit, resume = given["audit"], given["resume"]
     tell: Callable[..., None] = (lambda *_: None) if given["quiet"] else say
     state = loading.open_state()
-    loading.recover(state)
+    closing.about_crashes(state)
     resumed = None if resume is None else _resumable(state, resume, given)
     policy, host = loading.load(given, argv[0])
     run = session.Run(
@@ -67,7 +66,7 @@ def _run(given: dict[str, Any]) -> int:
 
 def _resumable(state: State, name: str, given: dict[str, Any]) -> runs.Record:
     record = runs.find(state, "", name)
-    if record.facts["mode"] != "review" or not held.exists(record.folder):
+    if record.info.mode != "review" or not held.exists(record.folder):
         raise StockadeError(
             f"run {record.id} holds no review", hint="start a new one with --review"
         )

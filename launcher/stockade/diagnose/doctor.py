@@ -44,7 +44,7 @@ def _dotted(version: tuple[int, ...]) -> str:
 
 
 def examine(host: HostFacts) -> Iterator[Finding]:
-    untrusted = Untrusted(host.state.writable_places())
+    untrusted = Untrusted(host.state.writable.load())
 
     def kernel() -> str:
         release = faults.this_host().release
@@ -90,7 +90,7 @@ def _trial_launch(host: HostFacts) -> str:
 
 
 def apparmor_profile(state: State) -> str:
-    path = Untrusted(state.writable_places()).require("bwrap", "bubblewrap")
+    path = Untrusted(state.writable.load()).require("bwrap", "bubblewrap")
     if not re.fullmatch(r"[\w/.+ -]+", path):
         raise StockadeError(f"AppArmor would read {path} as a pattern", hint="move bubblewrap")
     with open(os.path.join(os.path.dirname(__file__), "stockade-bwrap.apparmor")) as file:

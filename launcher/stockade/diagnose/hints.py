@@ -26,7 +26,7 @@ def in_use(places: Places, state: State, argv: Sequence[str] = ()) -> Iterator[t
 def for_refused(
     hosts: Iterable[str], places: Places, state: State, argv: Sequence[str]
 ) -> Iterator[str]:
-    refused, untrusted = set(hosts), Untrusted({*state.writable_places(), places.workspace})
+    refused, untrusted = set(hosts), Untrusted({*state.writable.load(), places.workspace})
     for manager, _ in in_use(places, state, argv):
         known = {
             registry_rules.host_of(e.url, Origin(manager.name)).host

@@ -34,8 +34,6 @@ class Trust(NamedTuple):
 
     system: str | None  # the machine's bundle
     extra: tuple[bytes, ...]  # certificates beyond it, in DER
-    covered: tuple[str, ...] = ()  # TRANSITIONAL
-    java: tuple[str, ...] = ()  # TRANSITIONAL
 
 
 def parse(text: bytes) -> list[bytes]:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from stockade.fs.paths import xdg_folder
 from stockade.host import locations
+from stockade.messages import say
 from stockade.policy.model import Places
 from stockade.state.folder import State
 
@@ -20,7 +21,7 @@ class HostFacts(NamedTuple):
 
 
 def open_state() -> State:
-    return State(xdg_folder("XDG_STATE_HOME", ".local/state", locations.real_home()))
+    return State(xdg_folder("XDG_STATE_HOME", ".local/state", locations.real_home()), say)
 
 
 def gather(workspace: str | None) -> HostFacts:

@@ -33,13 +33,12 @@ def load(request: layers.Request, places: Places, state: State) -> Policy:
         from stockade.policy import managed
 
         policy = managed.enforce(policy, with_registries(ceiling), places)
-    return policy._replace(env_set=policy.variables(os.environ))  # TRANSITIONAL: return policy
+    return policy
 
 
 def load_project(places: Places, state: State) -> tuple[Policy, dict[str, str]]:
     """The base and the workspace's profile alone, trusted or not, with that profile's digests."""
     policy, files = layers.project_alone(places, state)
-    policy = policy._replace(env_set=policy.variables(os.environ))  # TRANSITIONAL
     return policy, _digests(files)
 
 

@@ -19,7 +19,7 @@ class Untrusted:
 
     @classmethod
     def of(cls, policy: Policy, places: Places, state: State) -> "Untrusted":
-        found = {*state.writable_places(), state.path}
+        found = {*state.writable.load(), state.path}
         writes = (rule for rule in policy.paths if rule.kind is Kind.WRITE and not rule.pattern)
         found.update(resolve(rule.base).path for rule in writes)
         if policy.workspace.value != "none":

@@ -9,7 +9,7 @@ from stockade.host.untrusted import Untrusted
 from stockade.plan.access import Rules
 from stockade.plan.environment import Environment
 from stockade.policy.model import Origin, PathRule, Policy
-from stockade.workspace.protect.guards import Baseline
+from stockade.state.baseline import Baseline
 
 
 class Type(Enum):

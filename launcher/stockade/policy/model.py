@@ -233,7 +233,6 @@ class Policy(NamedTuple):
     deny: tuple[HostRule, ...]
     env_pass: tuple[Setting[str], ...]
     env_templates: dict[str, Setting[str]]  # `env.set` as written: `${NAME}` may be a secret
-    env_set: dict[str, Setting[str]]  # TRANSITIONAL: use `variables`
     env_deny: tuple[Setting[str], ...]
     conventions: Conventions
     files: tuple[str, ...]  # every file that the policy was read from

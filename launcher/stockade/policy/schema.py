@@ -182,7 +182,6 @@ class Draft:
             deny=tuple(dict.fromkeys(self.network.deny)),
             env_pass=tuple(dict.fromkeys(self.names["pass"])),
             env_templates=dict(self.variables),
-            env_set={},  # TRANSITIONAL
             env_deny=tuple(dict.fromkeys(self.names["deny"])),
             conventions=self.conventions,
             entries=tuple(dict.fromkeys(self.entries)),

@@ -13,6 +13,7 @@ from stockade.host import locations, profiles
 from stockade.policy.document import Node
 from stockade.policy.hosts import host_rule, join_port, split_url
 from stockade.policy.model import Origin, Policy
+from stockade.run import handoffs
 from stockade.state import graphs, pushes, runs
 from stockade.state.folder import State
 
@@ -73,8 +74,8 @@ def waiting(
         records = [run for run in runs.newest_first(state) if run.workspace == workspace][::-1]
     found = [each for run in records for each in _connections(run)]
     found += (each for run in records for each in _pushes(run, state, contents, warn))
-    handoffs = (each for run in records for each in graphs.waiting(run))
-    found += (Waiting(each.facts(), each.lines(), each.answer) for each in handoffs)
+    held = (each for run in records for each in graphs.waiting(run))
+    found += (Waiting(handoffs.to_json(each), handoffs.lines(each), each.answer) for each in held)
     known = {each.facts["id"] for each in found}
     for unknown in set(ids) - known:
         hint = nearest(unknown, known) if known else "see: stockade log --blocked"
@@ -88,7 +89,7 @@ def _connections(run: runs.Record) -> Iterator[Waiting]:
             target = join_port(host, port)
             yield Waiting(
                 {"id": target, "kind": "connection", "run": run.id},
-                [f"{target}: {run.facts['program']} asks to connect (run {run.id})"],
+                [f"{target}: {run.info.program} asks to connect (run {run.id})"],
                 partial(control.call, run.folder, "answer", host, port),
             )
 

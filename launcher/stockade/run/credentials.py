@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from stockade.errors import StockadeError
-from stockade.gateway.config import Secrets
+from stockade.gateway.inspect.secrets import Secrets
 from stockade.linux.children import START_SECONDS, Child, wait_readable
 from stockade.plan import authorities, inspection
 from stockade.plan.model import Mount, Plan

@@ -33,7 +33,7 @@ def allowed(plan: Plan, state: State, log: AuditLog) -> Policy:
 def _probe(
     plan: Plan, manager: Manager, url: str, origin: Origin, log: AuditLog
 ) -> tuple[list[str], bool]:
-    from stockade.gateway.downloads import Probe  # h11 and ssl are slow to import
+    from stockade.gateway.client.downloads import Probe  # h11 and ssl are slow to import
 
     policy = with_credentials(plan.policy, plan.environment.credentials)
     probe = Probe(policy, plan.network.trust, plan.untrusted, manager, url, origin, log)

@@ -5,7 +5,6 @@ one name at a time, following none.
 """
 
 import fcntl
-import json
 import os
 import stat
 from collections.abc import Callable, Sequence
@@ -17,6 +16,7 @@ from stockade.fs import tree
 from stockade.fs.files import write_atomically
 from stockade.plan.model import Mount, Plan, Type
 from stockade.state.folder import digest
+from stockade.state.homes import MOUNT_POINTS, MountPoint, mount_points
 
 
 def prepare(
@@ -30,7 +30,7 @@ def prepare(
     beside = os.path.dirname(store)
     # Removing a mount point detaches it in every sandbox, so only a run that is alone tidies up.
     in_use = stack.enter_context(open(f"{beside}/lock", "a"))  # noqa: SIM115
-    with open(f"{beside}/mount-points.jsonl", "a+") as made:
+    with open(f"{beside}/{MOUNT_POINTS}", "a+") as made:
         fcntl.flock(made, fcntl.LOCK_EX)
         with suppress(BlockingIOError):
             fcntl.flock(in_use, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -44,9 +44,8 @@ def prepare(
 def _remove_unused(store: str, made: IO[str]) -> None:
     """An empty ~/.gitconfig left by an earlier grant would look like the agent's own."""
     made.seek(0)
-    for line in reversed(made.readlines()):
-        with suppress(OSError, ValueError):
-            name, link = json.loads(line)
+    for name, link in mount_points(reversed(made.readlines())):
+        with suppress(OSError):
             path = store + name
             if os.path.realpath(os.path.dirname(path)) != os.path.dirname(path):
                 continue
@@ -78,7 +77,7 @@ def _make_point(
                 aside = f"{name[:200]}.displaced-{os.urandom(3).hex()}"
                 os.rename(name, aside, src_dir_fd=parent, dst_dir_fd=parent)
                 warn(f"~{path} in the private home was in the way of a mount; it is now {aside}")
-            made.write(json.dumps([path, link]) + "\n")
+            made.write(MountPoint(path, link).line())
             if link:
                 os.symlink(link, name, dir_fd=parent)
             elif wanted == stat.S_IFDIR:

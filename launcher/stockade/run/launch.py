@@ -37,7 +37,7 @@ class Sandbox(NamedTuple):
 @contextmanager
 def sandbox(plan: Plan, run: Context) -> Iterator[Sandbox]:
     backend: Backend = Bubblewrap(plan.untrusted, run.state)
-    run.state.record_writable(
+    run.state.writable.add(
         m.target
         for m in plan.mounts
         if m.writable and m.source == m.target and m.type is not Type.DEVICE

@@ -10,7 +10,7 @@ from stockade.git.command import Git
 from stockade.plan.model import Mount, Plan, Type
 from stockade.run.context import Context
 from stockade.sandbox.interface import Backend
-from stockade.workspace import held
+from stockade.state import held
 from stockade.workspace.review import layers
 from stockade.workspace.review.changes import View
 

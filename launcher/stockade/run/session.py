@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from stockade.errors import EXIT_REFUSED, StockadeError
 from stockade.fs import tree
@@ -18,42 +18,9 @@ from stockade.run import command, launch
 from stockade.run.command import Outcome
 from stockade.run.context import Context
 from stockade.state import audit, events, runs
-from stockade.state.folder import State
+from stockade.workspace.protect import recovery
 
 _STREAMS = {"/dev/stdout": 1, "/dev/stderr": 2}
-
-
-def recover(state: State) -> list[runs.Record]:
-    """Finish the runs that a crash left unswept."""
-    if not state.unswept():
-        return []
-    from stockade.linux import forks
-
-    # In a fork, since it may join a user namespace, from which no sandbox could be started.
-    names = forks.call("sweeping up after a crash", lambda: _recover(state))
-    return [runs.read(state.join("runs", name)) for name in names]
-
-
-def _recover(state: State) -> list[str]:
-    from stockade.git.command import Git
-    from stockade.workspace.live import beside_runs
-    from stockade.workspace.protect import cleanup
-
-    git = Git(Untrusted(state.writable_places()).program)
-    with ExitStack() as stack:
-        stack.enter_context(beside_runs(state, join=True))
-
-        def report_to(run: str) -> Callable[..., None]:
-            descriptor = audit.open_log(state.join("runs", run, audit.FILE_NAME))
-            stack.callback(os.close, descriptor)
-            return audit.AuditLog(run, [descriptor]).write
-
-        return cleanup.recover(state, git, report_to)
-
-
-def new_record(state: State) -> runs.Record:
-    name = audit.new_run_id()
-    return runs.Record(name, state.join("runs", name), {})
 
 
 class Request(NamedTuple):
@@ -74,7 +41,7 @@ class Run:
 
     def __init__(self, request: Request, host: HostFacts) -> None:
         self.request, self._host = request, host
-        self.record = request.resume or new_record(host.state)
+        self.record = request.resume or runs.new(host.state)
         self._log_start = os.path.getsize(self.record.log_path) if request.resume else 0
 
     @cached_property
@@ -90,10 +57,10 @@ class Run:
             uses_git=not request.probing,
         )
 
-    def incidents(self) -> Iterator[dict[str, Any]]:
+    def incidents(self) -> Iterator[events.Event]:
         """Of this execution alone."""
         if os.path.exists(self.record.log_path):
-            yield from audit.incidents(self.record.log_path, self._log_start)
+            yield from audit.incidents(self.record.log_path, self._host.state.warn, self._log_start)
 
     def execute(
         self, warn: Callable[[str], None], on_checked: Callable[[int], object] = lambda _: None
@@ -106,19 +73,19 @@ class Run:
             for warning in plan.warnings:
                 warn(warning)
             _stand_in(request.streams, stack)
-            mode = plan.policy.workspace.value
+            info = runs.Info(
+                plan.workspace, request.argv[0], time.time(), plan.policy.workspace.value
+            )
             os.makedirs(record.folder, 0o700, exist_ok=True)
             record.hold(stack)
-            log = stack.enter_context(
-                recorded(record, plan.workspace, request.argv[0], mode, copies)
-            )
+            log = stack.enter_context(recorded(record, info, copies))
             context = Context(state, record.folder, log, warn, request.finds_downloads)
             try:
                 with launch.sandbox(plan, context) as sandbox:
                     outcome = command.execute(sandbox, request.argv, context, on_checked)
             except Exception:
                 with suppress(OSError, StockadeError):
-                    recover(state)  # in case it was the watcher that died
+                    recovery.recover(state)  # in case it was the watcher that died
                 raise
             end(record, log, outcome.status)
             return outcome
@@ -134,7 +101,7 @@ class Run:
 
     def forget(self) -> bool:
         """Remove a trial's record, unless it has the only copy of a file of the user's."""
-        if any(event["event"] == "quarantine" for event in self.incidents()):
+        if any(isinstance(event, events.Quarantine) for event in self.incidents()):
             return False
         tree.remove(self.record.folder)
         return True
@@ -142,10 +109,10 @@ class Run:
 
 @contextmanager
 def recorded(
-    record: runs.Record, workspace: str, program: str, mode: str, copies: Sequence[int] = ()
+    record: runs.Record, info: runs.Info, copies: Sequence[int] = ()
 ) -> Iterator[audit.AuditLog]:
     """Begins the record of a run that is held. An error ends it with Stockade's own status."""
-    record.save(workspace=workspace, program=program, started=time.time(), mode=mode, status=None)
+    record.begin(info)
     log = audit.AuditLog(record.id, [audit.open_log(record.log_path), *copies])
     try:
         yield log
@@ -159,7 +126,7 @@ def recorded(
 
 def end(record: runs.Record, log: audit.AuditLog, status: int, error: str | None = None) -> None:
     log.record(events.End(status, error))
-    record.save(status=status)
+    record.end(status)
 
 
 def _stand_in(streams: Mapping[int, int], stack: ExitStack) -> None:

@@ -23,7 +23,8 @@ from stockade.linux.children import Child, wait_readable
 from stockade.plan.model import Plan
 from stockade.run.context import Context
 from stockade.sandbox.interface import Waiting
-from stockade.workspace.protect import cleanup
+from stockade.state.events import Event, Remount
+from stockade.workspace.protect.cleanup import Cleanup
 from stockade.workspace.protect.sweep import Sweeper
 
 _READY = b"ready"
@@ -43,13 +44,13 @@ class Watcher:
 
         def watch() -> None:
             baseline, folders, tracked = plan.watch
-            name, tools = os.path.basename(run.folder), (Git(plan.untrusted.program), run.state)
-            care = cleanup.Cleanup.begin(name, baseline, tracked, tools, run.log.write)
-            _Loop(care, far, run.log.write).run(sandbox, folders)
+            git, name = Git(plan.untrusted.program), os.path.basename(run.folder)
+            cleanup = Cleanup.start(name, baseline, tracked, git, run.state, run.log.record)
+            _Loop(cleanup, far, run.log.record).run(sandbox, folders)
             if plan.policy.workspace.value == "review":
                 from stockade.workspace.review.held_changes import keep_originals
 
-                keep_originals(run.folder, *tools)
+                keep_originals(run.folder, git, run.state)
 
         def job() -> None:
             prctl.set_name("stockade-watch")  # `killall stockade` then leaves it to sweep
@@ -109,10 +110,10 @@ class Watcher:
 
 class _Loop:
     def __init__(
-        self, care: cleanup.Cleanup, launcher: socket.socket, report: Callable[..., None]
+        self, cleanup: Cleanup, launcher: socket.socket, report: Callable[[Event], None]
     ) -> None:
-        self._care = care
-        self._sweeper: Sweeper = care.sweeper
+        self._cleanup = cleanup
+        self._sweeper: Sweeper = cleanup.sweeper
         self._launcher = launcher
         self._report = report
         self._events = inotify.Inotify()
@@ -125,7 +126,7 @@ class _Loop:
         with ExitStack() as stack:  # each step of the end comes whatever went wrong before it
             stack.callback(self._events.close)
             means = stack.enter_context(ExitStack())
-            stack.callback(lambda: self._care.end(sweep=self._touched))
+            stack.callback(lambda: self._cleanup.end(sweep=self._touched))
             refused = self._watch_folders(folders)
             pid, descriptors, _, _ = socket.recv_fds(self._launcher, 16, 1)
             if descriptors:
@@ -189,7 +190,7 @@ class _Loop:
 
     def _restore_mounts(self, ready: dict[int, int] | None) -> None:
         for path in self._mounts.restore(ready):
-            self._report("remount", path=path)
+            self._report(Remount(path))
 
     def _note(self, events: list[inotify.Event]) -> None:
         self._touched |= bool(events)

@@ -6,10 +6,8 @@ import os
 import stat
 import time
 from collections.abc import Callable, Iterator
-from functools import cache
 from typing import Any
 
-from stockade.messages import say
 from stockade.state import events
 
 FORMAT = 1
@@ -41,17 +39,11 @@ class AuditLog:
         self.descriptors = descriptors
         self.written = 0  # bytes, by this process
 
-    def write(self, event: str, **fields: object) -> None:  # TRANSITIONAL
-        self._append({"event": event, **fields})
-
     def record(self, event: events.Event) -> None:
-        self._append(events.to_json(event))
-
-    def _append(self, fields: dict[str, object]) -> None:
         """Each line is one write, so those of several processes never mix."""
         now = time.time()
         stamp = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(now)) + f".{int(now % 1 * 1000):03}Z"
-        record = {"v": FORMAT, "time": stamp, "run": self._run, **fields}
+        record = {"v": FORMAT, "time": stamp, "run": self._run, **events.to_json(event)}
         line = json.dumps(record).encode() + b"\n"
         for descriptor in self.descriptors:
             if os.write(descriptor, line) != len(line):
@@ -77,24 +69,14 @@ def _parse(line: bytes, path: str, warn: Callable[[str], None]) -> Iterator[dict
         warn(f"a line of {path} is damaged, so an event is missing from this report")
 
 
-_say_once = cache(say)  # TRANSITIONAL: callers give `warn`
-
-
-def read_incidents(
-    path: str, start: int = 0, warn: Callable[[str], None] = _say_once
-) -> Iterator[events.Event]:
+def incidents(path: str, warn: Callable[[str], None], start: int = 0) -> Iterator[events.Event]:
     """The events from an offset on, without the allowed traffic that makes up a long log."""
-    return filter(None, map(events.from_json, incidents(path, start, warn)))
-
-
-def incidents(
-    path: str, start: int = 0, warn: Callable[[str], None] = _say_once
-) -> Iterator[dict[str, Any]]:  # TRANSITIONAL
     with open(path, "rb") as file:
         file.seek(start)
         for line in file:
             if line.rfind(_LINE_START) or (_ALLOWED not in line and _CLOSED not in line):
-                yield from (e for e in _parse(line, path, warn) if e.get("route") != REGISTRY_ROUTE)
+                stored = (e for e in _parse(line, path, warn) if e.get("route") != REGISTRY_ROUTE)
+                yield from filter(None, map(events.from_json, stored))
 
 
 def follow(

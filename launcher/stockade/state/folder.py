@@ -8,11 +8,11 @@ import re
 import sys
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import cache
 from typing import NamedTuple, TypeVar, cast
 
 from stockade.errors import StockadeError
 from stockade.fs.files import write_atomically
-from stockade.messages import say
 
 FORMAT = "1"
 _CUT_SHORT = rb'"(?:[ !#-[\]-~]|\\.?)*+\n?'
@@ -60,11 +60,11 @@ class WritablePlaces(NamedTuple):
 class State:
     """The user's state folder. `warn` is told of each damaged record that is passed over."""
 
-    def __init__(self, path: str, warn: Callable[[str], None] = say) -> None:  # TRANSITIONAL: = say
+    def __init__(self, path: str, warn: Callable[[str], None]) -> None:
         os.makedirs(path, 0o700, exist_ok=True)
         self.named = path
         self.path = os.path.realpath(path)
-        self.warn = warn
+        self.warn = cache(warn)  # records are read several times
         self.writable = WritablePlaces(self.join("writable.jsonl"))
         status = os.stat(self.path)
         if status.st_uid != os.getuid():
@@ -124,9 +124,3 @@ class State:
             return [f"{folder}/{name}" for name in os.listdir(folder) if "." not in name]
         except FileNotFoundError:
             return []
-
-    def writable_places(self) -> frozenset[str]:  # TRANSITIONAL
-        return self.writable.load()
-
-    def record_writable(self, places: Iterable[str]) -> None:  # TRANSITIONAL
-        self.writable.add(places)

@@ -43,16 +43,6 @@ class Handoff(NamedTuple):
     def id(self) -> str:
         return f"{self.agent}-{self.digest[:16]}"
 
-    def facts(self) -> dict[str, Any]:  # TRANSITIONAL
-        from stockade.cli import handoffs
-
-        return handoffs.to_json(self)
-
-    def lines(self) -> list[str]:  # TRANSITIONAL
-        from stockade.cli import handoffs
-
-        return handoffs.lines(self)
-
     def hold(self) -> None:
         _write(self.record, "held", self.agent, argv=self.argv, inputs=self.inputs)
 

@@ -62,12 +62,12 @@ class Record(NamedTuple):
         return False
 
     def begin(self, info: Info) -> None:
-        self.save(**info.to_json())
+        self._save(**info.to_json())
 
     def end(self, status: int) -> None:
-        self.save(status=status)
+        self._save(status=status)
 
-    def save(self, **facts: object) -> None:  # TRANSITIONAL: becomes _save
+    def _save(self, **facts: object) -> None:
         self.facts.update(facts)
         write_atomically(os.path.join(self.folder, _RECORD), json.dumps(self.facts).encode())
 

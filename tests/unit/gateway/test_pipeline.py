@@ -48,7 +48,7 @@ def make(load, log, tmp_path):
         watched = dict.fromkeys(fingerprints.of(private), "notes")
         secrets = Secrets(None, credentials, watched, str(tmp_path))
         judge = Judge.of(policy, lambda _: False)
-        return Pipeline(policy, Trust("", (), (), ()), secrets, judge, Journal(log))
+        return Pipeline(policy, Trust("", ()), secrets, judge, Journal(log))
 
     return pipeline
 

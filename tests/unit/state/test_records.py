@@ -28,7 +28,7 @@ def test_a_log_is_read_past_unknown_and_damaged_lines(tmp_path):
     log.record(events.Lookup(*REFUSAL))
     os.write(descriptor, b'{"v": 1, "event": "relink", "path": "/a", "later": 1}\n')
     os.close(descriptor)
-    found = list(audit.read_incidents(path, warn=warnings.append))
+    found = list(audit.incidents(path, warnings.append))
     assert [type(event) for event in found] == [events.Lookup, events.Relink]
     assert found == [REFUSAL, ("/a",)] and len(warnings) == 1
     assert list(audit.follow(path, bool, warnings.append))[-1]["later"] == 1

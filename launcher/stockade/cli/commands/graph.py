@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from stockade.cli import closing, flags, loading, options, output
+from stockade.cli import closing, flags, options, output
 from stockade.host import facts
 from stockade.messages import say
 from stockade.state import audit, runs
@@ -88,14 +88,14 @@ def run(jobs: int, resume: bool, as_json: bool, **given: Any) -> int:
     state = options.open_state()
 
     def closing_words(record: runs.Record, tell: Callable[..., None]) -> None:
-        closing.about_network(record, audit.incidents(record.log_path), tell)
-        closing.about_files(record, audit.incidents(record.log_path), tell)
-        if record.facts["mode"] == "review":
+        closing.about_network(record, audit.incidents(record.log_path, state.warn), tell)
+        closing.about_files(record, audit.incidents(record.log_path, state.warn), tell)
+        if record.info.mode == "review":
             # Its own advice is about the latest run, which may be another agent's.
             advice = f"next: stockade diff {record.id}, then apply or discard that run"
             closing.about_review(record, state, lambda heading, *_: tell(heading, advice))
 
-    loading.recover(state)
+    closing.about_crashes(state)
     progress = Progress(sys.stderr if as_json else sys.stdout, closing_words)
     runner = Runner(_compile(**given), progress, jobs=jobs, resume=resume)
     status = runner.run()

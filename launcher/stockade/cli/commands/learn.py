@@ -18,7 +18,7 @@ def command(as_json: bool, words: tuple[str, ...], **given: Any) -> None:
 
     The command's output goes to standard error. Read the rules before you use them.
     """
-    loading.recover(loading.open_state())
+    closing.about_crashes(loading.open_state())
     policy, host = options.load(given, words[0])
     run = session.Run(session.Request(policy, words, streams={1: 2}), host)
     try:

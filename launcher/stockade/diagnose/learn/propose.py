@@ -5,7 +5,7 @@ import os
 import stat
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from stockade.diagnose.learn.trace import Attempt
 from stockade.fs.links import Resolved, resolve
@@ -22,6 +22,7 @@ from stockade.plan.rules import FRESH
 from stockade.policy.hosts import LOCALHOST, join_port, parse_host
 from stockade.policy.model import Kind, PathRule
 from stockade.policy.patterns import Patterns
+from stockade.state.events import DENY, Decided, Event
 
 _READ, _WRITE = "filesystem.read", "filesystem.write"
 # The C library asks these on its own, and does as well without them.
@@ -36,7 +37,7 @@ class Finding(NamedTuple):
     reason: str
 
 
-def propose(plan: Plan, attempts: list[Attempt], events: Iterable[dict[str, Any]]) -> list[Finding]:
+def propose(plan: Plan, attempts: list[Attempt], events: Iterable[Event]) -> list[Finding]:
     paths = _Paths(plan)
     found = [
         *(paths.finding(a) for a in attempts if a.target.startswith("/") and not a.port),
@@ -146,15 +147,13 @@ def _literal(path: str) -> bool:
     return path.isprintable() and "*" not in path
 
 
-def _hosts(
-    plan: Plan, attempts: list[Attempt], events: Iterable[dict[str, Any]]
-) -> Iterator[Finding]:
+def _hosts(plan: Plan, attempts: list[Attempt], events: Iterable[Event]) -> Iterator[Finding]:
     judge = Judge(plan.policy.allow, plan.policy.deny, dial.is_local)
     own = {PROXY_PORT, *(a.port for a in attempts if a.need == "bind")}
     asked = {
-        (str(event["host"]), event.get("port") or 0): event["reason"]
+        (event.host, event.port or 0): event.reason
         for event in events
-        if event.get("decision") == "deny"
+        if isinstance(event, Decided) and event.decision == DENY
     }
     listening = _listening()
     for need, address, port in attempts:

@@ -29,7 +29,7 @@ def deliver(push: Push, run: runs.Record, state: State, policy: Policy) -> None:
     """The policy is the workspace's as it is now. Its denials and its lock hold for the push."""
     to, body = push.destination, push.body()
     host, port, address = to.host, to.port, to.address
-    headers, mask = _authorised(to, Untrusted({*state.writable_places(), state.path}))
+    headers, mask = _authorised(to, Untrusted({*state.writable.load(), state.path}))
     headers = headers.with_only(b"content-length", b"%d" % len(body))
     request = RequestHead(b"POST", to.path.encode(), b"1.1", headers)
     # The name may lead where it led during the run, and wherever any exact name may.
@@ -43,7 +43,7 @@ def deliver(push: Push, run: runs.Record, state: State, policy: Policy) -> None:
         *policy.deny,
         *(HostRule(h, tuple(p), Origin(o), ip_network(h)) for h, p, o in to.denied),
     ]
-    trust = Trust(to.system, tuple(map(bytes.fromhex, to.authorities)), (), ())
+    trust = Trust(to.system, tuple(map(bytes.fromhex, to.authorities)))
     context = tls.verifying_context(trust) if to.secure else None
     used = ", ".join(each.name for each in to.credentials) or None
     log = audit.AuditLog(run.id, [audit.open_log(run.log_path)])

@@ -137,8 +137,6 @@ class Namespace:
             return dict.fromkeys(on_loopback(self.listen, port), Endpoint("forward", host, port))
         return {self._make("address", host, port): Endpoint("direct", host, port)}
 
-    doors = listeners  # TRANSITIONAL
-
 
 def unnamed(rule: HostRule) -> list[tuple[str, int]]:
     """The hosts and ports of a rule that clients connect to with no lookup first."""

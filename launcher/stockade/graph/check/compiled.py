@@ -136,7 +136,7 @@ class Compiled:
             return
         from stockade.run import downloads
 
-        self.state.record_writable(self._writable)
+        self.state.writable.add(self._writable)
         for name, (policy, argv) in self.jobs.items():
             if policy.registries:
                 plan = self._run(name).plan
@@ -161,7 +161,7 @@ class Compiled:
         The run may be executed only if the analysis that comes with it passes.
         """
         # A launch runs no program from where a sandbox can write, nor from where one soon will.
-        self.state.record_writable(self._writable)
+        self.state.writable.add(self._writable)
         run = self._run(name)
         if (exposure := self._exposure(name, run.plan)) == self._exposures[name]:
             return run, self.analysis

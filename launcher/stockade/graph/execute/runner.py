@@ -17,6 +17,7 @@ from stockade.linux.children import wait_readable
 from stockade.run import session
 from stockade.run.launch import GRACE_SECONDS
 from stockade.state import events, graphs, runs
+from stockade.workspace.protect import recovery
 
 EXIT_FAILED = 1
 EXIT_WAITING = 3
@@ -52,7 +53,7 @@ def require_pass(analysis: Analysis) -> None:
 def _latest(compiled: Compiled) -> runs.Record:
     wanted = (os.path.realpath(compiled.graph.path), compiled.places.workspace)
     for record in runs.newest_first(compiled.state):
-        if (record.facts.get("graph"), record.workspace) == wanted:
+        if (record.info.graph, record.workspace) == wanted:
             return record
     raise StockadeError("this graph has not run in this workspace", hint="leave out --resume")
 
@@ -63,7 +64,7 @@ class Runner:
     def __init__(self, compiled: Compiled, observer: Observer, *, jobs: int, resume: bool) -> None:
         self._compiled, self._observer, self._jobs = compiled, observer, jobs
         self._agents = compiled.graph.agents
-        self.record = _latest(compiled) if resume else session.new_record(compiled.state)
+        self.record = _latest(compiled) if resume else runs.new(compiled.state)
         self.statuses = dict.fromkeys(self._agents, Status("pending"))
         self.results: dict[str, str] = {}
         self._workers: dict[str, Worker] = {}
@@ -79,9 +80,11 @@ class Runner:
             kept = self._recall()
             require_pass(self._compiled.analysis)
             path = os.path.realpath(self._compiled.graph.path)
-            record.facts["graph"], workspace = path, self._compiled.places.workspace
-            self._log = stack.enter_context(session.recorded(record, workspace, path, "graph"))
-            self._log.record(events.Start(path, workspace))
+            info = runs.Info(
+                self._compiled.places.workspace, path, time.time(), "graph", graph=path
+            )
+            self._log = stack.enter_context(session.recorded(record, info))
+            self._log.record(events.Start(path, info.workspace))
             self._compiled.add_download_hosts(self._log)
             require_pass(self._compiled.analysis)
             for name, done in kept.items():
@@ -205,7 +208,7 @@ class Runner:
             else:
                 self._collect(name, worker)
             self._workers.pop(name).close()
-            session.recover(self._compiled.state)  # before another agent meets what it left
+            recovery.recover(self._compiled.state)  # before another agent meets what it left
             if os.path.exists(worker.record.log_path):
                 self._observer.ended(name, runs.read(worker.record.folder))
 

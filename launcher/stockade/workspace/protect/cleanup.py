@@ -11,7 +11,7 @@ from stockade.git.command import Git
 from stockade.git.store import Store
 from stockade.git.sweep import GitSweep
 from stockade.host.untrusted import Untrusted
-from stockade.state import audit, events, unswept
+from stockade.state import audit, unswept
 from stockade.state.baseline import Baseline, Repo
 from stockade.state.events import Event
 from stockade.state.folder import State
@@ -33,17 +33,6 @@ class Cleanup:
         self._state = state
         folder = state.join("runs", run)
         self.sweeper = Sweeper(record.baseline, record.refs, folder, git, state, report)
-
-    @classmethod
-    def begin(  # TRANSITIONAL
-        cls,
-        run: str,
-        baseline: Baseline,
-        tracked: dict[Repo, list[str]],
-        tools: tuple[Git, State],
-        report: Callable[..., None],
-    ) -> "Cleanup":
-        return cls.start(run, baseline, tracked, *tools, lambda e: report(**events.to_json(e)))
 
     @classmethod
     def start(
@@ -130,10 +119,3 @@ def end_crashed(state: State) -> dict[str, list[str]]:
                     cleanup.end(sweep=True)
                 faults[run] = cleanup.sweeper.faults
     return faults
-
-
-def recover(state: State, *_: object) -> list[str]:  # TRANSITIONAL
-    faults = end_crashed(state)
-    for fault in (fault for some in faults.values() for fault in some):
-        state.warn(fault)
-    return list(faults)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from stockade.fs.paths import enclosing, lineage
 from stockade.policy.model import ANY_DEPTH, Kind, Origin, PathRule
 from stockade.policy.patterns import Patterns, States
-from stockade.state.baseline import Baseline as Baseline  # TRANSITIONAL
+from stockade.state.baseline import Baseline
 
 # One of these is in or beside every repository.
 MARKERS = tuple(

@@ -1,4 +1,4 @@
-"""Shows a graph's hand-off to the person who has to approve it."""
+"""A graph's hand-off, as it is shown to the person who has to approve it."""
 
 import re
 from typing import Any

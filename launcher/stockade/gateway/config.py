@@ -1,1 +1,0 @@
-from stockade.gateway.inspect.secrets import Secrets as Secrets  # TRANSITIONAL

@@ -1,1 +1,0 @@
-from stockade.gateway.client.downloads import Probe as Probe  # TRANSITIONAL

@@ -1,2 +1,0 @@
-# TRANSITIONAL: import stockade.state.held.
-from stockade.state.held import *  # noqa: F403
