@@ -10,7 +10,7 @@ from stockade.cli import closing, options
 from stockade.host import locations
 from stockade.state import runs
 from stockade.state.folder import State
-from stockade.workspace.review import originals
+from stockade.workspace import originals
 from stockade.workspace.review.changes import Change
 from stockade.workspace.review.review import Review
 

@@ -10,7 +10,8 @@ from stockade.errors import StockadeError
 from stockade.fs import tree
 from stockade.git import patch
 from stockade.messages import printable, say
-from stockade.workspace.review import changes, originals
+from stockade.workspace import originals
+from stockade.workspace.review import changes
 from stockade.workspace.review.changes import Change
 from stockade.workspace.review.held_changes import HeldChanges
 from stockade.workspace.review.review import Review

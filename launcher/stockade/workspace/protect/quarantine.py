@@ -86,7 +86,7 @@ class Quarantine:
 
     def note_replacement(self, path: str) -> None:
         """Stockade itself has put something there, which is no conflict for a later apply."""
-        from stockade.workspace.review import originals  # too slow to import for every run
+        from stockade.workspace import originals  # too slow to import for every run
 
         layer = self._layer(path)
         if found := tree.status(path):

@@ -11,7 +11,7 @@ from stockade.fs.paths import enclosing, lineage
 from stockade.git.repos import MAX_FILE
 from stockade.state import held
 from stockade.state.held import Layer
-from stockade.workspace.review import originals
+from stockade.workspace import originals
 
 _OPAQUE = "user.overlay.opaque"
 

@@ -20,7 +20,7 @@ from stockade.fs.paths import lineage
 from stockade.state import applying, held
 from stockade.state.applying import Step
 from stockade.state.held import Layer, Stamp
-from stockade.workspace.review import originals
+from stockade.workspace import originals
 from stockade.workspace.review.changes import Change
 
 _WRITE = stat.S_IWUSR | stat.S_IXUSR

@@ -18,7 +18,8 @@ from stockade.state import held
 from stockade.state.baseline import Baseline
 from stockade.state.folder import State
 from stockade.state.held import Layer
-from stockade.workspace.review import journal, originals
+from stockade.workspace import originals
+from stockade.workspace.review import journal
 from stockade.workspace.review.changes import View
 
 _FICLONE = 0x40049409

@@ -13,8 +13,9 @@ from stockade.git.store import Commit, Store
 from stockade.git.work import Work
 from stockade.state import held
 from stockade.state.folder import State
+from stockade.workspace import originals
 from stockade.workspace.protect.guards import Guards
-from stockade.workspace.review import changes, originals
+from stockade.workspace.review import changes
 from stockade.workspace.review.changes import Change, View
 
 
