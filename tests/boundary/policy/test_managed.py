@@ -255,6 +255,7 @@ def test_one_saved_as_yml_is_not_passed_over(user_box, manage):
 def test_a_variable_adds_no_authority_past_a_lock(user_box, manage, network):
     box = user_box
     box.env["SSL_CERT_FILE"] = str(network.certificate)
+    manage.write_text("version: 1")
     script = "cat /run/stockade/ca-extra.pem; true"
     assert "BEGIN CERTIFICATE" in ok(box.sh(script))
     manage.write_text("locked: network.ca")
