@@ -22,6 +22,7 @@ class Type(Enum):
     TMPFS = "tmpfs"
     PROC = "proc"
     DEV = "dev"
+    REDIRECT = "redirect"  # a symbolic link, mounted over a file of the host's
     LINK = "link"  # no mount: a symbolic link that leads to one
 
 

@@ -16,6 +16,8 @@ from stockade.plan.tools import Tools
 from stockade.policy import secrets
 from stockade.policy.model import GPU, Kind, Origin, PathRule, Policy, Toolchain
 from stockade.policy.patterns import covers
+from stockade.state.copies import Copy
+from stockade.state.folder import digest
 
 FRESH = ("/proc", "/dev", "/tmp", "/run", "/var/tmp")
 _LINK_DEPTH = 2  # reaches .claude/skills/NAME/SKILL.md
@@ -42,6 +44,7 @@ class Resolver:
         self.devices: list[Mount] = []
         self.warnings = [*policy.warnings, *policy.managed.dropped]
         self.missing_folders: list[str] = []
+        self.copies: list[Copy] = []
         self.carried: list[str] = []
         self.toolchains: list[Toolchain] = []
         self.untrusted = Untrusted.of(policy, places, state)
@@ -161,6 +164,13 @@ class Resolver:
             config = config._replace(mode=stat.S_IFDIR)
         for found in (config, *map(resolve, self.policy.files)):
             self._restrict(Kind.GUARD, found, Origin("a profile in use"))
+
+    def copy(self, kind: str, path: str) -> Copy:
+        """Have the run keep a private copy. The caller mounts it."""
+        self.copies.append(
+            Copy(kind, path, self.state.join("copies", digest(f"{kind} {path}")[:32]))
+        )
+        return self.copies[-1]
 
     def note_links(self, found: Resolved) -> Resolved:
         """Changing a link on the way would take a restriction off its target in later runs."""

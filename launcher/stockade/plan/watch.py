@@ -44,6 +44,7 @@ def build(
         zones={m.target: m.direct for m in mounts if not m.buried and m.type is not Type.LINK},
         links=links,
         repos=[repo for repo in repositories.found.values() if exposed(f"{repo.gitdir}/HEAD")],
+        copies=tuple(resolver.copies),
         hook_paths=tuple(repositories.host.hook_paths),
         runs_next={
             path: why

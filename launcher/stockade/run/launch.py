@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import prctl
 
+from stockade.git.command import Git
 from stockade.linux.children import Child
 from stockade.plan.model import Plan, Type
 from stockade.policy.model import Policy
@@ -84,6 +85,11 @@ def _prepare(
     """Makes what the plan could only name."""
     for folder in plan.missing_folders:
         os.makedirs(folder, exist_ok=True)
+    if plan.watch.baseline.copies:
+        from stockade.workspace.protect import copies
+
+        for copy in plan.watch.baseline.copies:
+            copies.mirror(copy, Git(plan.untrusted.program), run.state).prepare()
     mounts, credentials = (*plan.mounts, *streams.input_mounts()), network.credentials
     environment = plan.environment.variables(
         os.environ, credentials.placeholders if credentials else ()

@@ -31,7 +31,7 @@ _READY = b"ready"
 # Git writes a file in pieces of this size. One that ends there may not be finished.
 _PIECE = 16384
 _EMPTY_SECONDS, _PIECE_SECONDS = 0.5, 0.1
-_BUSY_SECONDS, _IDLE_SECONDS = 0.02, 1.0
+_BUSY_SECONDS, _IDLE_SECONDS = 0.02, 0.2
 
 
 class Watcher:
@@ -186,6 +186,7 @@ class _Loop:
             busy = events or self._unfinished or self._closed or self._mounts.waiting
             ready = dict(poller.poll((_BUSY_SECONDS if busy else _IDLE_SECONDS) * 1000))
             self._restore_mounts(ready)
+            self._cleanup.sync()
             self._handle(events := list(self._events.read()))
 
     def _restore_mounts(self, ready: dict[int, int] | None) -> None:

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from stockade.fs.paths import enclosing
 from stockade.policy.model import Kind, Origin, PathRule
+from stockade.state.copies import Copy
 
 HOOKS_PATH = "git's core.hooksPath"
 
@@ -31,6 +32,7 @@ class Baseline(NamedTuple):
     repos: list[Repo]
     hook_paths: tuple[str, ...] = ()  # each relative core.hooksPath of the user's own configs
     runs_next: dict[str, str] = {}  # noqa: RUF012  # writable files that git would run, and why
+    copies: tuple[Copy, ...] = ()
 
     def writable(self, path: str) -> bool:
         """Does the sandbox write the host's own files there?"""
@@ -54,4 +56,6 @@ class Baseline(NamedTuple):
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Baseline":
         patterns = [PathRule(Kind(k), b, tuple(p), Origin(o)) for k, b, p, o in data["patterns"]]
-        return cls(**data)._replace(patterns=patterns, repos=[Repo(*r) for r in data["repos"]])
+        repos = [Repo(*each) for each in data["repos"]]
+        copies = tuple(Copy(*each) for each in data.get("copies", ()))
+        return cls(**data)._replace(patterns=patterns, repos=repos, copies=copies)

@@ -13,6 +13,7 @@ from stockade.errors import StockadeError
 from stockade.host.untrusted import Untrusted
 from stockade.linux import kernel
 from stockade.linux.children import START_SECONDS, wait_readable
+from stockade.plan.model import Type
 from stockade.sandbox.bubblewrap import binary, faults
 from stockade.sandbox.bubblewrap.keeper import Keeper
 from stockade.sandbox.bubblewrap.sources import Sources
@@ -57,6 +58,9 @@ class _Waiting:
             from stockade.sandbox.bubblewrap import root
 
             self._mounts += root.disown_system(launch.mounts, self._sources, state.join("stage"))
+        for mount in self._mounts:
+            if mount.type is Type.REDIRECT:
+                self._sources.link(mount.source)  # now, so that every fork knows it
         self._init_pidfd: int | None = None
         self._channel, far = socket.socketpair()
         stack.enter_context(self._channel)
@@ -116,7 +120,7 @@ class _Waiting:
         from stockade.sandbox.bubblewrap import checks
 
         gate, plan, terminal = self._gate.pid, self._launch.plan, self._launch.terminal
-        with checks.sealing(self._mounts, self._namespace("mnt")):
+        with checks.sealing(self._mounts, self._sources, self._namespace("mnt")):
             checks.privileges(gate, self._init, self._filters)
             checks.network(gate)
         checks.mounts(gate, self._mounts, self._sources, terminal.slave if terminal else None)

@@ -99,6 +99,8 @@ def arguments(
         if mount.type is Type.LINK:
             if not plan.in_kept_home(mount):
                 yield ["--symlink", mount.source, mount.target]
+        elif mount.type is Type.REDIRECT:
+            continue  # bubblewrap would follow the link, so it is attached before the checks
         elif mount.type is Type.OVERLAY:
             layer = mount.layer or "HELD"
             upper = ("--overlay", f"{layer}/files", f"{layer}/work")

@@ -15,6 +15,7 @@ from stockade.plan.devices import STANDARD
 from stockade.plan.model import Mount, Type
 from stockade.policy.model import Origin
 from stockade.sandbox.bubblewrap import faults, root
+from stockade.sandbox.bubblewrap.attach import attach
 from stockade.sandbox.bubblewrap.binary import NAMESPACES
 from stockade.sandbox.bubblewrap.sources import Sources
 
@@ -72,12 +73,12 @@ def network(gate: int) -> None:
 
 
 @contextmanager
-def sealing(mounts: Sequence[Mount], namespace: int) -> Iterator[None]:
+def sealing(mounts: Sequence[Mount], sources: Sources, namespace: int) -> Iterator[None]:
     """Does what bubblewrap leaves undone, meanwhile. The host's later mounts would be writable."""
     as_root = os.getuid() == 0  # in the sandbox's user namespace, anyone may seem to be
 
     def seal() -> None:
-        kernel.enter(namespace)
+        attach([mount for mount in mounts if mount.type is Type.REDIRECT], sources, namespace)
         kernel.mount("", "/", kernel.MS_REC | kernel.MS_PRIVATE)
         if as_root:
             root.seal_kernel_files(mounts)
@@ -115,6 +116,10 @@ def mounts(gate: int, wanted: Sequence[Mount], sources: Sources, terminal: int |
         if mount.buried:
             continue
         entry, found = top(mount.target)
+        if mount.type is Type.REDIRECT:
+            right = os.path.samestat(found, os.lstat(sources.link(mount.source)))
+            _require(right, f"{mount.target} shows something other than planned")
+            continue
         _require(mount.writable or not entry.writable, f"{mount.target} is writable")
         flags = {"nosuid"} if mount.type is Type.DEVICE else {"nosuid", "nodev"}
         _require(flags <= {*entry.options}, f"{mount.target} allows devices")

@@ -18,7 +18,8 @@ from stockade.fs.paths import enclosing, within
 from stockade.linux import inotify, kernel, mountinfo
 from stockade.linux.children import Child
 from stockade.plan.model import Mount, Type
-from stockade.sandbox.bubblewrap.sources import Sources, open_real
+from stockade.sandbox.bubblewrap.attach import attach
+from stockade.sandbox.bubblewrap.sources import Sources
 
 # An editor may delete a file and write it again. Later than this, it counts as a new one.
 _REWRITE_SECONDS = 0.1
@@ -34,7 +35,8 @@ def _exposed(mounts: Sequence[Mount]) -> list[Mount]:
     return [
         mount
         for mount in mounts
-        if not mount.writable and mount.type in (Type.BIND, Type.FILE, Type.TMPFS)
+        if not mount.direct and mount.type in (Type.BIND, Type.FILE, Type.TMPFS, Type.REDIRECT)
+        if not mount.writable or mount.type is Type.BIND
         if not (mount.buried and mount.type is Type.BIND)
         if (base := enclosing(os.path.dirname(mount.target), shown)) and shown[base].of_host
     ]
@@ -175,7 +177,11 @@ class Remounter:
     def _mount_again(self, mounts: list[Mount]) -> None:
         failure = ""
         for _ in range(_ATTEMPTS):  # the host may be replacing it several times in a row
-            failure = Child("mounting", partial(self._attach, mounts), [self._namespace]).failure()
+            failure = Child(
+                "mounting",
+                partial(attach, mounts, self._sources, self._namespace),
+                [self._namespace],
+            ).failure()
             mounted = self._mounted()
             mounts = [m for m in mounts if m.target not in mounted and tree.status(m.target)]
             if not mounts:
@@ -185,28 +191,6 @@ class Remounter:
             "so the run was stopped",
             hint=failure,
         )
-
-    def _attach(self, mounts: list[Mount]) -> None:
-        """Each is made in a copy of the host's mounts, and then moved into the sandbox's."""
-        kernel.enter_owner(self._namespace)
-        kernel.unshare(kernel.CLONE_NEWNS)
-        copies = []
-        for mount in sorted(mounts, key=lambda each: each.target):
-            point = os.fstat(open_real(mount.target))
-            if mount.buried or mount.type is Type.BIND:
-                copy = kernel.open_tree(open_real(mount.target))
-            elif stat.S_ISDIR(point.st_mode):
-                kernel.mount("hidden", mount.target, 0, "tmpfs")
-                copy = kernel.open_tree(open_real(mount.target))
-            else:
-                copy = kernel.open_tree(open_real(self._sources.stored(mount.content)))
-            kernel.mount_setattr(copy, read_only=not mount.buried)
-            copies.append((mount.target, point, copy))
-        kernel.setns(self._namespace)
-        for target, point, copy in copies:
-            if not os.path.samestat(point, os.lstat(target)):
-                raise OSError(f"{target} changed again")
-            kernel.move_mount(copy, target)
 
     def _was_used(self, mount: Mount, events: list[inotify.Event]) -> bool:
         if self._sample() == self._activity:

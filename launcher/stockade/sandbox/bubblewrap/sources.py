@@ -25,6 +25,7 @@ class Sources:
         self._folder = folder
         self._stack = stack
         self._stored: dict[bytes | None, str] = {}
+        self._links: dict[str, str] = {}
         self._open: dict[object, int] = {}
 
     def _key(self, mount: Mount) -> object:
@@ -46,6 +47,14 @@ class Sources:
     @property
     def descriptors(self) -> list[int]:
         return list(self._open.values())
+
+    def link(self, text: str) -> str:
+        """A symbolic link of this run with that text."""
+        if text not in self._links:
+            os.symlink(text, path := os.path.join(self._folder, f"mounted-{os.urandom(4).hex()}"))
+            self._stack.callback(os.unlink, path)
+            self._links[text] = path
+        return self._links[text]
 
     def stored(self, content: bytes | None) -> str:
         """A file of this run with that content."""

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
@@ -17,6 +18,7 @@ from stockade.state.events import Event
 from stockade.state.folder import State
 from stockade.state.unswept import Unswept
 from stockade.workspace.live import beside_runs
+from stockade.workspace.protect import copies
 from stockade.workspace.protect.sweep import Sweeper
 
 
@@ -33,6 +35,8 @@ class Cleanup:
         self._state = state
         folder = state.join("runs", run)
         self.sweeper = Sweeper(record.baseline, record.refs, folder, git, state, report)
+        self._next_sync = time.monotonic() + 0.1
+        self.mirrors = [copies.mirror(each, git, state) for each in record.baseline.copies]
 
     @classmethod
     def start(
@@ -61,6 +65,14 @@ class Cleanup:
                 tracking.pass_over(Store(repo, git, state), names, True)
         return self
 
+    def sync(self) -> None:
+        """Keep the private copies in step. It takes a fiftieth of the time at most."""
+        if (began := time.monotonic()) > self._next_sync:
+            for copy, mirror in zip(self._record.baseline.copies, self.mirrors, strict=True):
+                with self.sweeper.carrying_on(copy.path):
+                    mirror.sync(self.sweeper)
+            self._next_sync = began + max(0.1, min(50 * (time.monotonic() - began), 2))
+
     def _of_others(self, repo: Repo) -> set[str]:
         """The names that other runs have git pass over."""
         names: set[str] = set()
@@ -78,6 +90,9 @@ class Cleanup:
         if not record.swept:
             markers = self.sweeper.last_sweep() if sweep else []
             GitSweep(self.sweeper, record, git, state, self._scratch, self._of_all).run(markers)
+            for copy, mirror in zip(record.baseline.copies, self.mirrors, strict=True):
+                with self.sweeper.carrying_on(copy.path):
+                    mirror.finish(self.sweeper)
             self.sweeper.settle()
             snapshot.remove_copies(self._scratch)
         with _alone(state):

@@ -84,6 +84,21 @@ class Quarantine:
         if len(self._unsettled) > _MAX_OPEN:
             self.settle(keep=_MAX_OPEN // 2)
 
+    def hold(self, path: str, content: bytes | None, mode: int) -> None:
+        """Keep a change that never reached the host's file. Without content, it is a deletion."""
+        layer = self._layer(path)
+        kept = layer.files + path.removeprefix(layer.target)
+        self._clear_the_way(layer, kept)
+        if content is None:
+            os.mkfifo(kept)  # like an overlay's whiteout, it stands for nothing
+        elif stat.S_ISLNK(mode):
+            os.symlink(content, kept)
+        else:
+            with open(kept, "xb") as file:
+                file.write(content)
+                os.fchmod(file.fileno(), mode & 0o777)
+        self.note_replacement(path)
+
     def note_replacement(self, path: str) -> None:
         """Stockade itself has put something there, which is no conflict for a later apply."""
         from stockade.workspace import originals  # too slow to import for every run

@@ -87,13 +87,16 @@ class Sweeper:
             return False
         if status.st_nlink > 1:
             return False  # a later run could change it under its other name
+        try:
+            return self.was_committed(path, tree.read(path, _MAX_SPARED))
+        except OSError:
+            return False
+
+    def was_committed(self, path: str, content: bytes) -> bool:
+        """Were these bytes committed under this name before the run?"""
         top = next((f for f in lineage(path) if os.path.lexists(f"{f}/.git")), None)
         # A new worktree or clone of one of the old repositories counts as well.
         old = [repo for repo in self.baseline.repos if repo.gitdir in self._refs]
-        try:
-            content = tree.read(path, _MAX_SPARED)
-        except OSError:
-            return False
         return top is not None and any(
             self._history(repo).has(path.removeprefix(f"{top}/"), content)
             for repo in [repo for repo in old if repo.top == top] or old[:20]
@@ -131,6 +134,12 @@ class Sweeper:
                 with tree.reach(path, stat.S_IRWXU) as name, open(name, "xb") as file:
                     file.write(harmless)
                 self._quarantine.note_replacement(path)
+
+    def hold(self, path: str, rule: str, content: bytes | None, mode: int) -> None:
+        """Quarantine what the sandbox made of its private copy of a file. None is a deletion."""
+        with self.carrying_on(path):
+            self._quarantine.hold(path, content, mode)
+            self.report(events.Quarantine(path, rule + self._unless_committed()))
 
     def _unless_committed(self) -> str:
         failures = (each.failure for each in self._histories.values() if each.failure)
