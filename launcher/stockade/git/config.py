@@ -67,6 +67,16 @@ def worth_reading(config: bytes) -> bool:
     return re.search(_WORTH_READING, config) is not None
 
 
+def reads_worktree_config(config: bytes) -> bool:
+    """Might a repository with this config have git read its `config.worktree` files?"""
+    return b"worktreeconfig" in config.lower()
+
+
+def well_formed(entries: Iterable[Entry]) -> list[Entry]:
+    """Written out, any other key could begin a section of its own."""
+    return [(key, value) for key, value in entries if re.fullmatch(_WELL_FORMED, key)]
+
+
 def without_credentials(entries: Iterable[Entry]) -> list[Entry]:
     return [
         (re.sub(_USER_INFO, r"\1", key), value and re.sub(_USER_INFO, r"\1", value))
@@ -100,12 +110,12 @@ def render(entries: Iterable[Entry]) -> bytes:
     def quoted(text: str) -> str:
         return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
 
-    lines = []
-    for key, value in entries:
-        if not re.fullmatch(_WELL_FORMED, key):
-            continue  # written out, it could begin a section of its own
+    lines, last = [], None
+    for key, value in well_formed(entries):
         heading, _, name = key.rpartition(".")
         section, dot, subsection = heading.partition(".")
-        lines.append(f"[{section} {quoted(subsection)}]" if dot else f"[{section}]")
+        if heading != last:
+            lines.append(f"[{section} {quoted(subsection)}]" if dot else f"[{section}]")
+        last = heading
         lines.append(f"\t{name}" if value is None else f"\t{name} = {quoted(value)}")
     return os.fsencode("".join(f"{line}\n" for line in lines))

@@ -207,5 +207,5 @@ def _config(gitdir: str, content: bytes, area: Area, git: command.Git) -> Danger
     harmless = set(config.harmless(entries))
     kept = [e for e in entries if e in harmless or (e[0] == "core.worktree" and own_tree(e[1]))]
     keys = sorted({key for key, _ in set(entries) - set(kept)})
-    why = f"a repository made inside sets {', '.join(keys[:5])}"
+    why = f"a config made inside sets {', '.join(keys[:5])}"
     return Danger(why, config.render(kept)) if keys else None

@@ -13,6 +13,7 @@ from stockade.git.config import (
     InvalidConfig,
     commands,
     parse,
+    reads_worktree_config,
     render,
     without_credentials,
     worth_reading,
@@ -28,12 +29,8 @@ _PATH_KEYS = ("core.attributesfile", "init.templatedir")
 
 
 _CARRIED = r"^(user\.name|user\.email|init\.defaultbranch|core\.excludesfile)$"
-# A repository's config is read-only inside, so git should not try to record upstreams there.
-_SETTINGS = (
-    ("branch.autosetupmerge", "false"),
-    ("push.default", "current"),
-    ("gc.worktreepruneexpire", "never"),
-)
+# A worktree that is not visible inside looks abandoned.
+_SETTINGS = (("gc.worktreepruneexpire", "never"),)
 
 
 class Settings(NamedTuple):
@@ -68,6 +65,7 @@ class HostGit:
         self._xdg = os.path.join(os.path.dirname(places.config), "git")
         self._global = [f"{self._xdg}/config", f"{places.home}/.gitconfig"]
         self.found: dict[str, Repo] = {}  # by git directory
+        self.private: set[str] = set()  # the configs of which the sandbox has its own copy
         # `reads` fills in these three.
         self._configs: list[str] = []
         self.hook_paths: list[str] = []
@@ -86,11 +84,12 @@ class HostGit:
             if repo.top and not repos.is_folder(marker):
                 yield marker, "git's pointer to the repository"
             # By the names that git follows, so that links on the way are noticed too.
+            names = [n for n in hazards.PROTECTED if n != "config.worktree" or _uses_own(repo)]
             own = repo.top and (repos.pointer(marker, "gitdir: ") or marker)
             for folder in filter(
                 None, (own or repo.gitdir, repos.pointer(f"{repo.gitdir}/commondir"))
             ):
-                yield from ((f"{folder}/{name}", "git's own files") for name in hazards.PROTECTED)
+                yield from ((f"{folder}/{name}", "git's own files") for name in names)
             configs = self._with_includes(
                 [f"{repo.common}/config", f"{repo.gitdir}/config.worktree"]
             )
@@ -174,7 +173,7 @@ class HostGit:
         paths = (
             f"{part}/{n}" for r in self.found.values() for part in r[:2] for n in hazards.REDIRECTS
         )
-        return [path for path in dict.fromkeys(paths) if not repos.exists(path)]
+        return [p for p in dict.fromkeys(paths) if not repos.exists(p) and p not in self.private]
 
     def scrubbed(self, visible: Callable[[str], bool]) -> Iterator[tuple[str, bytes]]:
         """Each visible config, or included file, that has credentials, and its text without."""
@@ -215,6 +214,13 @@ class HostGit:
             for scope, source, entry in rows
             if scope == "global"
         ]
+
+
+def _uses_own(repo: Repo) -> bool:
+    """Otherwise the host's git would not read a new `config.worktree`, and the sweep checks it."""
+    return repos.exists(f"{repo.gitdir}/config.worktree") or reads_worktree_config(
+        repos.contents(f"{repo.common}/config")
+    )
 
 
 def config_inside(carried: dict[str, str], excludes: str) -> bytes:

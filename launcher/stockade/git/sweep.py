@@ -118,6 +118,9 @@ class GitSweep:
                 if stat.S_ISLNK(mode) and os.readlink(path) == before.links.get(name):
                     continue
                 old = texts.get(name, b"")
+                if name == "config.worktree" and mode:
+                    self._hold(path, hazards.in_new(folder, name, self._area, self._git))
+                    continue
                 self._hold(path, hazards.in_any(folder, name, self._area, self._git, old))
                 if (
                     name in snapshot.REPORTED

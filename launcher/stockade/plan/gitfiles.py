@@ -1,19 +1,23 @@
 """The git settings that a sandbox sees: the user's identity, and no credentials."""
 
+import os
 import stat
 from collections.abc import Iterable, Iterator
 
 from stockade.fs.files import read_regular
 from stockade.fs.links import resolve
+from stockade.fs.paths import enclosing
 from stockade.git import settings
-from stockade.plan.access import GRANTS
+from stockade.plan.access import GRANTS, Access
 from stockade.plan.environment import GIT_CONFIG
 from stockade.plan.model import Mount, Type
 from stockade.plan.repos import Repositories
 from stockade.plan.rules import Resolver
-from stockade.policy.model import Origin
+from stockade.policy.model import Kind, Origin
+from stockade.state.copies import CONFIG
 
 _EXCLUDES = "/run/stockade/gitignore"
+_COPIES = "/run/stockade/git"
 _MAX_BYTES = 4 * 1024 * 1024
 
 
@@ -21,6 +25,7 @@ class GitFiles:
     """The files that are mounted for the sandbox's git."""
 
     def __init__(self, resolver: Resolver, repositories: Repositories) -> None:
+        self._resolver = resolver
         self._places = resolver.places
         self._rules = resolver.rules
         self._untrusted = resolver.untrusted
@@ -28,11 +33,49 @@ class GitFiles:
         self._warnings = resolver.warnings
         self._host = repositories.host
 
+    def private(self, run: str) -> list[Mount]:
+        """For each config that only Stockade's own rule keeps read-only, a link to a copy of it."""
+        origin = Origin("a private copy of a git config")
+        mounts: list[Mount] = []
+        review = self._resolver.policy.workspace.value == "review"
+        for path in dict.fromkeys(self._configs()):
+            rule, found = self._rules.verdict(path).rule, resolve(path)
+            wanted = (
+                rule is not None
+                and (rule.kind, rule.path) == (Kind.GUARD, path)
+                and self._rules.verdict(os.path.dirname(path)).access is Access.WRITE
+                and not any(kind in self._rules.at[path] for kind in GRANTS)
+            )
+            to_be_made = not found.mode and path.endswith(".worktree") and not review
+            usable = (stat.S_ISREG(found.mode) or to_be_made) and not found.links
+            if wanted and usable and self._host.git.installed:
+                copy = self._resolver.copy(CONFIG, path)
+                name = os.path.basename(copy.store)
+                if review:  # a later run must not pass on what a review wrote
+                    store = self._resolver.state.join("runs", run, "copies", name)
+                    self._resolver.copies[-1] = copy = copy._replace(store=store)
+                self._host.private.add(path)
+                mounts += (
+                    Mount(Type.BIND, f"{_COPIES}/{name}", origin, copy.files, writable=True),
+                    Mount(Type.REDIRECT, path, origin, f"{_COPIES}/{name}/config", folder=False),
+                )
+        return mounts
+
+    def _configs(self) -> Iterator[str]:
+        """Not those among another repository's files, where git would commit the link."""
+        found = self._host.found.values()
+        tops = {repo.top: repo for repo in found if repo.top}
+        for repo in found:
+            top = enclosing(repo.common, tops)
+            if "/.git/" in f"{repo.common}/" or not top or tops[top].common == repo.common:
+                yield from (f"{repo.common}/config", f"{repo.gitdir}/config.worktree")
+
     def scrubbed(self) -> Iterator[Mount]:
         """A copy without credentials for each config that has any, unless it is granted by name."""
         origin = Origin("a git config, without its credentials")
         for path, content in self._host.scrubbed(lambda p: self._rules.verdict(p).access.visible):
-            if not any(kind in self._rules.at.get(path, ()) for kind in GRANTS):
+            granted = any(kind in self._rules.at.get(path, ()) for kind in GRANTS)
+            if not granted and path not in self._host.private:
                 yield Mount(Type.FILE, path, origin, folder=False, content=content)
 
     def own(self, hidden: Iterable[str]) -> list[Mount]:

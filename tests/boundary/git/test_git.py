@@ -168,13 +168,12 @@ def test_a_linked_hooks_folder(box):
     assert "hook ran" in hook.read_text()
 
 
-@pytest.mark.parametrize("name", ["commondir", "config.worktree"])
-@pytest.mark.parametrize("then", ["sleep 600", "rm -f .git/{}"])
-def test_a_file_that_redirects_the_repository_ends_the_run(box, name, then):
+@pytest.mark.parametrize("then", ["sleep 600", "rm -f .git/commondir"])
+def test_a_file_that_redirects_the_repository_ends_the_run(box, then):
     box.repository()
-    done = box.sh(f"echo ../evil > .git/{name}; {then.format(name)}")
+    done = box.sh(f"echo ../evil > .git/commondir; {then}")
     assert (done.returncode, "another config" in done.stderr) == (125, True)
-    assert not (box.project / ".git" / name).exists()
+    assert not (box.project / ".git/commondir").exists()
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,9 @@ def attach(mounts: Iterable[Mount], sources: Sources, namespace: int) -> None:
         copies.append((mount.target, point, copy))
     kernel.setns(namespace)
     for target, point, copy in copies:
-        if not os.path.samestat(point, os.lstat(target)):
+        # A link suits whatever file is there, and in a review that is the overlay's.
+        link = stat.S_ISLNK(os.fstat(copy).st_mode)
+        if not link and not os.path.samestat(point, os.lstat(target)):
             raise OSError(f"{target} changed again")
         kernel.move_mount(copy, target)
 
