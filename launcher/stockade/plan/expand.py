@@ -15,7 +15,8 @@ from stockade.policy.model import RESTRICTIONS, Kind, Origin, PathRule
 from stockade.policy.patterns import Patterns
 from stockade.workspace.protect.guards import MARKERS
 
-MAX_MATCHES = 1500
+MAX_MATCHES = 30_000
+MAX_GRANTED = 1500
 _LARGE_FOLDER = 100
 _HOST_SOCKET = Origin("a socket, pipe or device of the host")
 
@@ -61,8 +62,10 @@ class Expansion:
         matches = self._by_folder([m for m in matches if m[0].kind is not Kind.LOOKALIKE])
         matched = {None, *(rule for rule, _ in matches)}  # what a closed folder holds is unknown
         self._resolver.unmatched.update(r for r, at in self._anchors.items() if at not in matched)
-        _check_count(matches)
-        self._grant([(rule, path) for rule, path in matches if rule.kind in GRANTS])
+        grants = [(rule, path) for rule, path in matches if rule.kind in GRANTS]
+        _check_count(grants, MAX_GRANTED, "patterns that grant")
+        _check_count(matches, MAX_MATCHES, "all patterns")
+        self._grant(grants)
         for grant in self._rules.of(*GRANTS):
             # `--write ~/.claude` meets a protected name that no walk from there would see.
             if grant.path != self._resolver.places.workspace:
@@ -144,12 +147,11 @@ class Expansion:
                 self._resolver.add(Kind.DENY, target, _HOST_SOCKET)
 
 
-def _check_count(matches: list[tuple[PathRule, str]]) -> None:
-    if len(matches) > MAX_MATCHES:
-        rules = [rule for rule, _ in matches]
-        worst = max(set(rules), key=rules.count)
+def _check_count(matches: list[tuple[PathRule, str]], most: int, which: str) -> None:
+    if len(matches) > most:
+        [(worst, count)] = Counter(rule for rule, _ in matches).most_common(1)
         raise StockadeError(
-            f"'{worst}' matches {rules.count(worst)} paths; all patterns may match {MAX_MATCHES}",
+            f"'{worst}' matches {count} paths; {which} may match {most}",
             where=worst.origin,
             hint="name the folders that hold them, or use a smaller workspace",
         )

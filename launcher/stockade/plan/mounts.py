@@ -11,7 +11,7 @@ from stockade.plan.model import Mount, Type
 from stockade.plan.rules import Resolver
 from stockade.policy.model import Kind, Origin, Setting
 
-MAX_MOUNTS = 2000  # bubblewrap takes 9,000 arguments, and a mount needs up to four
+MAX_MOUNTS = 90_000  # the kernel's fs.mount-max is 100,000 unless it was changed
 # Loaders of .env files fail on an unreadable one, and all of them skip a comment.
 _ENV_MASK = b"# Hidden by Stockade.\n"
 _PIN = Origin("keeps a parent of another mount from being renamed")

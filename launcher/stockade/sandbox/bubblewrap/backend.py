@@ -61,14 +61,22 @@ class _Waiting:
         for mount in self._mounts:
             if mount.type is Type.REDIRECT:
                 self._sources.link(mount.source)  # now, so that every fork knows it
+        early, self._parts = list(self._mounts), None
+        if len(early) > binary.LARGE_PLAN:
+            from stockade.sandbox.bubblewrap import bulk
+
+            bulk.check_room(self._mounts)
+            self._parts = bulk.split(self._mounts)
+            early = self._parts.early
+            for mount in self._parts.late:
+                if mount.type is Type.FILE:
+                    self._sources.stored(mount.content)  # now, so that every fork knows it
         self._init_pidfd: int | None = None
         self._channel, far = socket.socketpair()
         stack.enter_context(self._channel)
         self._channel.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
         self._filters = [_memory_file(program, stack) for program in launch.plan.filters]
-        steps = binary.arguments(
-            launch.plan, self._mounts, bwrap, self._sources.name, self._filters
-        )
+        steps = binary.arguments(launch.plan, early, bwrap, self._sources.name, self._filters)
         words = _memory_file(b"".join(os.fsencode(w) + b"\0" for s in steps for w in s), stack)
         with open(os.path.join(os.path.dirname(__file__), "gate.py")) as file:
             gate = [launch.plan.interpreter, "-IS", "-c", file.read(), str(far.fileno())]
@@ -120,7 +128,7 @@ class _Waiting:
         from stockade.sandbox.bubblewrap import checks
 
         gate, plan, terminal = self._gate.pid, self._launch.plan, self._launch.terminal
-        with checks.sealing(self._mounts, self._sources, self._namespace("mnt")):
+        with checks.sealing(self._mounts, self._parts, self._sources, self._namespace("mnt")):
             checks.privileges(gate, self._init, self._filters)
             checks.network(gate)
         checks.mounts(gate, self._mounts, self._sources, terminal.slave if terminal else None)

@@ -15,6 +15,7 @@ from stockade.sandbox.bubblewrap import faults
 from stockade.state.folder import State
 
 OLDEST = (0, 6, 1)
+LARGE_PLAN = 200  # with more mounts than this, most are made by `bulk`
 NAMESPACES = {
     "pid": "--unshare-pid",
     "user": "--unshare-user",

@@ -5,9 +5,10 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from stockade.errors import StockadeError
-from stockade.fs.paths import within
+from stockade.fs.paths import lineage
 from stockade.linux import kernel, mountinfo
 from stockade.linux.children import Child
 from stockade.linux.mountinfo import Entry
@@ -18,6 +19,9 @@ from stockade.sandbox.bubblewrap import faults, root
 from stockade.sandbox.bubblewrap.attach import attach
 from stockade.sandbox.bubblewrap.binary import NAMESPACES
 from stockade.sandbox.bubblewrap.sources import Sources
+
+if TYPE_CHECKING:
+    from stockade.sandbox.bubblewrap.bulk import Split
 
 _CAPABILITIES = ("CapInh", "CapPrm", "CapEff", "CapBnd", "CapAmb")
 _FILESYSTEMS = {Type.TMPFS: "tmpfs", Type.DEV: "tmpfs", Type.PROC: "proc"}
@@ -73,11 +77,17 @@ def network(gate: int) -> None:
 
 
 @contextmanager
-def sealing(mounts: Sequence[Mount], sources: Sources, namespace: int) -> Iterator[None]:
+def sealing(
+    mounts: Sequence[Mount], parts: "Split | None", sources: Sources, namespace: int
+) -> Iterator[None]:
     """Does what bubblewrap leaves undone, meanwhile. The host's later mounts would be writable."""
     as_root = os.getuid() == 0  # in the sandbox's user namespace, anyone may seem to be
 
     def seal() -> None:
+        if parts:
+            from stockade.sandbox.bubblewrap import bulk
+
+            bulk.attach(parts, sources, namespace)
         attach([mount for mount in mounts if mount.type is Type.REDIRECT], sources, namespace)
         kernel.mount("", "/", kernel.MS_REC | kernel.MS_PRIVATE)
         if as_root:
@@ -132,7 +142,7 @@ def mounts(gate: int, wanted: Sequence[Mount], sources: Sources, terminal: int |
                 entry.filesystem == _FILESYSTEMS[mount.type] and entry.device not in host_devices
             )
         else:
-            right = os.path.samestat(found, os.fstat(sources.descriptor(mount)))
+            right = os.path.samestat(found, sources.status(mount))
         if mount.size:
             room = os.statvfs(f"/proc/{gate}/root{mount.target}")
             right = right and 0 < (room.f_blocks - 1) * room.f_frsize < mount.size
@@ -173,13 +183,16 @@ def _submounts(
     planned: list[Mount], sources: Sources, host: list[Entry]
 ) -> Iterator[tuple[str, str, str, bool]]:
     """A bind brings along what the host has mounted below its source."""
+    below: dict[str, list[Entry]] = {}
+    for entry in host:
+        for folder in lineage(os.path.dirname(entry.target)):
+            below.setdefault(folder, []).append(entry)
     for mount in planned:
         if mount.type is Type.BIND and mount.folder:
-            source = os.readlink(f"/proc/self/fd/{sources.descriptor(mount)}")
-            for entry in host:
-                if entry.target != source and within(entry.target, source):
-                    target = mount.target + entry.target.removeprefix(source)
-                    yield target, entry.device, entry.root, mount.writable
+            source = sources.path(mount)
+            for entry in below.get(source, ()):
+                target = mount.target + entry.target.removeprefix(source)
+                yield target, entry.device, entry.root, mount.writable
 
 
 def _seals_proc(entry: Entry, proc: Entry, host_devices: set[str]) -> bool:

@@ -44,6 +44,20 @@ class Sources:
     def name(self, mount: Mount) -> str:
         return f"/proc/self/fd/{self.descriptor(mount)}"
 
+    def status(self, mount: Mount) -> os.stat_result:
+        """A large plan has more binds than a process may have descriptors, so none is kept."""
+        if self._key(mount) in self._open or not mount.source:
+            return os.fstat(self.descriptor(mount))
+        descriptor = open_real(mount.source)
+        try:
+            return os.fstat(descriptor)
+        finally:
+            os.close(descriptor)
+
+    def path(self, mount: Mount) -> str:
+        """Where a bind's source is now."""
+        return os.readlink(self.name(mount)) if self._key(mount) in self._open else mount.source
+
     @property
     def descriptors(self) -> list[int]:
         return list(self._open.values())
