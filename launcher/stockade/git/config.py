@@ -16,6 +16,8 @@ _HARMLESS_KEY = (
     r"|remote\..*\.(url|pushurl|fetch|push|tagopt|mirror|promisor|partialclonefilter)"
     r"|branch\..*\.(remote|pushremote|merge|rebase|description)|submodule\.(active|.*\.(url|active"
     r"|branch))|user\.(name|email)|(advice|color|index)\..*|lfs\.repositoryformatversion"
+    r"|lfs\..*\.(access|locksverify)|branch\..*\.(vscode|gh)-merge-base|(fetch|remote\..*)\.prune"
+    r"|core\.(splitindex|sharedrepository)|receive\.denynonfastforwards|push\.autosetupremote"
     r"|init\.defaultbranch|(commit|tag)\.gpgsign|pull\.(rebase|ff)|push\.default|gc\.auto"
     r"|extensions\.(objectformat|refstorage|worktreeconfig|relativeworktrees|partialclone)"
 )
@@ -30,12 +32,18 @@ _COMMAND_KEY = re.compile(
 # Git cuts a key at a NUL in its heading, so what it lists as the last name can be any text.
 _WELL_FORMED = r".*\.[a-z][a-z0-9-]*"
 _SECRET_KEY = (
-    r"^credential\.|\.(extraheader|cookiefile)$|(token|password|passwd|smtppass|secret|apikey)$"
+    r"^credential\.|\.(extraheader|cookiefile)$"
+    r"|(token|password|passwd|smtppass|secret|(api|secret|access|private)-?key)$"
 )
 # Over HTTP a lone user name is often the token. Elsewhere, as in ssh://git@host, it is a name.
 _USER_INFO = r"(?i)(https?://)[^/\s]*@|(?<=://)[^/\s:@]*:[^/\s]*@"
+# As an alias that calls a forge's API may have it.
+_SECRET_TEXT = (
+    r"(?i)\b(gh[pousr]_|github_pat_|glpat-)\w{8}"
+    r"|(\bbearer |authorization: *(basic|token) |(token|password|secret)[=:] ?)['\"]?[\w+/.-]{8}"
+)
 _WORTH_READING = (
-    rb"(?i)credential|extraheader|cookiefile|token|pass|secret|apikey|include|path|attributesfile"
+    rb"(?i)credential|extraheader|cookiefile|token|pass|secret|key|include|path|attributesfile|sign"
     rb"|templatedir|alias|pager|fsmonitor|clean|smudge|process|textconv|external|driver|difffilter"
     rb"|command|cmd|editor|program|hook|gitproxy|helper|tunnel|smtpserver|(upload|receive)pack"
     rb"|update\s*="
@@ -83,6 +91,24 @@ def without_credentials(entries: Iterable[Entry]) -> list[Entry]:
         for key, value in entries
         if not re.search(_SECRET_KEY, key)
     ]
+
+
+def secret_keys(entries: Iterable[Entry]) -> list[str]:
+    return [re.sub(_USER_INFO, r"\1", key) for key, _ in entries if re.search(_SECRET_KEY, key)]
+
+
+def spells_a_credential(value: str) -> bool:
+    return len(value) > 12 and re.search(_SECRET_TEXT, value) is not None
+
+
+def program(key: str, value: str | None) -> str | None:
+    """The first word of the command line that a setting holds, if it holds one."""
+    if not value or not _COMMAND_KEY.fullmatch(key):
+        return None
+    if key.startswith("alias.") and not value.startswith("!"):
+        return None
+    word = re.match(r"""!?\s*(?:\w+=\S*\s+)*(?:"([^"]+)"|'([^']+)'|([^\s;|&]+))""", value)
+    return word and (word[1] or word[2] or word[3])
 
 
 def commands(entries: Iterable[Entry]) -> list[tuple[str, str]]:

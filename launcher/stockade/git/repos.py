@@ -15,6 +15,7 @@ from stockade.state.baseline import Repo as Repo
 
 MAX_FILE = 64 * 1024 * 1024
 MAX_INDEX = 1024**3
+_MAX_ALTERNATES = 100
 SYMBOLIC = "ref: "
 _OBJECT_ID = re.compile(r"[0-9a-f]{40}(?:[0-9a-f]{24})?")
 NO_FILE = (
@@ -135,8 +136,27 @@ def vouched_for(repo: Repo, git: Git) -> bool:
     """Does the metadata outside the working tree point back at it? A planted pointer's does not."""
     if repo.gitdir != repo.common:
         return is_linked_worktree(repo)
-    named = dict(config.parse(git, contents(f"{repo.gitdir}/config"))).get("core.worktree")
-    return bool(named) and os.path.realpath(os.path.join(repo.gitdir, named or "")) == repo.top
+    return named_worktree(repo, git) == repo.top
+
+
+def named_worktree(repo: Repo, git: Git) -> str | None:
+    """Its `core.worktree`, which a sparse checkout moves to `config.worktree`."""
+    text = b"\n".join(contents(f"{repo.gitdir}/{name}") for name in ("config", "config.worktree"))
+    if not re.search(rb"(?i)worktree\s*=", text):
+        return None
+    named = dict(config.parse(git, text)).get("core.worktree")
+    return os.path.realpath(os.path.join(repo.gitdir, named)) if named else None
+
+
+def alternates(repo: Repo) -> list[str]:
+    """The folders from which it borrows objects, and those from which they do."""
+    stores = [f"{repo.common}/objects"]
+    for store in stores:
+        for line in os.fsdecode(contents(f"{store}/info/alternates", 65536)).split("\n"):
+            if line and line[0] != "#" and "\0" not in line and len(stores) < _MAX_ALTERNATES:
+                found = os.path.realpath(os.path.join(store, line))
+                stores += [found] * (found not in stores)
+    return stores[1:]
 
 
 def object_format(repo: Repo) -> str:

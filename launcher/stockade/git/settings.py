@@ -1,4 +1,4 @@
-"""The config files that the host's git reads, what they make it run, and the config inside."""
+"""The config files that the host's git reads, and what they make it run."""
 
 import os
 import re
@@ -15,6 +15,7 @@ from stockade.git.config import (
     parse,
     reads_worktree_config,
     render,
+    secret_keys,
     without_credentials,
     worth_reading,
 )
@@ -24,13 +25,9 @@ from stockade.state.folder import State
 
 SYSTEM_CONFIG = "/etc/gitconfig"
 _MAX_CONFIGS = 100
+_CHOOSING = ("GIT_CONFIG_SYSTEM", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_NOSYSTEM")
 # Each of these names a file or folder whose content decides what git runs.
 _PATH_KEYS = ("core.attributesfile", "init.templatedir")
-
-
-_CARRIED = r"^(user\.name|user\.email|init\.defaultbranch|core\.excludesfile)$"
-# A worktree that is not visible inside looks abandoned.
-_SETTINGS = (("gc.worktreepruneexpire", "never"),)
 
 
 class Settings(NamedTuple):
@@ -38,6 +35,7 @@ class Settings(NamedTuple):
 
     entries: list[Entry]  # without credentials
     scrubbed: bool  # whether it had any
+    secret_keys: list[str]  # of the entries that were nothing else
     commands: list[tuple[str, list[str]]]  # each key that names a program, and its value's words
 
     def includes(self, config: str) -> Iterator[str]:
@@ -62,12 +60,16 @@ class HostGit:
         self._writable = writable
         self._warnings = warnings
         self._settings: dict[str, Settings] = {}
-        self._xdg = os.path.join(os.path.dirname(places.config), "git")
-        self._global = [f"{self._xdg}/config", f"{places.home}/.gitconfig"]
+        self.xdg = os.path.join(os.path.dirname(places.config), "git")
+        self._global = [f"{self.xdg}/config", f"{places.home}/.gitconfig"]
+        system, chosen, no_system = map(os.environ.get, _CHOOSING)
+        outer = [system or SYSTEM_CONFIG] if (no_system or "0") in ("0", "false") else []
+        outer += [chosen] if chosen else self._global
+        self.outer = [*map(os.path.abspath, outer)]  # the user's configs, weakest first
         self.found: dict[str, Repo] = {}  # by git directory
         self.private: set[str] = set()  # the configs of which the sandbox has its own copy
         # `reads` fills in these three.
-        self._configs: list[str] = []
+        self.configs: list[str] = []
         self.hook_paths: list[str] = []
         self.runs_next: dict[str, str] = {}
 
@@ -94,7 +96,7 @@ class HostGit:
                 [f"{repo.common}/config", f"{repo.gitdir}/config.worktree"]
             )
             yield from ((path, f"included by {configs[0]}") for path in configs[2:])
-            self._configs += configs
+            self.configs += configs
             yield from self._named_paths([*outer, *configs], repo)
             if repo.top:
                 self._note_what_runs_next(repo, repo.top, [*outer, *configs])
@@ -130,18 +132,19 @@ class HostGit:
         search.run(programs, [f"{repo.common}/hooks", *folders])
         self.runs_next = search.found | self.runs_next
 
-    def settings(self, config: str) -> Settings:
-        """Empty where nothing in the file matters."""
-        if config not in self._settings:
+    def settings(self, config: str, *, whole: bool = False) -> Settings:
+        """Unless `whole` is set, it may be empty where nothing in the file needs guarding."""
+        known = self._settings.get(config)
+        if not known or (whole and not known.entries):
             content = repos.contents(config)
-            matters = worth_reading(content)
+            matters = content and (whole or worth_reading(content))
             self._settings[config] = (
-                self._read(config, content) if matters else Settings([], False, [])
+                self._read(config, content) if matters else Settings([], False, [], [])
             )
         return self._settings[config]
 
     def _read(self, config: str, content: bytes) -> Settings:
-        def compute() -> tuple[list[Entry], bool, list[tuple[str, list[str]]]]:
+        def compute() -> tuple[list[Entry], bool, list[str], list[tuple[str, list[str]]]]:
             entries = parse(self.git, content)
             clean = without_credentials(entries)
             # A credential helper's line may spell out a password, so only its paths are kept.
@@ -152,11 +155,11 @@ class HostGit:
                 )
                 for key, line in commands(entries)
             ]
-            return clean, clean != entries, programs
+            return clean, clean != entries, secret_keys(entries), programs
 
         if not self.git.installed and not re.search(rb"(?i)hookspath|include", content):
             self._warnings.append(f"{config} is empty inside, as git is not there to read it")
-            return Settings([], True, [])
+            return Settings([], True, [], [])
         try:
             return Settings(*self._state.cached(content, compute))
         except InvalidConfig as error:
@@ -177,7 +180,7 @@ class HostGit:
 
     def scrubbed(self, visible: Callable[[str], bool]) -> Iterator[tuple[str, bytes]]:
         """Each visible config, or included file, that has credentials, and its text without."""
-        pending, seen = [SYSTEM_CONFIG, *self._global, *self._configs], set()
+        pending, seen = [SYSTEM_CONFIG, *self._global, *self.configs], set()
         while pending:
             named = pending.pop()
             if (path := os.path.realpath(named)) not in seen and visible(path):
@@ -187,33 +190,20 @@ class HostGit:
                 if settings.scrubbed:
                     yield path, render(settings.entries)
 
-    def carried(self, untrusted: Callable[[str], bool]) -> tuple[dict[str, str], str]:
-        """The user's settings that apply inside, and the path of their ignore list."""
-        contents = b"".join(map(repos.contents, self._global))
-        if not contents or not self.git.installed:
-            found = []
-        elif b"include" in contents.lower():
-            found = self._ask_global(self._places.workspace)  # may depend on the repository
-        else:
-            found = self._state.cached((self._global, contents), lambda: self._ask_global("/"))
-        # A sandbox that could write the setting could have any file copied in as the ignore list.
-        kept = {
-            key: value
-            for source, key, value in found
-            if key != "core.excludesfile" or not untrusted(os.path.realpath(source))
-        }
-        return kept, os.path.expanduser(kept.pop("core.excludesfile", f"{self._xdg}/ignore"))
-
-    def _ask_global(self, folder: str) -> list[tuple[str, str, str]]:
-        env = {"HOME": self._places.home, "XDG_CONFIG_HOME": os.path.dirname(self._xdg)}
-        options = ("-z", "--show-scope", "--show-origin", "--get-regexp", _CARRIED)
-        fields = os.fsdecode(self.git.run("config", *options, folder=folder, env=env, ok=(0, 1)))
-        rows = zip(*[iter(fields.split("\0"))] * 3, strict=False)
-        return [
-            (source.removeprefix("file:"), *entry.partition("\n")[::2])
-            for scope, source, entry in rows
-            if scope == "global"
-        ]
+    def enabled_here(self, keys: list[str]) -> bool:
+        """Is one of these true in the workspace, where conditional includes have their say?"""
+        env = {"HOME": self._places.home, "XDG_CONFIG_HOME": os.path.dirname(self.xdg)}
+        env |= {name: os.environ[name] for name in _CHOOSING if name in os.environ}
+        env.setdefault("GIT_CONFIG_NOSYSTEM", "0")
+        options = ("-z", "--type=bool-or-str", "--get-regexp", f"^({'|'.join(keys)})$")
+        try:
+            found = self.git.run(
+                "config", *options, folder=self._places.workspace, env=env, ok=(0, 1)
+            )
+        except command.GitError:
+            return True
+        values = dict(entry.partition(b"\n")[::2] for entry in found.split(b"\0")[:-1])
+        return any(value != b"false" for value in values.values())
 
 
 def _uses_own(repo: Repo) -> bool:
@@ -221,12 +211,6 @@ def _uses_own(repo: Repo) -> bool:
     return repos.exists(f"{repo.gitdir}/config.worktree") or reads_worktree_config(
         repos.contents(f"{repo.common}/config")
     )
-
-
-def config_inside(carried: dict[str, str], excludes: str) -> bytes:
-    """The sandbox's system-level config. `excludes` is the path of its ignore list."""
-    own = (("include.path", SYSTEM_CONFIG), ("core.excludesfile", excludes), *_SETTINGS)
-    return render([*own, *carried.items()])
 
 
 def ignore_line(name: str) -> bytes:

@@ -1,24 +1,21 @@
-"""The git settings that a sandbox sees: the user's identity, and no credentials."""
+"""The mounts that give a sandbox its git configs, none of which has a credential."""
 
 import os
 import stat
 from collections.abc import Iterable, Iterator
 
-from stockade.fs.files import read_regular
 from stockade.fs.links import resolve
 from stockade.fs.paths import enclosing
-from stockade.git import settings
+from stockade.git.settings import ignore_line
 from stockade.plan.access import GRANTS, Access
-from stockade.plan.environment import GIT_CONFIG
+from stockade.plan.gitsettings import GitSettings
 from stockade.plan.model import Mount, Type
 from stockade.plan.repos import Repositories
 from stockade.plan.rules import Resolver
 from stockade.policy.model import Kind, Origin
 from stockade.state.copies import CONFIG
 
-_EXCLUDES = "/run/stockade/gitignore"
 _COPIES = "/run/stockade/git"
-_MAX_BYTES = 4 * 1024 * 1024
 
 
 class GitFiles:
@@ -28,10 +25,8 @@ class GitFiles:
         self._resolver = resolver
         self._places = resolver.places
         self._rules = resolver.rules
-        self._untrusted = resolver.untrusted
-        self._denied = resolver.denied
-        self._warnings = resolver.warnings
         self._host = repositories.host
+        self.settings = GitSettings(resolver, repositories.host)
 
     def private(self, run: str) -> list[Mount]:
         """For each config that only Stockade's own rule keeps read-only, a link to a copy of it."""
@@ -80,20 +75,10 @@ class GitFiles:
 
     def own(self, hidden: Iterable[str]) -> list[Mount]:
         """The system-level config inside, which the private home and a repository can override."""
-        carried, excludes = self._host.carried(self._untrusted.holds)
-        source, ignored = resolve(excludes), b""
-        usable = not self._untrusted.planted(source) and not self._denied(source.path)
-        if stat.S_ISREG(source.mode) and usable:
-            try:
-                ignored = read_regular(source.path, _MAX_BYTES) + b"\n"
-            except PermissionError:
-                self._warnings.append(f"{source.path} cannot be read, so git ignores less inside")
         # Without these lines `git add -A` would stage a mask, or stop at an unreadable one.
-        for path in hidden:
-            ignored += settings.ignore_line(path.removeprefix(self._places.workspace))
-        config = settings.config_inside(carried, _EXCLUDES)
+        ignored = b"".join(ignore_line(p.removeprefix(self._places.workspace)) for p in hidden)
         origin = Origin("git's settings inside")
         return [
-            Mount(Type.FILE, GIT_CONFIG, origin, folder=False, content=config),
-            Mount(Type.FILE, _EXCLUDES, origin, folder=False, content=ignored),
+            Mount(Type.FILE, path, origin, folder=False, content=content)
+            for path, content in self.settings.files(ignored).items()
         ]

@@ -13,6 +13,7 @@ from stockade.git.repos import Repo
 from stockade.git.settings import HostGit
 from stockade.git.store import Store
 from stockade.plan.access import Access
+from stockade.plan.gitlayout import missing_grants
 from stockade.plan.rules import Resolver
 from stockade.policy.model import Kind, Origin
 
@@ -36,11 +37,6 @@ class Repositories:
         if setting.value == "none" or not repo or within(repo.common, workspace):
             return []
         if not repos.vouched_for(repo, self.git) or within(self._resolver.places.home, repo.common):
-            if not self._resolver.rules.verdict(repo.common).access.visible:
-                self._resolver.warnings.append(
-                    f"{workspace}/.git leads to {repo.common}, which does not point back, so it is "
-                    "not granted; if it is this project's, grant it with --write"
-                )
             return [repo.common]
         kind = Kind.READ if setting.value == "read-only" else Kind.WRITE
         self._resolver.grant(kind, resolve(repo.common), Origin("the workspace's git metadata"))
@@ -55,6 +51,10 @@ class Repositories:
             back = repos.worktree_marker(repo)
             if back and not rules.verdict(os.path.realpath(back)).access.visible:
                 self._resolver.restrict(Kind.GUARD, repo.gitdir, Origin("another worktree's"))
+        if self._resolver.policy.workspace.value != "none":
+            self._resolver.warnings += missing_grants(
+                self._resolver, self.found.values(), self.host.configs, self.git
+            )
 
     def add(self, markers: Iterable[str]) -> None:
         for repo in filter(None, map(repos.from_marker, markers)):
