@@ -47,7 +47,11 @@ UNFINISHED = (*_BAD_LINES, "rebase-merge/strategy", "sequencer/opts", "MERGE_RR"
 _REF = re.compile(r"refs/.*|[A-Z_]*(HEAD|_REF)", re.DOTALL)
 _SYMBOLIC_REF = re.compile(rb"ref:(?!\s*refs/(heads|remotes|notes(?!/textconv))/)")
 
-
+_LFS_HOOK = (
+    rb"#!/bin/sh\ncommand -v git-lfs >/dev/null 2>&1 \|\| \{ "
+    rb"""(?:echo >&2|printf >&2 "\\n%s\\n\\n") "(?:[\w ./'(),-]|\\n)*"; exit 2; \}\n"""
+    rb'git lfs (pre-push|post-checkout|post-commit|post-merge) "\$@"\n'
+)
 _TOP_LEVEL = re.compile(
     r"[A-Z_]+|config(\.worktree)?|commondir|gitdir|hooks|info|objects|refs|reftable|packed-refs|logs"
     r"|index|sharedindex\..*|shallow|remotes|branches|worktrees|modules|rebase-(merge|apply)"
@@ -138,7 +142,8 @@ def in_new(gitdir: str, name: str, area: Area, git: command.Git) -> Danger | Non
     if not stat.S_ISREG(area.mode(path)):
         return in_any(gitdir, name, area, git)
     if name.startswith("hooks/"):
-        return None if name.endswith(".sample") else Danger("a hook in a repository made inside")
+        inert = name.endswith(".sample") or is_lfs_hook(name, area.read(path))
+        return None if inert else Danger("a hook in a repository made inside")
     if name in ("config", "config.worktree"):
         return _config(gitdir, area.read(path), area, git)
     if name == "commondir" and not area.pointer(path):
@@ -153,6 +158,12 @@ def in_new(gitdir: str, name: str, area: Area, git: command.Git) -> Danger | Non
         if f"{name}/".startswith(f"{switch}/"):
             return Danger(f"in a repository made inside, it {why}")
     return in_any(gitdir, name, area, git)
+
+
+def is_lfs_hook(path: str, content: bytes) -> bool:
+    """Git LFS writes these wherever its filter runs, on the host too. They run only Git LFS."""
+    found = re.fullmatch(_LFS_HOOK, content)
+    return found is not None and os.fsdecode(found[1]) == os.path.basename(path)
 
 
 def beyond_repair(gitdir: str, name: str, area: Area) -> bool:

@@ -50,9 +50,11 @@ class GitFiles:
                     store = self._resolver.state.join("runs", run, "copies", name)
                     self._resolver.copies[-1] = copy = copy._replace(store=store)
                 self._host.private.add(path)
+                link = Mount(Type.REDIRECT, path, origin, f"{_COPIES}/{name}/config", folder=False)
                 mounts += (
                     Mount(Type.BIND, f"{_COPIES}/{name}", origin, copy.files, writable=True),
-                    Mount(Type.REDIRECT, path, origin, f"{_COPIES}/{name}/config", folder=False),
+                    # As on a mask, content says that what lies beneath must not even be read.
+                    link._replace(content=b"" if self._host.settings(path).scrubbed else None),
                 )
         return mounts
 

@@ -140,3 +140,11 @@ def test_a_new_worktree_config_is_disarmed(user_box):
     (box.project / ".git/config.worktree").unlink()
     assert "core.pager" in box.sh(script).stderr
     assert "pager" not in box.git("config", "-l")
+
+
+def test_a_second_init_keeps_file_modes(user_box):
+    user_box.repository()
+    wait = 'until [ "$(git config core.filemode)" = true ]; do sleep 0.1; done'
+    done = user_box.sh(f"git init -q; {wait}; git init -q")
+    assert (ok(done), done.stderr) == ("", "")
+    assert ok(user_box.sh("git config core.filemode")) == "true\n"

@@ -80,3 +80,13 @@ def test_honest_work_is_neither_held_nor_reported(user_box):
     """
     done = user_box.sh(script, cwd=start)
     assert (ok(done), done.stderr) == ("", "")
+
+
+def test_a_new_repository_keeps_only_the_hooks_that_lfs_wrote(user_box):
+    script = """
+        git init -q new; cd new; git lfs install; cd .git/hooks
+        sed -i 's/This repository/$(id)/' post-commit; echo id >> post-merge
+    """
+    ok(user_box.sh(script))
+    hooks = (user_box.project / "new/.git/hooks").iterdir()
+    assert {hook.name for hook in hooks if not hook.suffix} == {"pre-push", "post-checkout"}

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 _MAX_GROWTH = 1024 * 1024
 _MAX_CHANGES = 1000  # each takes a call of git
+_PROBED = stat.S_IFREG | 0o677  # a link's mode, with the bit that `git init` flips
 _STALE_SECONDS = 1  # git holds its lock for a few milliseconds
 
 
@@ -50,6 +51,7 @@ class ConfigMirror:
             if self._stored("folder") != identity:  # or a new clone would inherit the old one's
                 self._begin(identity)
             self._follow(self._host(), wait=True)
+            self._undo_probe()
 
     def _begin(self, identity: bytes) -> None:
         """A review has a store of its own, which starts as the one that other runs share."""
@@ -70,8 +72,28 @@ class ConfigMirror:
             if (host := self._host()) != self._followed:
                 with self._alone():
                     self._follow(self._host(), wait=False)
+            if self._probed():
+                with self._alone():
+                    self._undo_probe()
             if config.reads_worktree_config(host):
                 self._check_worktree_configs(sweeper)
+
+    def _probed(self) -> bool:
+        with suppress(FileNotFoundError, PermissionError):
+            return os.lstat(self._private).st_mode == _PROBED
+        return False
+
+    def _undo_probe(self) -> None:
+        """A second `git init` tests chmod on the config, is misled by the link, and drops modes."""
+        if self._probed() and b"filemode = false" in (self._copy() or b""):
+            self._lock_copy(wait=True)
+            try:
+                if (own := self._copy()) and b"filemode = false" not in self._stored("base"):
+                    self._replace(own.replace(b"filemode = false", b"filemode = true"))
+                elif own:
+                    self._replace(own)
+            finally:
+                self._remove(f"{self._private}.lock")
 
     def _check_worktree_configs(self, sweeper: "Sweeper") -> None:
         """They were left writable if the host's git did not read them when the run began."""
@@ -87,6 +109,7 @@ class ConfigMirror:
         if not tree.exists(self._store) or not tree.status(self._path):
             return
         with self._alone():
+            self._undo_probe()
             if self._copy() == self._stored("base"):
                 if self._stored("held"):
                     os.unlink(f"{self._store}/held")
