@@ -93,10 +93,11 @@ def test_the_users_own_rules_still_hold(user_box):
         "rm $c; mkfifo $c; mkdir -p $c.lock/x; chmod 0 $c.lock ${c%/*}",
         "rm $c; mkdir -p $c/x; chmod 0 $c",
         "truncate -s 10G $c",
+        "printf '[a]\\nlong = %0200000d\\n' 0 >> $c",
         "echo '[broken' >> $c",
         r"""printf '[include]\npath = SECRET\n[branch "[core]pager=x #\0"]\nremote = .\n' >> $c""",
     ],
-    ids=["links", "pipe", "folder", "huge", "malformed", "include"],
+    ids=["links", "pipe", "folder", "huge", "long", "malformed", "include"],
 )
 def test_what_is_left_in_the_private_folder_does_no_harm(user_box, damage):
     box = user_box

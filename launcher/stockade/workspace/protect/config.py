@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from stockade.workspace.protect.sweep import Sweeper
 
 _MAX_GROWTH = 1024 * 1024
-_MAX_CHANGES = 1000  # each takes a call of git
+_MAX_WORDS, _MAX_WORD = 2000, 30_000  # each change is the arguments of a call of git
 _PROBED = stat.S_IFREG | 0o677  # a link's mode, with the bit that `git init` flips
 _STALE_SECONDS = 1  # git holds its lock for a few milliseconds
 
@@ -133,8 +133,9 @@ class ConfigMirror:
         base = config.parse(self._git, self._stored("base"))
         own = self._entries(self._copy())
         changes = edits.between(config.well_formed(base), base if own is None else own)
-        if sum(len(values) or 1 for values in changes.values()) > _MAX_CHANGES:
-            sweeper.notice(self._path, f"over {_MAX_CHANGES} changes to it stay inside")
+        words = [word or "" for key, values in changes.items() for word in (key, *values)]
+        if len(words) > _MAX_WORDS or any(len(word) > _MAX_WORD for word in words):
+            sweeper.notice(self._path, "the changes to it are too large to hold, and stay inside")
             return
         # In a review the sandbox does not write the host's git directory, and nor does this.
         inert = edits.inert(changes, base) if sweeper.writable(f"{self._folder}/HEAD") else {}
