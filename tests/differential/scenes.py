@@ -1,6 +1,7 @@
 """Lived-in repositories. Each is built once, and then copied into place for every play."""
 
 import shutil
+from pathlib import Path
 from typing import NamedTuple
 
 from differential.player import FIXED
@@ -117,7 +118,7 @@ SCENES = {
 def stage(box, name):
     """Put a scene in place. Every play has the same paths, since git records some of them."""
     places, kept = (box.project, box.outside, box.home), box.base / "scenes" / name
-    for place in places:
+    for place in filter(Path.exists, places):
         shutil.rmtree(place)
     if kept.exists():
         system.run("cp", "-a", *(kept / place.name for place in places), box.base)

@@ -7,6 +7,7 @@ import pytest
 from differential import compare
 from differential.scenes import SCENES, stage
 from differential.sequences import sequence
+from support import system
 from support.box import USER, Box, ok
 
 
@@ -20,7 +21,8 @@ def pytest_generate_tests(metafunc):
 @pytest.fixture(scope="module")
 def theatre():
     """One box for all, so that each scene is built once."""
-    with closing(Box(USER)) as box:
+    with closing(Box(USER)) as box, system.tmpfs(box.base, USER, "500m"):
+        box.base.chmod(0o755)
         yield box
 
 
