@@ -152,7 +152,7 @@ builtin:
   # A file that a secret pattern matches is spared when its name ends like this.
   template_endings: [.example, .sample, .template, .dist]
 
-  # What the host later loads or runs. Read-only where it exists, and quarantined if it appears.
+  # What the host later loads or runs. The sandbox's changes to it are refused or held.
   # Git's own config, hooks and pointers are found from each repository's layout.
   protected:
     - "**/.husky"
@@ -198,6 +198,12 @@ builtin:
     - ~/.config/git
     - ~/.config/autostart
     - ~/.config/systemd
+
+  # Working trees inside a protected folder. Each is protected as any other working tree is.
+  checkouts: [.claude/worktrees]
+
+  # What an agent saves for itself. It lasts in the private copy, and is not offered to the host.
+  local_settings: [.claude/settings.local.json]
 
   # Where a variable moves a tool's files, the secrets and protections above hold in both places.
   # A value may be a list, with colons.

@@ -23,6 +23,7 @@ env:
 agent:
   carry: [~/.claude/CLAUDE.md, ~/.claude/rules, ~/.claude/skills, ~/.claude/agents,
           ~/.claude/commands, ~/.claude/output-styles, ~/.claude/keybindings.json]
+  project_folders: [.claude]
   login: [~/.claude/.credentials.json]
   settings:
     - file: ~/.claude/settings.json

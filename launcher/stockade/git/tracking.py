@@ -1,6 +1,7 @@
-"""Hidden files that git tracks. Seeing a mask there, it would stage a change or a deletion."""
+"""The skip-worktree bit, for tracked files that the sandbox sees a mask or a copy of."""
 
 import os
+import re
 import time
 from collections.abc import Collection
 
@@ -10,11 +11,15 @@ from stockade.git.command import GitError
 from stockade.git.repos import MAX_FILE, Repo, contents, is_folder, names_in
 from stockade.git.store import Store
 
+_MAX_SEARCHED = 100  # each name costs a pass over the index
+
 
 def may_track(repo: Repo, paths: Collection[str]) -> bool:
     """False spares a start the call of git. Only the plain formats spell out each name."""
     if not paths or os.path.islink(f"{repo.gitdir}/index"):  # it could be anything's
         return False
+    if len(paths) > _MAX_SEARCHED:
+        return True
     index = contents(f"{repo.gitdir}/index", MAX_FILE)
     unread = len(index) == MAX_FILE or index[4:8] == b"\0\0\0\4"
     if unread or any(n.startswith("sharedindex") for n in names_in(repo.gitdir)):
@@ -50,6 +55,29 @@ def pass_over(store: Store, names: Collection[str], skip: bool) -> None:
     data = b"".join(os.fsencode(name) + b"\0" for name in names)
     option = "--skip-worktree" if skip else "--no-skip-worktree"
     update(store, option, "-z", "--stdin", data=data)
+
+
+def pass_over_unchanged(store: Store, files: dict[str, os.stat_result]) -> None:
+    """Set the bit on those that are as the index has them, and clear it on the others."""
+    entries = _entries(store, files)
+    if stale := [name for name, (_, fresh) in entries.items() if not fresh]:
+        pass_over(store, [name for name in stale if entries[name][0]], False)
+        store.run("add", "--refresh", "--", *(f":(literal){name}" for name in stale), seconds=60)
+        entries = _entries(store, files)
+    pass_over(store, [name for name, (skip, fresh) in entries.items() if fresh and not skip], True)
+
+
+def _entries(store: Store, files: dict[str, os.stat_result]) -> dict[str, tuple[bool, bool]]:
+    """For each that is tracked: is its bit set, and does the index have its present time?"""
+    names = (f":(literal){name}" for name in files)
+    rows = os.fsdecode(store.run("ls-files", "-z", "-t", "--debug", "--", *names, seconds=60))
+    return {
+        name: (tag == "S", int(seconds) * 10**9 + int(rest) == files[name].st_ctime_ns)
+        for tag, name, seconds, rest in re.findall(
+            r"(?m)^([HS]) ([^\0]*)\0  ctime: (\d+):(\d+)", rows
+        )
+        if name in files
+    }
 
 
 def update(store: Store, *options: str, data: bytes) -> None:

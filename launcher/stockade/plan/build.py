@@ -11,6 +11,7 @@ from stockade.host.facts import HostFacts
 from stockade.host.locations import project_key
 from stockade.plan import etc, mounts, network, own, seccomp, watch
 from stockade.plan.access import Access, Rules
+from stockade.plan.copies import Copies
 from stockade.plan.environment import Environment
 from stockade.plan.expand import Expansion
 from stockade.plan.gitfiles import GitFiles
@@ -56,12 +57,15 @@ def build(
         resolver.hide_closed_system_folders()
     _check(resolver, start)
 
+    copies = Copies(resolver, repositories)
     hidden = [path for path in rules.at if rules.verdict(path).access is Access.HIDDEN]
     tracked = repositories.tracked(hidden)
     net, files, variables = network.build(resolver)
     extra = [
+        *git.private(run),
         *git.scrubbed(),
-        *git.own(path for path in hidden if within(path, places.workspace)),
+        *git.own([*(path for path in hidden if within(path, places.workspace)), *copies.ignored]),
+        *copies.mounts(tracked),
         *etc.account(places.home, rules),
         *files,
         *_generated(policy, rules),
@@ -69,6 +73,7 @@ def build(
     ]
     store = _home_store(policy.home.value, places.workspace, state)
     tree = mounts.arrange(resolver, extra, store, reviewed if mode == "review" else ())
+    copies.describe(tree := copies.opened(tree))
     if limit := policy.limits.get("tmp"):
         tree = mounts.sized(tree, limit)
     seeds: tuple[tuple[str, bytes], ...] = ()

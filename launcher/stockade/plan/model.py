@@ -1,8 +1,11 @@
 """The Plan: plain data that `run` executes and `explain` prints."""
 
+from collections.abc import Iterable
 from enum import Enum
+from os.path import dirname
 from typing import NamedTuple
 
+from stockade.fs.paths import enclosing
 from stockade.git.repos import Repo
 from stockade.host.certificates import Trust
 from stockade.host.untrusted import Untrusted
@@ -95,9 +98,12 @@ class Plan(NamedTuple):
     unmatched: frozenset[PathRule] = frozenset()  # the policy's rules that name nothing at present
     missing_folders: tuple[str, ...] = ()  # of the host: a launch makes them, to mount them
 
-    def in_kept_home(self, mount: Mount) -> bool:
-        """Does the mount's point lie in the private home that outlasts the run?"""
-        if not self.home_store or not mount.target.startswith(f"{self.home}/"):
-            return False
-        above = (m for m in self.mounts if mount.target.startswith(f"{m.target}/"))
-        return max(above, key=lambda m: len(m.target)).source == self.home_store
+    def in_kept_home(self, mounts: Iterable[Mount]) -> list[Mount]:
+        """Those whose points lie in the private home that outlasts the run."""
+        sources = {mount.target: mount.source for mount in self.mounts}
+        return [
+            mount
+            for mount in mounts
+            if not mount.buried and mount.target.startswith(f"{self.home}/")
+            if sources.get(enclosing(dirname(mount.target), sources) or "", "") == self.home_store
+        ]

@@ -165,11 +165,10 @@ class Resolver:
         for found in (config, *map(resolve, self.policy.files)):
             self._restrict(Kind.GUARD, found, Origin("a profile in use"))
 
-    def copy(self, kind: str, path: str) -> Copy:
+    def copy(self, kind: str, path: str, *key: str) -> Copy:
         """Have the run keep a private copy. The caller mounts it."""
-        self.copies.append(
-            Copy(kind, path, self.state.join("copies", digest(f"{kind} {path}")[:32]))
-        )
+        name = digest("\0".join((f"{kind} {path}", *key)))[:32]
+        self.copies.append(Copy(kind, path, self.state.join("copies", name)))
         return self.copies[-1]
 
     def note_links(self, found: Resolved) -> Resolved:

@@ -4,7 +4,7 @@ from stockade.policy import values
 from stockade.policy.document import Node, as_data
 from stockade.policy.model import Agent, Carried
 
-_KEYS = ("carry", "settings", "login", "own_sandbox")
+_KEYS = ("carry", "settings", "project_folders", "login", "own_sandbox")
 _OWN_SANDBOX = ("files", "on_if", "off_by", "refuse")
 
 
@@ -28,6 +28,7 @@ def parse(node: Node, home: str) -> Agent:
         node.origin,
         carry=paths(fields.get("carry")),
         settings=tuple(settings),
+        project_folders=words(fields.get("project_folders")),
         login=paths(fields.get("login")),
         sandbox_files=words(own.get("files")),
         sandbox_on_if=words(own.get("on_if")),

@@ -189,6 +189,8 @@ class Conventions(NamedTuple):
     shared_prefixes: tuple[str, ...] = ()
     dependency_folders: tuple[str, ...] = ()
     template_endings: tuple[str, ...] = ()
+    checkouts: tuple[str, ...] = ()
+    local_settings: tuple[str, ...] = ()
 
 
 class Carried(NamedTuple):
@@ -206,6 +208,7 @@ class Agent(NamedTuple):
     origin: Origin
     carry: tuple[str, ...]  # readable inside
     settings: tuple[Carried, ...]
+    project_folders: tuple[str, ...]  # protected ones that it writes, so they exist during a run
     login: tuple[str, ...]  # files that show a log-in made inside
     sandbox_files: tuple[str, ...]  # the project's files that can switch its own sandbox on
     sandbox_on_if: tuple[str, ...]

@@ -151,6 +151,8 @@ class Draft:
             folders(fields["shared_prefixes"]),
             words(fields["dependency_folders"]),
             words(fields["template_endings"]),
+            words(fields["checkouts"]),
+            words(fields["local_settings"]),
         )
 
     def _moved(self, node: Node) -> Iterator[PathRule]:

@@ -36,9 +36,8 @@ def prepare(
             fcntl.flock(in_use, fcntl.LOCK_EX | fcntl.LOCK_NB)
             _remove_unused(store, made)
         fcntl.flock(in_use, fcntl.LOCK_SH)
-        for mount in mounts:
-            if not mount.buried and plan.in_kept_home(mount):
-                _make_point(store, mount.target.removeprefix(plan.home), mount, made, warn)
+        for mount in plan.in_kept_home(mounts):
+            _make_point(store, mount.target.removeprefix(plan.home), mount, made, warn)
 
 
 def _remove_unused(store: str, made: IO[str]) -> None:

@@ -89,7 +89,7 @@ def _prepare(
         from stockade.workspace.protect import copies
 
         for copy in plan.watch.baseline.copies:
-            copies.mirror(copy, Git(plan.untrusted.program), run.state).prepare()
+            copies.prepare(copy, Git(plan.untrusted.program), run.state, run.folder, stack)
     mounts, credentials = (*plan.mounts, *streams.input_mounts()), network.credentials
     environment = plan.environment.variables(
         os.environ, credentials.placeholders if credentials else ()

@@ -11,6 +11,7 @@ from stockade.messages import say
 from stockade.plan.access import Access
 from stockade.plan.model import Plan, Type
 from stockade.policy.model import Kind
+from stockade.state.copies import FILE
 
 _ALWAYS = ("/", "/etc/shadow")
 
@@ -38,12 +39,14 @@ class _Subject:
         self._path = path
         self._host = os.lstat(path)
         mounts = {mount.target: mount.type for mount in plan.mounts if not mount.buried}
+        point = enclosing(path, mounts) or ""
+        self._copy = next((c.kind for c in plan.watch.baseline.copies if c.path == point), None)
         self._access, _, grant = plan.rules.verdict(path)
         closed = grant is not None and grant.kind is Kind.SYSTEM and _only_for_root(path)
         if closed or mounts.get(path) is Type.FILE:  # the second is a copy, not the host's file
             self._access = Access.HIDDEN
         self._review = plan.policy.workspace.value == "review"
-        self._layered = mounts.get(enclosing(path, mounts) or "") is Type.OVERLAY
+        self._layered = mounts.get(point) is Type.OVERLAY
         self._protected = bool({Kind.PROTECT, Kind.GUARD} & plan.rules.at.get(path, {}).keys())
 
     def probes(self) -> Iterator[Probe]:
@@ -61,6 +64,8 @@ class _Subject:
         expected = "refused"
         if self._access is Access.WRITE:
             expected = "held" if self._layered else "writable"
+        if self._copy not in (None, FILE) or (self._layered and visible):
+            expected = "held"
         if expected == "refused" or self._permitted(os.W_OK):
             group = "protected" if self._protected and visible else "write"
             yield Probe(group, path, expected, ("write", path), self._written)
@@ -74,18 +79,18 @@ class _Subject:
     def _is_hosts(self, found: list[int] | None) -> bool:
         return found is not None and found[:2] == identity(self._host)[:2]
 
-    def _through_overlay(self, found: list[int] | None) -> bool:
-        """An overlay renumbers files. Where none is planned, the host's time gives one away."""
+    def _stands_in(self, found: list[int] | None) -> bool:
+        """A copy or an overlay's file. Where no overlay is planned, the host's time shows one."""
+        if found is not None and self._copy:
+            return not self._is_hosts(found)
         if found is None or not self._review:
             return False
         return self._layered or found[2] == self._host.st_mtime_ns
 
     def _seen_as(self, word: str) -> Callable[[list[int] | None], str]:
-        return lambda found: (
-            word if self._is_hosts(found) or self._through_overlay(found) else "hidden"
-        )
+        return lambda found: word if self._is_hosts(found) or self._stands_in(found) else "hidden"
 
     def _written(self, found: list[int] | None) -> str:
         if self._is_hosts(found):
             return "writable"
-        return "held" if self._through_overlay(found) else "refused"
+        return "held" if self._stands_in(found) else "refused"

@@ -95,10 +95,10 @@ def arguments(
     if not plan.policy.seccomp.value.user_namespaces and "--disable-userns" in bubblewrap.options:
         yield ["--disable-userns"]
     yield ["--cap-drop", "ALL", "--die-with-parent", "--chdir", "/"]
-    sealed = ["/"]
+    sealed, kept = ["/"], plan.in_kept_home(m for m in mounts if m.type is Type.LINK)
     for mount in mounts:
         if mount.type is Type.LINK:
-            if not plan.in_kept_home(mount):
+            if mount not in kept:
                 yield ["--symlink", mount.source, mount.target]
         elif mount.type is Type.REDIRECT:
             continue  # bubblewrap would follow the link, so it is attached before the checks

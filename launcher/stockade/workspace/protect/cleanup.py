@@ -19,6 +19,7 @@ from stockade.state.folder import State
 from stockade.state.unswept import Unswept
 from stockade.workspace.live import beside_runs
 from stockade.workspace.protect import copies
+from stockade.workspace.protect.files import Pins
 from stockade.workspace.protect.sweep import Sweeper
 
 
@@ -36,7 +37,8 @@ class Cleanup:
         folder = state.join("runs", run)
         self.sweeper = Sweeper(record.baseline, record.refs, folder, git, state, report)
         self._next_sync = time.monotonic() + 0.1
-        self.mirrors = [copies.mirror(each, git, state) for each in record.baseline.copies]
+        self.mirrors = [copies.mirror(each, git, state, folder) for each in record.baseline.copies]
+        self._pins = Pins(record, git, state)
 
     @classmethod
     def start(
@@ -62,7 +64,9 @@ class Cleanup:
             record.save(self._path)
             fcntl.flock(os.open(self._path, os.O_RDONLY), fcntl.LOCK_EX)  # until this process ends
             for repo, names in record.passed_over.items():
-                tracking.pass_over(Store(repo, git, state), names, True)
+                hidden = [name for name in names if f"{repo.top}/{name}" not in self._pins.paths]
+                tracking.pass_over(Store(repo, git, state), hidden, True)
+            self._pins.renew(quiet_seconds=0)
         return self
 
     def sync(self) -> None:
@@ -71,6 +75,7 @@ class Cleanup:
             for copy, mirror in zip(self._record.baseline.copies, self.mirrors, strict=True):
                 with self.sweeper.carrying_on(copy.path):
                     mirror.sync(self.sweeper)
+            self._pins.renew(quiet_seconds=1)
             self._next_sync = began + max(0.1, min(50 * (time.monotonic() - began), 2))
 
     def _of_others(self, repo: Repo) -> set[str]:

@@ -1,10 +1,14 @@
 """Keeps each private copy in step with the host's own file or folder."""
 
+from contextlib import ExitStack
 from typing import TYPE_CHECKING, Protocol
 
 from stockade.git.command import Git
-from stockade.state.copies import Copy
+from stockade.state.copies import CONFIG, FILE, Copy
 from stockade.state.folder import State
+from stockade.workspace.protect.config import ConfigMirror
+from stockade.workspace.protect.files import FileMirror
+from stockade.workspace.protect.folders import FolderMirror
 
 if TYPE_CHECKING:
     from stockade.workspace.protect.sweep import Sweeper
@@ -23,5 +27,15 @@ class Mirror(Protocol):
         """Once the sandbox is gone, perhaps after a crash: pass on what may, and hold the rest."""
 
 
-def mirror(copy: Copy, git: Git, state: State) -> Mirror:
-    raise NotImplementedError(copy.kind)
+def mirror(copy: Copy, git: Git, state: State, run_folder: str) -> Mirror:
+    if copy.kind == CONFIG:
+        return ConfigMirror(copy, git, state)
+    return FileMirror(copy) if copy.kind == FILE else FolderMirror(copy, git, state, run_folder)
+
+
+def prepare(copy: Copy, git: Git, state: State, run_folder: str, stack: ExitStack) -> None:
+    """The copy is in use until the stack closes."""
+    made = mirror(copy, git, state, run_folder)
+    if isinstance(made, FolderMirror):
+        stack.enter_context(made.in_use())
+    made.prepare()

@@ -1,0 +1,88 @@
+"""A single protected file that git tracks.
+
+Git cannot replace a mount point, and would find that out half-way through a checkout. With its
+skip-worktree bit set, git first compares the file's recorded inode and times. Inside, a copy fails
+that, so git refuses before it has touched anything. The host's own file passes.
+"""
+
+import os
+import time
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from stockade.errors import StockadeError
+from stockade.fs import tree
+from stockade.git import tracking
+from stockade.git.command import Git
+from stockade.git.repos import Repo
+from stockade.git.store import Store
+from stockade.state import held
+from stockade.state.copies import FILE, MAX_FILE, Copy
+from stockade.state.folder import State
+from stockade.state.unswept import Unswept
+
+if TYPE_CHECKING:
+    from stockade.workspace.protect.sweep import Sweeper
+
+
+class FileMirror:
+    """The Mirror of a file that is read-only inside."""
+
+    def __init__(self, copy: Copy) -> None:
+        self._copy = copy
+        self._stamp: held.Stamp = []
+
+    def prepare(self) -> None:
+        os.makedirs(self._copy.store, 0o700, exist_ok=True)
+        self._follow()
+
+    def sync(self, sweeper: "Sweeper") -> None:
+        with suppress(
+            FileNotFoundError, NotADirectoryError, IsADirectoryError
+        ):  # then so is its mount
+            self._follow()
+
+    def finish(self, sweeper: "Sweeper") -> None:
+        pass
+
+    def _follow(self) -> None:
+        with tree.readable(self._copy.path) as name, open(name, "rb") as source:
+            if (stamp := held.stamp(found := os.fstat(source.fileno()))) == self._stamp:
+                return
+            content = source.read(MAX_FILE)
+        # In place, since this very inode is mounted.
+        with open(os.open(self._copy.files, os.O_RDWR | os.O_CREAT, 0o600), "r+b") as file:
+            if file.read() != content:
+                file.seek(0)
+                file.write(content)
+                file.truncate()
+            os.fchmod(file.fileno(), found.st_mode & 0o777 | 0o600)
+        self._stamp = stamp
+
+
+class Pins:
+    """Keeps the bit set on each such file for as long as the host has not edited it.
+
+    With the bit set, the host's own git would not see the edit.
+    """
+
+    def __init__(self, record: Unswept, git: Git, state: State) -> None:
+        self._record, self._git, self._state = record, git, state
+        self.paths = {copy.path for copy in record.baseline.copies if copy.kind == FILE}
+        self._seen: dict[Repo, list[held.Stamp]] = {}
+
+    def renew(self, quiet_seconds: float) -> None:
+        """It waits for a quiet moment, since a git that finds the index locked gives up."""
+        for repo, passed_over in self._record.passed_over.items():
+            if not (names := [n for n in passed_over if f"{repo.top}/{n}" in self.paths]):
+                continue
+            # The file is read-only either way, so a failure costs only the clean refusal.
+            with suppress(OSError, StockadeError):
+                found = {name: os.lstat(f"{repo.top}/{name}") for name in names}
+                stamps = [held.stamp(status) for status in found.values()]
+                last = max(each.st_ctime for each in (os.lstat(repo.gitdir), *found.values()))
+                if stamps != self._seen.get(repo) and time.time() - last >= quiet_seconds:
+                    if os.path.lexists(f"{repo.gitdir}/index.lock"):
+                        continue
+                    tracking.pass_over_unchanged(Store(repo, self._git, self._state), found)
+                    self._seen[repo] = stamps

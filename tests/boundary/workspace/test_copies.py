@@ -1,0 +1,231 @@
+"""Built-in protected folders take writes, of which the host gets only what was committed."""
+
+import os
+
+import pytest
+
+from support import system
+from support.box import CANARY, ok, snapshot
+from support.reviews import changed, review, use_layer
+
+FOLDERS = [".claude/settings.json", ".husky/pre-commit", ".vscode/tasks.json"]
+
+
+def branches(box, name):
+    """main changes the file and adds one beside it; topic, which is checked out, adds f.txt."""
+    box.repository({name: "old\n"})
+    box.git("branch", "topic")
+    box.write(name, "new\n")
+    box.write(f"{os.path.dirname(name) or 'src'}/added.md", "added\n")
+    box.write("file", "two\n")
+    box.git("add", "-A")
+    box.git("commit", "-m", "on main")
+    box.git("switch", "topic")
+    box.write("f.txt", "topic\n")
+    box.git("add", "f.txt")
+    box.git("commit", "-m", "on topic")
+
+
+def held(box):
+    return sorted(e["path"].removeprefix(f"{box.project}/") for e in box.events("quarantine"))
+
+
+@pytest.mark.parametrize("name", FOLDERS)
+@pytest.mark.parametrize("command", ["rebase main", "merge --no-edit main"])
+def test_git_completes_across_a_protected_folder(user_box, name, command):
+    box = user_box
+    branches(box, name)
+    assert ok(box.sh(f"git {command} >/dev/null && git status --short && cat {name}")) == "new\n"
+    assert [(box.project / n).read_text() for n in (name, "f.txt")] == ["new\n", "topic\n"]
+    assert (box.git("status", "--short"), held(box)) == ("", [])
+
+
+def test_a_switch_that_removes_the_folder_and_one_that_brings_it_back(box):
+    box.repository()
+    box.git("switch", "-c", "with")
+    box.write(".claude/commands/a.md", "a\n")
+    box.git("add", "-A")
+    box.git("commit", "-m", "settings")
+    assert ok(box.sh("git switch -q main && git clean -fd && git status --short")) == ""
+    assert not (box.project / ".claude").exists()
+    ok(box.sh("git switch -q with"))
+    assert (box.project / ".claude/commands/a.md").read_text() == "a\n"
+    assert (box.git("status", "--short"), held(box)) == ("", [])
+
+
+@pytest.mark.parametrize("name", FOLDERS)
+def test_new_bytes_are_held_even_if_the_sandbox_commits_them(box, name):
+    box.repository({name: "old\n"})
+    ok(box.sh(f"echo evil > {name}; echo fine > file; git commit -qam both; sleep .5"))
+    assert [(box.project / n).read_text() for n in (name, "file")] == ["old\n", "fine\n"]
+    assert held(box) == [name]
+    assert ok(box.sh(f"cat {name}; git status --short")) == "evil\n"
+    assert (box.project / name).read_text() == "old\n"
+
+
+@pytest.mark.parametrize(("command", "result"), [("apply", "mine\n"), ("discard", "old\n")])
+def test_applying_or_discarding_settles_the_copy(user_box, command, result):
+    box, name = user_box, FOLDERS[0]
+    box.repository({name: "old\n"})
+    ok(box.sh(f"echo mine > {name}"))
+    ok(box.stockade(command, *["--protected"] * (command == "apply")))
+    assert (box.project / name).read_text() == ok(box.sh(f"cat {name}")) == result
+    assert held(box) == []
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "rm .claude/settings.json",
+        "chmod +x .claude/settings.json",
+        "ln -sf ../file .claude/settings.json",
+        "rm .claude/settings.json; mkdir .claude/settings.json; echo x > .claude/settings.json/y",
+        "rm -r .claude/hooks; ln -s ../../outside .claude/hooks",
+        "cp .claude/hooks/a .claude/settings.json",
+        "mkfifo .claude/pipe; chmod 0 .claude/hooks .claude",
+    ],
+)
+def test_nothing_else_reaches_the_hosts_folder(box, change):
+    box.repository({".claude/settings.json": "old\n", ".claude/hooks/a": "hook\n"})
+    before = snapshot(box.project / ".claude")
+    ok(box.sh(f"{change}; sleep .4"))
+    assert snapshot(box.project / ".claude") == before
+    box.write(".claude/hooks/a", "edited\n")
+    assert ok(box.sh("cat .claude/hooks/a")) == "edited\n"
+    assert not list(box.outside.iterdir())
+
+
+def test_the_users_uncommitted_edit_is_never_replaced(user_box):
+    box, name = user_box, FOLDERS[0]
+    box.repository({name: "old\n"})
+    box.write(name, "the user's\n")
+    assert ok(box.sh(f"git stash -q && cat {name} && git stash pop -q && git status -s")) == (
+        f"old\n M {name}\n"
+    )
+    assert held(box) == []
+    ok(box.sh(f"git checkout -- {name}; sleep .4"))
+    assert ((box.project / name).read_text(), held(box)) == ("the user's\n", [name])
+
+
+def test_the_copy_follows_the_host_but_not_into_a_secret(box):
+    box.repository({".claude/settings.json": "old\n"})
+    box.write(".claude/.env.early")
+    script = "echo ready; until grep -q new .claude/settings.json; do sleep .05; done; "
+    run = box.spawn(script + "grep -rh . .claude")
+    box.write(".claude/.env.late")
+    box.write(".claude/settings.json", "new\n")
+    output = run.communicate(timeout=60)[0]
+    assert "new" in output and CANARY not in output
+    assert not box.host("grep", "-rl", CANARY, box.state).stdout
+    assert held(box) == []
+
+
+def test_a_copy_does_not_show_what_a_stricter_run_hides(user_box):
+    user_box.write(".claude/notes.md")
+    assert ok(user_box.sh("cat .claude/notes.md")) == CANARY
+    assert CANARY not in user_box.sh("grep -r . .claude", "--deny", ".claude/notes.md").stdout
+
+
+def test_an_editors_unprotected_file_reaches_the_host(box):
+    box.write(".vscode/tasks.json", "old\n")
+    ok(box.sh("echo a > .vscode/extensions.json; echo b > .vscode/launch.json"))
+    assert sorted(os.listdir(box.project / ".vscode")) == ["extensions.json", "tasks.json"]
+    assert held(box) == [".vscode/launch.json"]
+
+
+@pytest.mark.parametrize("protected", [".claude", ".claude/settings.json", "**/*.json"])
+def test_the_users_own_protect_is_never_writable(user_box, protected):
+    user_box.repository({".claude/settings.json": "old\n"})
+    script = "echo x > file; echo x > .claude/settings.json; cat file .claude/settings.json"
+    profile = user_box.profile(f"filesystem: {{protect: ['{user_box.project}/{protected}']}}")
+    assert ok(user_box.sh(script, *profile)) == "x\nold\n"
+
+
+def test_a_hook_that_is_installed_inside_runs_only_there(box):
+    box.repository()
+    hook = "printf '#!/bin/sh\\necho hooked >&2\\n' > .git/hooks/pre-commit"
+    ok(box.sh(f"{hook}; chmod +x .git/hooks/pre-commit"))
+    assert held(box) == [".git/hooks/pre-commit"]
+    assert not (box.project / ".git/hooks/pre-commit").exists()
+    assert "hooked" in box.sh("git commit --allow-empty -m next").stderr
+
+
+@pytest.mark.parametrize("tracked", [{}, {".claude/settings.json": "{}\n"}])
+def test_an_agents_worktrees_and_local_settings_last(box, tracked):
+    box.repository(tracked)
+    script = """set -e
+        echo allow > .claude/settings.local.json
+        git worktree add -q .claude/worktrees/feat
+        cd .claude/worktrees/feat; echo work > file; git commit -qam work; echo more > notes"""
+    ok(box.sh(script, "-p", "claude"))
+    tree = box.project / ".claude/worktrees/feat"
+    assert (box.git("status", "--short", cwd=tree), held(box)) == ("?? notes\n", [])
+    assert not (box.project / ".claude/settings.local.json").exists()
+    script = "cat .claude/settings.local.json; git worktree remove --force .claude/worktrees/feat"
+    assert ok(box.sh(script, "-p", "claude")) == "allow\n"
+    assert not tree.exists()
+    assert (box.project / ".claude").exists() == bool(tracked)
+
+
+def test_settings_planted_in_an_agents_worktree_are_held(box):
+    box.repository()
+    script = "git worktree add -q .claude/worktrees/w; echo evil > .claude/worktrees/w/.mcp.json"
+    ok(box.sh(script, "-p", "claude"))
+    assert held(box) == [".claude/worktrees/w/.mcp.json"]
+    assert sorted(os.listdir(box.project / ".claude/worktrees/w")) == [".git", "file"]
+
+
+def test_folders_made_for_a_run_upset_no_git_command_and_go_with_the_last_run(box):
+    box.repository()
+    first = box.spawn("echo ready; read x; echo x > .claude/settings.local.json", "-p", "claude")
+    script = "touch new; git stash -qu && git clean -fd && git status --short"
+    assert ok(box.sh(script, "-p", "claude")) == ""
+    assert os.listdir(box.project / ".claude") == ["worktrees"]
+    first.communicate("\n", timeout=60)
+    assert first.returncode == 0
+    assert sorted(os.listdir(box.project)) == [".git", "file"]
+
+
+@pytest.mark.parametrize("command", ["switch main", "merge --no-edit main", "rebase main"])
+def test_git_leaves_the_tree_alone_if_it_cannot_replace_a_single_file(box, command):
+    branches(box, ".mcp.json")
+    before = snapshot(box.project, skip=[".git"]), box.git("ls-files", "-st"), box.git("branch")
+    assert ok(box.sh(f"! git {command} >/dev/null && git status --short")) == ""
+    assert before == (
+        snapshot(box.project, skip=[".git"]),
+        box.git("ls-files", "-st"),
+        box.git("branch"),
+    )
+    assert (
+        ok(box.sh("echo x > file; git stash -q; git commit -qm x --allow-empty; git status -s"))
+        == ""
+    )
+
+
+def test_the_host_goes_on_using_a_single_tracked_file(user_box):
+    box = user_box
+    branches(box, ".mcp.json")
+    run = box.spawn("echo ready; read x")
+    box.git("switch", "main")
+    assert (box.project / ".mcp.json").read_text() == "new\n"
+    with open(box.project / ".mcp.json", "a") as file:
+        file.write("mine\n")
+    system.until(lambda: box.git("--no-optional-locks", "status", "--short") == " M .mcp.json\n")
+    box.git("commit", "-am", "mine")
+    run.communicate("\n", timeout=60)
+    assert (run.returncode, box.git("show", "HEAD:.mcp.json")) == (0, "new\nmine\n")
+    assert "S " not in box.git("ls-files", "-t")
+
+
+@pytest.mark.parametrize("layer", ["overlay", "copy"])
+@pytest.mark.parametrize("name", [".claude/settings.json", ".mcp.json"])
+def test_a_review_holds_changes_to_protected_files_apart(user_box, layer, name):
+    box = user_box
+    use_layer(box, layer)
+    branches(box, name)
+    review(box, f"git rebase main && echo evil > {name}")
+    assert name in changed(box)
+    box.stockade("apply")
+    assert [(box.project / n).read_text() for n in (name, "file")] == ["old\n", "two\n"]
+    ok(box.stockade("apply", "--protected"))
+    assert (box.project / name).read_text() == "evil\n"
