@@ -9,7 +9,7 @@ from stockade.errors import StockadeError
 from stockade.fs.paths import within
 from stockade.host.facts import HostFacts
 from stockade.host.locations import project_key
-from stockade.plan import etc, mounts, network, own, seccomp, watch
+from stockade.plan import checkouts, etc, mounts, network, own, seccomp, watch
 from stockade.plan.access import Access, Rules
 from stockade.plan.copies import Copies
 from stockade.plan.environment import Environment
@@ -53,6 +53,7 @@ def build(
     found = expansion.apply(repositories)
     repositories.protect()
     resolver.guard_link_targets()
+    checkouts.free(resolver, repositories)
     if host.uid == 0:
         resolver.hide_closed_system_folders()
     _check(resolver, start)

@@ -5,7 +5,7 @@ A read-only mount would leave a checkout or a rebase half done, and would stop h
 
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from itertools import islice
 
 from stockade.fs.links import resolve
@@ -41,17 +41,20 @@ class Copies:
         self._folders = {
             folder: origin
             for folder, origin in folders.items()
-            if not self._review and not enclosing(os.path.dirname(folder), folders)
+            if not self._review and not self._below(folder, folders)
             if self._may_copy(folder)
         }
         # A review's overlay holds every write, so there the read-only mounts are simply left out.
         self._lifted = {
-            rule.path
-            for rule in chosen
-            if self._review or enclosing(os.path.dirname(rule.path), self._folders)
+            rule.path for rule in chosen if self._review or self._below(rule.path, self._folders)
         }
         self._kept = [f"{folder}/{KEEP}" for folder in self._folders if self._in_tree(folder)]
         self.ignored = [KEEP] * bool(self._kept) + sorted(self._checkouts() & {*self._needed})
+
+    def _below(self, path: str, folders: Collection[str]) -> bool:
+        """Is it in one of these, with no folder of the host's own mounted in between?"""
+        opened = (rule.path for rule in self._rules.of(Kind.UNPROTECT, Kind.WRITE))
+        return enclosing(os.path.dirname(path), {*folders, *opened}) in folders
 
     def _in_tree(self, folder: str) -> bool:
         return not any(within(folder, repo.common) for repo in self._repositories.found.values())
@@ -164,7 +167,7 @@ class Copies:
             path = rule.path
             if stat.S_ISREG(rule.mode) and self._rules.verdict(path).access is Access.READ:
                 exposed = self._writable(os.path.dirname(path)) and self._in_tree(path)
-                if exposed and not enclosing(path, self._folders) and os.access(path, os.R_OK):
+                if exposed and not self._below(path, self._folders) and os.access(path, os.R_OK):
                     yield from [(path, rule.origin)] * (os.lstat(path).st_size <= MAX_FILE)
 
     def opened(self, mounts: tuple[Mount, ...]) -> tuple[Mount, ...]:

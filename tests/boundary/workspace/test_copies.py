@@ -175,6 +175,20 @@ def test_settings_planted_in_an_agents_worktree_are_held(box):
     assert sorted(os.listdir(box.project / ".claude/worktrees/w")) == [".git", "file"]
 
 
+def test_an_earlier_runs_worktree_is_still_guarded(box):
+    box.repository({".mcp.json": "{}\n"})
+    for name in ("clean", "edited"):
+        box.git("worktree", "add", f".claude/worktrees/{name}")
+    edited = box.write(".claude/worktrees/edited/.mcp.json", "the user's\n")
+    script = """cd .claude/worktrees; echo fine > clean/file; echo evil > edited/.mcp.json
+        echo evil > clean/.mcp.json; echo "gitdir: $PWD/x" > edited/.git; git init -q --bare x
+        git -C x config core.fsmonitor evil; echo "gitdir: $PWD/x" > clean/.git"""
+    box.sh(script)
+    assert (box.project / ".claude/worktrees/clean/file").read_text() == "fine\n"
+    assert edited.read_text() == "the user's\n"
+    assert box.host("grep", "-rl", "evil", ".").stdout == ""
+
+
 def test_folders_made_for_a_run_upset_no_git_command_and_go_with_the_last_run(box):
     box.repository()
     first = box.spawn("echo ready; read x; echo x > .claude/settings.local.json", "-p", "claude")

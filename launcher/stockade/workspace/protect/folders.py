@@ -56,8 +56,12 @@ class _Side:
     def reopen(self) -> None:
         """Undo a chmod that shuts the owner out."""
         for name, version in sorted(self.versions().items()):
-            with suppress(OSError), tree.reach(f"{self.top}/{name}") as reached, ExitStack() as stack:
-                held_open = tree.hold(reached, os.O_PATH, stack)
+            with (
+                suppress(OSError),
+                tree.reach(f"{self.top}/{name}") as reached,
+                ExitStack() as stack,
+            ):
+                held_open = tree.hold(reached, os.O_PATH | os.O_NOFOLLOW, stack)
                 mode, wanted = os.fstat(held_open).st_mode, 0o700 if version == _FOLDER else 0o400
                 if mode & wanted != wanted and not stat.S_ISLNK(mode):
                     os.chmod(tree.by_descriptor(held_open), stat.S_IMODE(mode) | wanted)
@@ -159,9 +163,10 @@ class FolderMirror:
             finally:
                 with self._locked() as record, suppress(BlockingIOError):
                     fcntl.flock(in_use, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    while record.made:
-                        with suppress(OSError), tree.reach(record.made.pop()) as name:
+                    for path in sorted(record.made, reverse=True):
+                        with suppress(OSError), tree.reach(path) as name:
                             os.rmdir(name)
+                    record.made[:] = filter(os.path.lexists, sorted({*record.made}))
 
     def prepare(self) -> None:
         copy = self._copy
