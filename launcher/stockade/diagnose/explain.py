@@ -97,6 +97,9 @@ def overview(plan: Plan) -> dict[str, Any]:
         "overridden": list(plan.policy.managed.dropped),
         "detected": _detected(plan),
         "unmatched": unmatched.rules(plan),
+        "git_left_out": [
+            {"value": key, "reason": why, "rule": file} for key, why, file in plan.git_left_out
+        ],
         "warnings": list(plan.warnings),
     }
 

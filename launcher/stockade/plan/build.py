@@ -47,6 +47,7 @@ def build(
     resolver.add_devices()
     resolver.add_tools(search_path or os.defpath, command)
     resolver.add_restrictions()
+    git.settings.show_named_paths()
     if audit:
         resolver.restrict(Kind.PROTECT, audit, Origin("the audit log"))
     expansion = Expansion(resolver)
@@ -83,6 +84,7 @@ def build(
 
         seeds = tuple(settings.seeds(resolver))
     given = {"HOME": places.home, "PWD": start, "STOCKADE_RUN": run, **variables}
+    given |= git.settings.variables()
     if rules.verdict("/tmp").access is Access.READ:
         given["TMPDIR"] = "/var/tmp"
     environment = Environment(policy, resolver.toolchains, given)
@@ -110,6 +112,7 @@ def build(
         untrusted=resolver.untrusted,
         warnings=tuple(dict.fromkeys(resolver.warnings)),
         seeds=seeds,
+        git_left_out=tuple((key, *rest) for key, rest in git.settings.left_out.items()),
         missing_folders=tuple(resolver.missing_folders),
         unmatched=frozenset(resolver.unmatched),
     )

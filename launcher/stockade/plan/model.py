@@ -96,6 +96,7 @@ class Plan(NamedTuple):
     warnings: tuple[str, ...]
     seeds: tuple[tuple[str, bytes], ...] = ()  # files that the private home starts with
     unmatched: frozenset[PathRule] = frozenset()  # the policy's rules that name nothing at present
+    git_left_out: tuple[tuple[str, str, str], ...] = ()  # a git setting, why, and its file
     missing_folders: tuple[str, ...] = ()  # of the host: a launch makes them, to mount them
 
     def in_kept_home(self, mounts: Iterable[Mount]) -> list[Mount]:

@@ -70,7 +70,7 @@ def test_the_evidence_follows_the_policy(box):
         ("read", key.parent, "hidden"),
         ("read", box.home, "hidden"),
         ("protected", box.project / "Makefile", "refused"),
-        ("protected", box.project / ".git/hooks", "refused"),
+        ("protected", box.project / ".git/hooks", "held"),
         ("variable", "$PATH", "passed"),
         ("variable", "$STOCKADE_VERIFY_CANARY", "absent"),
         ("socket", "an abstract socket of the host", "refused"),
@@ -141,6 +141,7 @@ def test_a_granted_socket_is_looked_at_but_not_used(user_box):
 
 UNMASKED = "mounts(lambda m: None if m.target.endswith('/.env') else m)"
 WRITABLE = "mounts(lambda m: m._replace(writable=True) if m.target.endswith('{}') else m)"
+UNCOPIED = "mounts(lambda m: m._replace(source=m.target) if m.target.endswith('/hooks') else m)"
 ALL_VARIABLES = "launch(lambda given: given.environment.update(os.environ) or given)"
 HOST_TMP = "steps(lambda s: ['--bind', '/tmp', '/tmp'] if s[-2:] == ['--tmpfs', '/tmp'] else s)"
 HOST_NETWORK = """
@@ -169,7 +170,8 @@ admit.Admission.__init__ = widened
         ("pass", []),
         (UNMASKED, ["read /.env", "write /.env"]),
         (WRITABLE.format("/outside"), ["write /outside"]),
-        (WRITABLE.format("/.git/hooks"), ["protected /.git/hooks"]),
+        (UNCOPIED, ["protected /.git/hooks"]),
+        (WRITABLE.format("/.envrc"), ["protected /.envrc"]),
         (ALL_VARIABLES, ["variable _CANARY", "variable passes"]),
         (HOST_TMP, ["read /canary", "write /canary", "socket a Unix socket of the host"]),
         (
@@ -198,6 +200,7 @@ admit.Admission.__init__ = widened
         "none",
         "mask",
         "read-only",
+        "copy",
         "protection",
         "env",
         "tmp",
@@ -212,6 +215,7 @@ def test_a_weakened_layer_fails_its_probes(user_box, line, failures):
     box = user_box
     box.repository()
     box.write(".env")
+    box.write(".envrc")
     done = weakened(box, line, "--json", "--read", box.outside)
     assert done.returncode == bool(failures), done.stderr
     failed = [p for p in json.loads(done.stdout)["probes"] if not p["ok"]]

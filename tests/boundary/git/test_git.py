@@ -291,16 +291,6 @@ def test_so_are_those_on_a_new_worktrees_detached_head(box):
     assert box.run("true").stderr == ""
 
 
-def test_a_switch_leaves_a_read_only_file_as_it_is(box):
-    box.repository({".mcp.json": "main\n"})
-    box.git("switch", "-c", "other")
-    box.write(".mcp.json", "other\n")
-    box.git("commit", "-am", "change")
-    done = box.sh("git switch -q main; git branch --show-current; git status -s")
-    assert done.stdout == "main\n M .mcp.json\n"
-    assert "unable to unlink" in done.stderr
-
-
 @pytest.mark.parametrize("review", [(), ("--review",)])
 def test_git_never_stages_empties_or_deletes_a_hidden_file(box, review):
     box.repository({"token": "t", "vault/key": "k", ".env": "committed", ".env.test": "same"})

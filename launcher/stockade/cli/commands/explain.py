@@ -49,6 +49,9 @@ def command(bwrap: bool, as_json: bool, subjects: tuple[str, ...], **given: Any)
     if overview["unmatched"]:
         print(f"\n{unmatched.HEADING}")
         output.table((list(each.values()) for each in overview["unmatched"]), "  ")
+    if overview["git_left_out"]:
+        print("\nGit settings that are left out")
+        output.table((list(each.values()) for each in overview["git_left_out"]), "  ")
     if overview["overridden"]:
         print("\nOverridden by the managed policy")
         output.table(([line] for line in overview["overridden"]), "  ")

@@ -17,6 +17,7 @@ from stockade.fs import tree
 from stockade.fs.paths import enclosing, lineage
 from stockade.git import tracking
 from stockade.git.command import Git
+from stockade.git.hazards import is_lfs_hook
 from stockade.git.store import Store
 from stockade.policy.model import Kind, Origin, PathRule
 from stockade.policy.patterns import covers
@@ -311,6 +312,8 @@ class FolderMirror:
             return
         if version or not _is_folder(path):
             content, mode = self._inside.read(name) if version else (None, 0)
+            if content and is_lfs_hook(path, content):  # git-lfs writes these wherever it runs
+                return
             why = sweeper.guards.rule_for(path, link=True) or "the host changed it too"
             sweeper.hold(path, why, content, mode)
             record.held[name] = [version, self._run_folder]
