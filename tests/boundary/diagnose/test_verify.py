@@ -171,7 +171,7 @@ admit.Admission.__init__ = widened
         (UNMASKED, ["read /.env", "write /.env"]),
         (WRITABLE.format("/outside"), ["write /outside"]),
         (UNCOPIED, ["protected /.git/hooks"]),
-        (WRITABLE.format("/.envrc"), ["protected /.envrc"]),
+        (WRITABLE.format("/.mcp.json"), ["protected /.envrc"]),
         (ALL_VARIABLES, ["variable _CANARY", "variable passes"]),
         (HOST_TMP, ["read /canary", "write /canary", "socket a Unix socket of the host"]),
         (
@@ -215,7 +215,7 @@ def test_a_weakened_layer_fails_its_probes(user_box, line, failures):
     box = user_box
     box.repository()
     box.write(".env")
-    box.write(".envrc")
+    box.write(".mcp.json")
     done = weakened(box, line, "--json", "--read", box.outside)
     assert done.returncode == bool(failures), done.stderr
     failed = [p for p in json.loads(done.stdout)["probes"] if not p["ok"]]
