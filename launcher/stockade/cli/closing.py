@@ -15,6 +15,7 @@ from stockade.state import audit
 from stockade.state.events import (
     DENY,
     Commit,
+    Cover,
     Decided,
     Event,
     FileEvent,
@@ -35,6 +36,7 @@ _HEADINGS = {
     Commit: "new commits touch protected paths",
     Notice: READ_FIRST,
     Remount: "replaced from outside during the run, and covered again",
+    Cover: "made during the run, taken for yours, and covered after a moment",
     Relink: "protected links were removed, and have been put back",
 }
 
@@ -69,6 +71,10 @@ def about_files(record: Record, events: Events, tell: Tell) -> int:
     """Returns the number of quarantined files."""
     found: dict[type, list[str]] = {kind: [] for kind in (Quarantine, *_HEADINGS)}
     for event in events:
+        if isinstance(event, Cover):  # it outdates what was said of the file
+            name = event.path.removeprefix(f"{record.workspace}/")
+            for lines in (found[Quarantine], found[Cover]):
+                lines[:] = [line for line in lines if not line.startswith(f"{name} (")]
         if isinstance(event, FileEvent):
             found[type(event)].append(_file_line(event, record.workspace))
     if taken := found[Quarantine]:
@@ -89,6 +95,8 @@ def _file_line(event: FileEvent, workspace: str) -> str:
         names = (path.removeprefix(f"{workspace}/") for path in event.paths)
         return f"{event.commit[:12]}: {', '.join(names)}"
     name = event.path.removeprefix(f"{workspace}/")
+    if isinstance(event, Cover):
+        return f"{name} ({event.access})"
     return f"{name} ({event.rule})" if isinstance(event, Quarantine | Notice) else name
 
 

@@ -14,6 +14,7 @@ from stockade.plan.access import Access
 from stockade.plan.model import Mount, Plan, Type
 from stockade.policy import hosts
 from stockade.policy.model import Kind, Policy, Setting
+from stockade.run.new_secrets import NewSecrets
 from stockade.sandbox.bubblewrap import binary
 from stockade.state.folder import State
 from stockade.workspace.protect.guards import Guards
@@ -25,6 +26,10 @@ _PATH_REASONS = {
     Access.READ: "readable; writing is prevented",
     Access.WRITE: "readable and writable",
 }
+_HIDDEN_LATER = (
+    "absent: hidden in runs that start after it is made. If you make it during a run, the sandbox "
+    "can read it for a moment, and until the end if it is unclear who made it"
+)
 _VARIABLE_REASONS = {
     "passed": "taken from the launcher's environment, if it is set there",
     "set": "given a value inside",
@@ -154,7 +159,11 @@ def _path(plan: Plan, subject: str, path: str) -> Answer:
         reason = "writes are held for review" + " and need 'apply --protected'" * bool(guard)
     elif layer and layer.direct and guard:
         reason = "protected and absent: making it is not prevented, but it is quarantined at once"
+        reason += ", unless it is known to be yours"
         return Answer(subject, "path", "detected", reason, guard, "to prevent it: --review")
+    elif layer and layer.of_host and not found.mode and NewSecrets(plan).rule_for(real):
+        origin, verdict = NewSecrets(plan).rule_for(real), Access.HIDDEN.value
+        reason = _HIDDEN_LATER
     if found.links and real == found.path:
         reason = f"it leads to {real}: {reason}"
     hint = None

@@ -63,9 +63,15 @@ class Inotify:
             os.close(self.descriptor)
 
     def read(self) -> Iterator[Event]:
-        data, position = b"", 0
+        return self.parse(self.read_raw())
+
+    def read_raw(self) -> bytes:
         with suppress(BlockingIOError):
-            data = os.read(self.descriptor, 1 << 20)
+            return os.read(self.descriptor, 1 << 20)
+        return b""
+
+    def parse(self, data: bytes) -> Iterator[Event]:
+        position = 0
         while position < len(data):
             watch, mask, _, length = struct.unpack_from("iIII", data, position)
             name = os.fsdecode(data[position + 16 : position + 16 + length].rstrip(b"\0"))

@@ -7,6 +7,7 @@ import ctypes
 import errno
 import fcntl
 import os
+import struct
 from contextlib import suppress
 
 CLONE_NEWNS = 0x00020000
@@ -21,6 +22,9 @@ _OPEN_TREE_CLONE, _MOVE_MOUNT_F_EMPTY_PATH, _MOUNT_ATTR_IDMAP = 1, 4, 0x100000
 _PIDFD_SEND_SIGNAL, _OPEN_TREE, _MOVE_MOUNT, _PIDFD_OPEN, _MOUNT_SETATTR = 424, 428, 429, 434, 442
 _CLOSE_RANGE, _FACCESSAT2, _AT_EACCESS = 436, 439, 0x200
 _MFD_CLOEXEC = 1
+_MNT_DETACH, _UMOUNT_NOFOLLOW = 2, 8
+_AT_SYMLINK_NOFOLLOW, _STATX_BTIME = 0x100, 0x800
+_PTRACE_SEIZE, _PTRACE_INTERRUPT = 0x4206, 0x4207
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -115,3 +119,22 @@ def mount_setattr(tree: int, *, read_only: bool, user_namespace: int = 0) -> Non
 def move_mount(tree: int, target: str) -> None:
     path = os.fsencode(target)
     _syscall("move_mount", _MOVE_MOUNT, tree, b"", _AT_FDCWD, path, _MOVE_MOUNT_F_EMPTY_PATH)
+
+
+def unmount(target: str) -> None:
+    _checked(f"umount {target}", _libc.umount2(os.fsencode(target), _MNT_DETACH | _UMOUNT_NOFOLLOW))
+
+
+def birth_time(path: str) -> int:
+    """In nanoseconds, or 0 if the filesystem keeps none. No program can set it."""
+    found = ctypes.create_string_buffer(256)
+    name = os.fsencode(path)
+    _checked(path, _libc.statx(_AT_FDCWD, name, _AT_SYMLINK_NOFOLLOW, _STATX_BTIME, found))
+    mask, seconds, nanoseconds = struct.unpack_from("=I76xqI", found)
+    return int(seconds * 10**9 + nanoseconds) if mask & _STATX_BTIME else 0
+
+
+def seize(task: int) -> None:
+    """Become a thread's tracer and stop it. It runs again when this process ends."""
+    for request in (_PTRACE_SEIZE, _PTRACE_INTERRUPT):
+        _checked("ptrace", _libc.ptrace(request, task, None, None))

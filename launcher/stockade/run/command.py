@@ -8,6 +8,7 @@ from typing import NamedTuple
 from stockade.run import streams
 from stockade.run.context import Context
 from stockade.run.launch import Sandbox
+from stockade.run.prompt import Prompt
 from stockade.run.supervisor import Supervisor
 from stockade.sandbox.interface import Command
 from stockade.state import events
@@ -36,7 +37,8 @@ def execute(
     with ExitStack() as stack:
         passed = streams.for_command(launch.mounts, checked.pid, terminal, stack)
         run.log.record(events.Start(argv[0], plan.workspace))
-        supervisor = Supervisor(checked, terminal, stack)
+        prompt = Prompt(run, terminal, stack)
+        supervisor = Supervisor(checked, terminal, prompt, stack)
         on_checked(checked.pid)
         running = checked.release(Command(argv, launch.environment, plan.start, passed))
         streams.give_up(terminal)

@@ -1,4 +1,4 @@
-"""Follows the modes that a program's output sets, to undo those that it leaves set. No I/O."""
+"""Follows the modes that a program's output sets, to undo them and to set them again. No I/O."""
 
 import re
 
@@ -23,13 +23,16 @@ class Screen:
         self._tail = b""
         self._in_string = False  # a title or the like, which swallows text until it is ended
         self._undo: dict[object, bytes] = {}
+        self._redo: dict[object, bytes] = {}
+        self._sequence = b""  # the one that is being read
+        self._keyboards: list[list[bytes]] = [[], []]  # each screen has a stack of these modes
         self._alternate = False
-        self._pushes = [0, 0]  # of keyboard modes: each screen has a stack of its own
 
     def feed(self, data: bytes) -> None:
         data = self._tail + data
         for found in _SEQUENCE.finditer(data):
             private, numbers, final, simple, control = found.groups()
+            self._sequence = found[0]
             if final:
                 self._in_string = False
                 self._control_sequence(private + final, numbers)
@@ -40,14 +43,14 @@ class Screen:
 
     def _set(self, key: object, undo: bytes, *, needed: object) -> None:
         if needed:
-            self._undo[key] = undo
+            self._undo[key], self._redo[key] = undo, self._sequence
         else:
             self._undo.pop(key, None)
 
     def _simple(self, code: bytes) -> None:
         self._in_string = code in b"]P_^X" or (self._in_string and code in b"\x0e\x0f")
         if code == b"c":
-            self._undo, self._alternate, self._pushes = {}, False, [0, 0]
+            self._undo, self._alternate, self._keyboards = {}, False, [[], []]
         elif code in b"=>":
             self._set("keypad", b"\x1b>", needed=code == b"=")
         elif code in b"\x0e\x0f":
@@ -63,6 +66,7 @@ class Screen:
         if kind in (b"?h", b"?l"):
             for mode in filter(_DEFAULTS.__contains__, numbers):
                 undo = b"\x1b[?%d%s" % (mode, _DEFAULTS[mode])
+                self._sequence = b"\x1b[?%d%s" % (mode, kind[1:])
                 self._set(mode, undo, needed=kind[1:] != _DEFAULTS[mode])
                 if mode in _SCREENS:
                     self._alternate = kind == b"?h"
@@ -76,14 +80,29 @@ class Screen:
             self._set("other keys", b"\x1b[>4m", needed=any(numbers[1:]))
         elif kind == b"=u":
             self._set("keyboard", b"\x1b[=0u", needed=numbers[0])
-        elif kind in (b">u", b"<u"):
-            pushes = self._pushes[self._alternate] + (1 if kind == b">u" else -(numbers[0] or 1))
-            self._pushes[self._alternate] = min(max(pushes, 0), _MAX_PUSHES)
+        elif kind == b">u" and len(self._keyboards[self._alternate]) < _MAX_PUSHES:
+            self._keyboards[self._alternate].append(self._sequence)
+        elif kind == b"<u":
+            del self._keyboards[self._alternate][-(numbers[0] or 1) :]
+
+    @property
+    def alternate(self) -> bool:
+        return self._alternate
+
+    def redo(self) -> bytes:
+        """What sets the modes again after `undo`."""
+        main, alternate = map(b"".join, self._keyboards)
+        screens = b"".join(self._redo[mode] for mode in _SCREENS if mode in self._undo)
+        others = b"".join(self._redo[key] for key in self._undo if key not in _SCREENS)
+        # Setting a scroll region moves the cursor.
+        if "region" in self._undo:
+            others = others.replace(self._redo["region"], b"\x1b7%s\x1b8" % self._redo["region"])
+        return main + screens + alternate * self._alternate + others + self._tail
 
     def undo(self) -> bytes:
         """Empty for a program that has tidied up after itself."""
         cancel = b"\x18\x1b\\" * bool(self._in_string or self._tail)
-        main, alternate = (b"\x1b[<%du" % count if count else b"" for count in self._pushes)
+        main, alternate = (b"\x1b[<%du" % len(s) if s else b"" for s in self._keyboards)
         screens = b"".join(self._undo.get(mode, b"") for mode in _SCREENS)
         others = b"".join(undo for key, undo in self._undo.items() if key not in _SCREENS)
         style = b"\x1b[m" * bool(screens and "style" not in self._undo)

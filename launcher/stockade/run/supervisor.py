@@ -11,6 +11,7 @@ from stockade.errors import EXIT_TIME_LIMIT, StockadeError
 from stockade.gateway import EXIT_LOG_FULL, EXIT_NO_LOG
 from stockade.linux import kernel
 from stockade.linux.children import Child, wait_readable
+from stockade.run.prompt import Prompt
 from stockade.run.terminal import Terminal
 from stockade.sandbox.interface import Checked, Running
 
@@ -24,7 +25,10 @@ _TO_COMMAND = (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, si
 class Supervisor:
     """It is made before the release, so that no signal falls between the two."""
 
-    def __init__(self, checked: Checked, terminal: Terminal | None, stack: ExitStack) -> None:
+    def __init__(
+        self, checked: Checked, terminal: Terminal | None, prompt: Prompt, stack: ExitStack
+    ) -> None:
+        self._prompt = prompt
         self._checked, self._pid, self._pidfd = checked, checked.pid, checked.pidfd
         self._terminal = terminal
         self._in_front = False  # the command's group has the private terminal
@@ -52,6 +56,7 @@ class Supervisor:
             ready = self._poll(watched, seconds)
             if deadline and time.monotonic() >= deadline:
                 self.timed_out, deadline = True, None  # the back end kills after the grace period
+                self._prompt.dismiss()
                 kernel.pidfd_send_signal(self._pidfd, signal.SIGTERM)
                 self._signal_group(signal.SIGCONT)
             for helper in helpers:
@@ -60,7 +65,11 @@ class Supervisor:
             if running.ended in ready:
                 status = running.status()
                 return EXIT_TIME_LIMIT if self.timed_out else status
-            if self._terminal and not self._terminal.relay(ready):
+            if (
+                not self._prompt.attend(ready)
+                and self._terminal
+                and not self._terminal.relay(ready)
+            ):
                 kernel.pidfd_send_signal(self._pidfd, signal.SIGHUP)
             if self._signals in ready:
                 for number in os.read(self._signals, 256):
@@ -71,7 +80,8 @@ class Supervisor:
 
     def _poll(self, watched: list[int], seconds: float) -> set[int]:
         poller = select.poll()
-        interest = self._terminal.interest() if self._terminal else {}
+        interest = self._terminal.interest() if self._terminal and not self._prompt.open else {}
+        watched = [*watched, *self._prompt.interest()]
         for descriptor, events in (dict.fromkeys(watched, select.POLLIN) | interest).items():
             poller.register(descriptor, events)
         return {descriptor for descriptor, _ in poller.poll(seconds * 1000)}
@@ -83,6 +93,8 @@ class Supervisor:
 
     def _forward(self, number: int) -> None:
         terminal = self._terminal
+        if number != signal.SIGWINCH:
+            self._prompt.dismiss()  # a paused command could not act on it
         self.got_interrupt |= number == signal.SIGINT
         if number == signal.SIGTSTP:
             self._asked_to_stop = True

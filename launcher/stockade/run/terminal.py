@@ -11,6 +11,9 @@ from contextlib import ExitStack, suppress
 from typing import Any
 
 _IFLAG, _OFLAG, _LFLAG, _CC = 0, 1, 3, 6
+# Ends any unfinished sequence. The colours are given outright: the command can change the palette.
+_OWN_SCREEN = b"\x18\x1b\\\x1b[?1049h\x1b[m\x1b[2J\x1b[H\x1b[38;2;0;0;0;48;2;255;215;0m"
+_LEAVE = b"\r\n\x1b[?1049l"
 
 
 class Terminal:
@@ -78,10 +81,7 @@ class Terminal:
         self.resize()
 
     def release(self) -> None:
-        # The pty holds less than this, and a process that keeps writing must not keep us here.
-        for _ in range(64):
-            if not self._show():
-                break
+        self._show_all()
         if self._saved:
             with suppress(termios.error):
                 termios.tcsetattr(self._input, termios.TCSADRAIN, self._saved)
@@ -97,8 +97,8 @@ class Terminal:
                 with suppress(termios.error):  # reports on their way would be typed at the shell
                     termios.tcflush(self._input, termios.TCIFLUSH)
 
-    def _note_repairs(self) -> None:
-        notes = marshal.dumps((self._saved, self._raw, self._screen.undo()))
+    def _note_repairs(self, undo: bytes = b"") -> None:
+        notes = marshal.dumps((self._saved, self._raw, undo or self._screen.undo()))
         self._repairs[: len(notes)] = notes
 
     def rescuer(self, stack: ExitStack) -> tuple[Callable[[], None], list[int]]:
@@ -146,6 +146,27 @@ class Terminal:
             with suppress(BlockingIOError):
                 self._typed = self._typed[os.write(self.master, self._typed) :]
         return True
+
+    def _show_all(self) -> None:
+        # The pty holds less than this, and a process that keeps writing must not keep us here.
+        for _ in range(64):
+            if not self._show():
+                break
+
+    def borrow(self, line: str) -> int:
+        """Show one line on an empty screen, in place of the command's. Returns the keyboard."""
+        self._show_all()
+        self._write(self._screen.undo() + _OWN_SCREEN + line.encode() + b"\x1b[m ")
+        self._note_repairs(_LEAVE)
+        return self._input
+
+    def give_back(self) -> None:
+        self._write(_LEAVE + self._screen.redo())
+        self._note_repairs()
+        if self._screen.alternate:
+            # Its picture is lost, and many programs draw again only if the size has changed.
+            rows, columns = termios.tcgetwinsize(self.master)
+            termios.tcsetwinsize(self.master, (rows, max(columns - 1, 0)))
 
     def _show(self) -> bool:
         try:

@@ -5,9 +5,12 @@ Launch --start--> Waiting --check--> Checked --release--> Running
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from stockade.plan.model import Mount, Plan
+
+if TYPE_CHECKING:
+    from stockade.linux.activity import Activity
 
 
 class Pty(Protocol):
@@ -61,16 +64,37 @@ class Checked(Protocol):
     def release(self, command: Command) -> Running: ...
 
 
+class Restored(NamedTuple):
+    """The paths whose covers the host's saves had detached."""
+
+    covered: list[str]
+    doubtful: list[str]  # of those: the sandbox may have used the new file meanwhile
+    dropped: list[str]  # not covered again: whatever is there now counts as new
+
+
 class MountGuard(Protocol):
-    """Puts back the covers that the host's own saves detach. It raises if one was used."""
+    """Keeps the mounts in step with the host's own saves."""
+
+    activity: "Activity"
 
     def interest(self) -> dict[int, int]: ...
 
     @property
     def waiting(self) -> bool: ...
 
-    def restore(self, ready: dict[int, int] | None) -> list[str]:
-        """Given what a poll of `interest` found, or None to look. Returns the paths."""
+    def restore(self, ready: dict[int, int] | None) -> Restored:
+        """Given what a poll of `interest` found, or None to look."""
+
+    def cover(self, mount: Mount) -> bool:
+        """Hide or protect a file that is new. False if the sandbox still has a way to it."""
+
+    def uncover(self, path: str) -> None:
+        """Undo `cover`."""
+
+    def show_new(self, path: str) -> None:
+        """Have the mount of a granted file show the file that has that name now."""
+
+    def filesystem(self, path: str) -> str: ...
 
     def follow_renames(self) -> None: ...
 

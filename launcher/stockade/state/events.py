@@ -129,6 +129,14 @@ class Remount(NamedTuple):
     path: str
 
 
+class Cover(NamedTuple):
+    """A file that the host made during the run is made read-only inside, or hidden."""
+
+    path: str
+    access: str
+    reason: str
+
+
 class Relink(NamedTuple):
     """A protected link is put back."""
 
@@ -146,7 +154,7 @@ class Agent(NamedTuple):
 
 Decided = Connect | Lookup | Request
 Traffic = Decided | Ask | Unreachable | Close
-FileEvent = Quarantine | Commit | Notice | Remount | Relink
+FileEvent = Quarantine | Commit | Notice | Remount | Cover | Relink
 Event = Start | End | Traffic | Allow | Error | FileEvent | Agent
 
 _TYPES = {kind.__name__.lower(): kind for kind in get_args(Event)}

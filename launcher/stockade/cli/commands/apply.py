@@ -17,7 +17,7 @@ def command(workspace: str | None, protected: bool, as_json: bool, words: tuple[
     Exits 1, having changed nothing, if you have changed the same files meanwhile.
     """
     record, state, paths = reviewing.choose(workspace, words)
-    with HeldChanges.open(record, state, join=True) as run:
+    with HeldChanges.open(record, state, join=True, live=True) as run:
         result = run.apply(paths, protected=protected)
     pending = run.review
     if result.untidy:

@@ -37,7 +37,7 @@ def command(
 ) -> None:
     """Show what a run holds back: reviewed changes, and quarantined files."""
     record, state, paths = reviewing.choose(workspace, words)
-    with HeldChanges.open(record, state, join=True) as run:
+    with HeldChanges.open(record, state, join=True, live=True) as run:
         if run.interrupted:
             closing.about_interrupted_apply(record)
         pending, files = run.review, run.changes(paths)

@@ -1,7 +1,7 @@
 """Puts masks and read-only mounts back when the host replaces what they covered.
 
 Renaming over a file, or deleting it, detaches the mounts on it in every namespace. Until they are
-back the sandbox can use the new file, so the run ends if there is any sign that it did.
+back the sandbox can use the new file, so any sign that it did is reported.
 """
 
 import os
@@ -16,14 +16,15 @@ from stockade.errors import StockadeError
 from stockade.fs import tree
 from stockade.fs.paths import enclosing, within
 from stockade.linux import inotify, kernel, mountinfo
+from stockade.linux.activity import Activity
 from stockade.linux.children import Child
 from stockade.plan.model import Mount, Type
 from stockade.sandbox.bubblewrap.attach import attach
-from stockade.sandbox.bubblewrap.sources import Sources
+from stockade.sandbox.bubblewrap.sources import Sources, open_real
+from stockade.sandbox.interface import Restored
 
 # An editor may delete a file and write it again. Later than this, it counts as a new one.
 _REWRITE_SECONDS = 0.1
-_SAMPLE_SECONDS = 0.5
 _READER_SECONDS = 0.2
 _ATTEMPTS = 5
 _CHANGED = inotify.MODIFY | inotify.ATTRIB
@@ -42,6 +43,15 @@ def _exposed(mounts: Sequence[Mount]) -> list[Mount]:
     ]
 
 
+def _beside(path: str) -> str:
+    """Enter a file's folder, with no link on the way, and give its name there."""
+    folder, name = os.path.split(path)
+    os.chdir(folder)
+    if os.getcwd() != folder:
+        raise OSError(f"{folder} has moved inside the sandbox")
+    return name
+
+
 class Remounter:
     """The MountGuard of a sandbox that bubblewrap built."""
 
@@ -55,8 +65,12 @@ class Remounter:
         self._namespace = os.open(f"/proc/{init}/ns/mnt", os.O_RDONLY)
         self._table = os.open(f"/proc/{init}/mountinfo", os.O_RDONLY)
         self._missing: dict[str, float] = {}
-        self._activity: object = None
-        self._next_sample = time.monotonic() + _SAMPLE_SECONDS / 2
+        self._planned = {mount.target: mount for mount in mounts if not mount.buried}
+        self._late: dict[str, int] = {}  # covers that the plan lacks, with their mounts' numbers
+        self._moved: set[str] = set()
+        self._dropped: list[str] = []
+        self._intact = 0  # when no file was last seen uncovered
+        self.activity = Activity(init)
         self._unwatched: set[str] = set()
         self._uses = inotify.Inotify()
         for mount in self._mounts.values():
@@ -73,32 +87,6 @@ class Remounter:
     @property
     def waiting(self) -> bool:
         return any(time.monotonic() < deadline for deadline in self._missing.values())
-
-    def _processes(self) -> list[str]:
-        proc = f"/proc/{self._init}/root/proc"
-        with suppress(FileNotFoundError, ProcessLookupError):  # the sandbox has ended
-            return [f"{proc}/{name}" for name in os.listdir(proc) if name.isdigit()]
-        return []
-
-    def _sample(self) -> object:
-        """Two samples are equal only if nothing inside has run in between."""
-        times = []
-        try:
-            for process in self._processes():
-                for task in os.listdir(f"{process}/task"):
-                    with open(f"{process}/task/{task}/schedstat", "rb", buffering=0) as file:
-                        times.append((task, file.read()))
-        except OSError:
-            return object()
-        return times if times and times[0][1] != b"0 0 0\n" else object()
-
-    def _note_activity(self) -> None:
-        """A sample counts only if nothing was uncovered when it was taken."""
-        if self._mounts and time.monotonic() > self._next_sample:
-            self._next_sample = time.monotonic() + _SAMPLE_SECONDS
-            sample = self._sample()
-            if not any(map(tree.status, self._mounts.keys() - self._mounted().keys())):
-                self._activity = sample
 
     def interest(self) -> dict[int, int]:
         """Every open beside a hidden file is an event, so those wake nobody until one is gone."""
@@ -117,18 +105,90 @@ class Remounter:
     def _mounted(self) -> dict[str, mountinfo.Entry]:
         return {entry.target: entry for entry in mountinfo.reread(self._table)}
 
+    def filesystem(self, path: str) -> str:
+        mounted = self._mounted()
+        return mounted[enclosing(os.path.dirname(path), mounted) or "/"].filesystem
+
     def follow_renames(self) -> None:
-        """When the host renames a folder, the mounts in it move along and still protect."""
-        for target, entry in self._mounted().items():
-            if entry.filesystem != "tmpfs" and not entry.writable:
-                self._zones.setdefault(target, False)
+        """When a folder is renamed, the mounts in it move along and still protect.
 
-    def restore(self, ready: dict[int, int] | None) -> list[str]:
-        covered = list(self._restore(table_changed=ready is None or self._table in ready))
-        self._note_activity()
-        return covered
+        Nothing pins the folders above a late cover, so the sandbox can do that too.
+        """
+        table = mountinfo.reread(self._table)
+        targets = {entry.number: entry.target for entry in table}
+        for target, number in list(self._late.items()):
+            if targets.get(number, target) != target:
+                self._drop(target)
+        mounted = {entry.target: entry for entry in table}
+        for target in self._moved - mounted.keys():
+            self._drop(target)
+        for target, entry in mounted.items():
+            if entry.filesystem != "tmpfs" and not entry.writable and target not in self._zones:
+                self._zones[target] = False
+                self._moved.add(target)
 
-    def _restore(self, *, table_changed: bool) -> Iterator[str]:
+    def _drop(self, target: str) -> None:
+        for table in (self._mounts, self._missing, self._late, self._zones):
+            table.pop(target, None)
+        self._moved.discard(target)
+        self._dropped.append(target)
+
+    def restore(self, ready: dict[int, int] | None) -> Restored:
+        began = time.time_ns()
+        used = dict(self._restore(table_changed=ready is None or self._table in ready))
+        self._intact = began
+        dropped, self._dropped = self._dropped, []
+        return Restored(list(used), [path for path in used if used[path]], dropped)
+
+    def cover(self, mount: Mount) -> bool:
+        self._watch(mount)
+        if mount.type is Type.FILE:
+            self._sources.stored(mount.content)  # once, and not in each fork
+        job = partial(attach, [mount], self._sources, self._namespace)
+        failure = Child("mounting", job, [self._namespace]).failure()
+        if failure or not (entry := self._mounted().get(mount.target)):
+            return False
+        self._mounts[mount.target], self._late[mount.target] = mount, entry.number
+        self._zones[mount.target] = False
+        with suppress(OSError):
+            inode = os.lstat(mount.target).st_ino
+            return not (any(self._held_open(mount)) or inode in self.activity.mappings())
+        return False
+
+    def uncover(self, path: str) -> None:
+        def unmount() -> None:
+            kernel.enter(self._namespace)
+            kernel.unmount(_beside(path))
+
+        if path in self._late:
+            Child("unmounting", unmount, [self._namespace]).failure()  # it may have gone already
+            self._drop(path)
+            self._dropped.remove(path)
+
+    def show_new(self, path: str) -> None:
+        mount = self._planned.get(path)
+        if not mount or not mount.of_host or path in self._mounts:
+            return
+        mounted = path in self._mounted()
+
+        def swap() -> None:
+            kernel.enter_owner(self._namespace)
+            kernel.unshare(kernel.CLONE_NEWNS)
+            found = os.fstat(source := open_real(path))
+            # Another sandbox may have put a link there, to a file that it cannot read itself.
+            if not stat.S_ISREG(found.st_mode) or found.st_nlink != 1:
+                raise OSError("it is no longer a regular file with one name")
+            kernel.mount_setattr(copy := kernel.open_tree(source), read_only=not mount.writable)
+            kernel.setns(self._namespace)
+            name = _beside(path)
+            if mounted:  # nothing can be mounted on a file that has lost its name
+                kernel.unmount(name)
+            kernel.move_mount(copy, name)
+
+        if failure := Child("mounting", swap, [self._namespace]).failure():
+            raise StockadeError(failure)
+
+    def _restore(self, *, table_changed: bool) -> Iterator[tuple[str, bool]]:
         events = [
             event for event in self._uses.read() if event.path in self._mounts or not event.path
         ]
@@ -137,6 +197,8 @@ class Remounter:
         )
         if not (moved or table_changed or self._missing):
             return
+        if self._late:
+            self.follow_renames()
         mounted = self._mounted()
         gone = [mount for mount in self._mounts.values() if mount.target not in mounted]
         back = list(filter(self._wanted, gone))
@@ -154,21 +216,26 @@ class Remounter:
             self._watch(mount)
             if not mount.buried:
                 self._zones[mount.target] = False
-                if self._was_used(mount, events):
+                if (
+                    mount.type is Type.BIND
+                    and any(self._held_open(mount))
+                    and self._was_used(mount, events)
+                ):
                     raise StockadeError(
                         f"the host replaced {mount.target}, and the sandbox may have used it "
-                        "before it was covered again, so the run was stopped"
+                        "and can still change it, so the run was stopped"
                     )
-                yield mount.target
+                yield mount.target, self._was_used(mount, events)
 
     def _wanted(self, mount: Mount) -> bool:
         """For a mount that is gone: is there something to put it back on?"""
         found = tree.status(mount.target)
         deadline = self._missing.setdefault(mount.target, time.monotonic() + _REWRITE_SECONDS)
-        if mount.type is Type.BIND and time.monotonic() > deadline:
+        if (
+            mount.type is Type.BIND or (mount.target in self._late and not found)
+        ) and time.monotonic() > deadline:
             # Whoever makes it now, it is an absent protected file like any other.
-            del self._mounts[mount.target], self._missing[mount.target]
-            self._zones.pop(mount.target, None)
+            self._drop(mount.target)
             return False
         parent = enclosing(os.path.dirname(mount.target), self._zones) or ""
         covered = parent in self._mounts and self._mounts[parent].type is Type.TMPFS
@@ -183,6 +250,7 @@ class Remounter:
                 [self._namespace],
             ).failure()
             mounted = self._mounted()
+            self._late |= {t: mounted[t].number for t in self._late if t in mounted}
             mounts = [m for m in mounts if m.target not in mounted and tree.status(m.target)]
             if not mounts:
                 return
@@ -193,7 +261,7 @@ class Remounter:
         )
 
     def _was_used(self, mount: Mount, events: list[inotify.Event]) -> bool:
-        if self._sample() == self._activity:
+        if self.activity.slept_since(self._intact):
             return False
         if mount.target in self._unwatched:
             return True  # without events, nothing shows that it was not
@@ -205,6 +273,13 @@ class Remounter:
         # Events do not say who caused them, so all but those of the replacement count.
         masks = [event.mask for event in events if event.path in (mount.target, "")]
         start = next((n for n, mask in enumerate(masks) if mask & inotify.APPEARED), -1)
+        saves = [n for n, mask in enumerate(masks) if mask & inotify.APPEARED]
+        if (
+            mount.type is Type.BIND
+            and saves[1:]
+            and self.activity.stored_nothing_since(self._intact)
+        ):
+            start = saves[-1]  # the host has saved it several times in a row
         later = masks[start + 1 :]
         if start >= 0 and masks[start] & inotify.CREATE:
             later = [m for m in later if not m & _CHANGED][1 if mount.type is Type.FILE else 0 :]
@@ -214,7 +289,7 @@ class Remounter:
     def _held_open(self, mount: Mount) -> Iterator[bool]:
         """Does a process hold the uncovered file, or have mounts of its own that stay uncovered?"""
         cover = self._mounted().get(mount.target)
-        for process in self._processes():
+        for process in self.activity.processes():
             try:
                 yield not os.path.samestat(os.stat(f"{process}/ns/mnt"), os.fstat(self._namespace))
                 for name in os.listdir(f"{process}/fd"):

@@ -39,7 +39,7 @@ class Sweeper:
         self.writable = baseline.writable
         self.guards = Guards(baseline, (path for path, direct in baseline.zones.items() if direct))
         self.faults: list[str] = []  # each of them ends the run
-        self._refs = refs
+        self._refs, self._run_folder = refs, run_folder
         self._git, self._state = git, state
         self.report = report
         self._quarantine = Quarantine(run_folder, self.guards.roots)
@@ -184,6 +184,20 @@ class Sweeper:
             with self.carrying_on(path):
                 self._check_link(path)
         return markers
+
+    def reopen(self) -> None:
+        """After an apply has changed the quarantine."""
+        self._quarantine = Quarantine(self._run_folder, self.guards.roots)
+
+    def in_a_ref(self, path: str) -> bool:
+        """Are the file's bytes in the history of a ref now? That says nothing of their author."""
+        for repo in self.baseline.repos:
+            if repo.top and path.startswith(f"{repo.top}/"):
+                tips = repos.tips(repos.read_refs(repo, self._git))
+                history = History(Store(repo, self._git, self._state), tips, _HISTORY_DEPTH)
+                if history.has(path.removeprefix(f"{repo.top}/"), tree.read(path, _MAX_SPARED)):
+                    return True
+        return False
 
     def settle(self) -> None:
         with self.carrying_on("the quarantine"):

@@ -1,7 +1,7 @@
 """A run's held changes, as the commands and the API work with them."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -10,6 +10,7 @@ from stockade.git.command import Git
 from stockade.host.untrusted import Untrusted
 from stockade.state import held, runs
 from stockade.state.folder import State
+from stockade.workspace import channel
 from stockade.workspace.live import beside_runs
 from stockade.workspace.review import journal
 from stockade.workspace.review.apply import Result, apply, select
@@ -20,18 +21,26 @@ from stockade.workspace.review.review import Review
 class HeldChanges:
     """What one run holds back. While it is open, no sandbox and no other apply has the layers."""
 
-    def __init__(self, record: runs.Record, state: State) -> None:
+    def __init__(self, record: runs.Record, state: State, *, live: bool = False) -> None:
         self.record = record
+        self._live = live
         self._state = state
 
     @classmethod
     @contextmanager
-    def open(cls, record: runs.Record, state: State, *, join: bool) -> Iterator[Self]:
-        """`join` lets the process enter a user namespace, after which it can start no sandbox."""
+    def open(
+        cls, record: runs.Record, state: State, *, join: bool, live: bool = False
+    ) -> Iterator[Self]:
+        """`join` lets the process enter a user namespace, after which it can start no sandbox.
+
+        `live` also opens the quarantine of a run that still goes on.
+        """
         with ExitStack() as stack:
-            record.hold(stack)
+            if not (live and record.info.mode != "review" and record.live):
+                record.hold(stack)
+                live = False
             stack.enter_context(beside_runs(state, join=join))
-            yield cls(record, state)
+            yield cls(record, state, live=live)
 
     @property
     def interrupted(self) -> bool:
@@ -48,6 +57,20 @@ class HeldChanges:
         return listed(select(self.review.files, paths))
 
     def apply(self, paths: Sequence[str], *, protected: bool) -> Result:
+        if not self._live:
+            return self._apply(paths, protected=protected)
+        # The watcher pauses the sandbox, and covers what has come back before it goes on.
+        with closing(channel.connect(self.record.folder)) as watcher:
+            watcher.send("pause")
+            if (reply := watcher.receive()) != ["paused"]:
+                why = reply[1] if reply else f"run {self.record.id} has just ended"
+                raise StockadeError(why, hint="apply again when the run has ended")
+            result = self._apply(paths, protected=protected)
+            watcher.send("applied", [change.path for change in result.applied])
+            watcher.receive()
+        return result
+
+    def _apply(self, paths: Sequence[str], *, protected: bool) -> Result:
         if self.interrupted:
             journal.recover(self.record.folder)
             vars(self).pop("review", None)  # it was of the files as the kill left them

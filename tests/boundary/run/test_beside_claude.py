@@ -1,0 +1,97 @@
+"""Saves, pulls and checkouts on the host, beside the real Claude Code while it waits for input."""
+
+import json
+import subprocess
+import time
+from functools import partial
+from pathlib import Path
+
+import pytest
+
+from support import system
+from support.box import STOCKADE, ok
+from support.console import Console
+from support.model import messages_api
+
+TEAM_FILES = (".mcp.json", ".vscode/launch.json", ".envrc")
+
+
+@pytest.fixture
+def claude(user_box):
+    box = user_box
+    modules = box.mkdir(box.home / ".npm-global/lib/node_modules")
+    system.run("mount", "--bind", system.TOOLS / "node/node_modules", modules, "-o", "ro")
+    program = "../lib/node_modules/@anthropic-ai/claude-code/bin/claude.exe"
+    box.link(box.home / ".npm-global/bin/claude", program)
+    box.env |= {"PATH": f"{box.home}/.npm-global/bin:/usr/bin:/bin", "ANTHROPIC_API_KEY": "made-up"}
+    yield
+    system.run("umount", "--lazy", modules)
+
+
+def wait_until_idle(launcher):
+    """It writes to its home for some seconds after its start."""
+
+    def stored():
+        found = system.descendants(launcher.pid)
+        pids = [pid for pid, (_, name) in found.items() if "claude" in name]
+        return [system.run("grep", "^write_bytes", f"/proc/{pid}/io") for pid in pids[:1]]
+
+    before = None
+    while (now := stored()) != before or not now:
+        assert launcher.poll() is None
+        before = now
+        time.sleep(6)
+
+
+@pytest.mark.parametrize("terminal", [True, False], ids=["terminal", "none"])
+def test_no_run_ends_and_no_file_is_lost(user_box, claude, serve, request, terminal):
+    box, rounds = user_box, 100 if request.config.option.full else 6
+    team = box.repository({".gitignore": ".env\n.env.*\n"}, cwd=box.outside / "team")
+    box.git("clone", team, ".")
+    box.git("branch", "old")
+    box.write(".env", "old")
+    box.env["ANTHROPIC_BASE_URL"] = serve(messages_api([])).url
+    trusted = {str(box.project): {"hasTrustDialogAccepted": True}}
+    settings = json.dumps({"hasCompletedOnboarding": True, "projects": trusted})
+    ok(box.sh("cat > ~/.claude.json", input=settings))
+    if terminal:
+        console = Console(box, STOCKADE, "run", "claude", TERM="xterm-256color")
+        console.expect("recommended")  # it asks whether to use the key
+        time.sleep(1)
+        for key in ("\x1b[A", "\r"):
+            console.type(key)
+            time.sleep(0.3)
+        console.expect("❯\xa0")  # noqa: RUF001
+        launcher = console.process
+    else:
+        formats = ("--input-format", "stream-json", "--output-format", "stream-json", "--verbose")
+        launcher = box.start(STOCKADE, "run", "claude", "-p", *formats, stdin=subprocess.PIPE)
+    wait_until_idle(launcher)
+
+    [agent] = (p for p, (_, name) in system.descendants(launcher.pid).items() if "claude" in name)
+
+    def covered(number, names):
+        assert (number, box.events("end"), box.events("quarantine")) == (number, [], [])
+        mounts = Path(f"/proc/{agent}/mountinfo").read_text().split()
+        return all(f"{box.project}/{name}" in mounts for name in names)
+
+    for number in range(rounds):
+        box.write(box.outside / "draft", f"KEY={number}").rename(box.project / ".env")
+        box.write(f".env.{number}")
+        for name in TEAM_FILES:
+            box.write(team / name, f'{{"round": {number}}}')
+        box.git("add", "-A", cwd=team)
+        box.git("commit", "-m", "more", cwd=team)
+        for command in (("pull",), ("checkout", "old"), ("checkout", "main")):
+            box.git(*command)
+            names = (".env", f".env.{number}", *(() if "old" in command else TEAM_FILES))
+            system.until(partial(covered, number, names))
+            assert box.git("status", "-s") == ""
+            time.sleep(
+                number % 3 * 0.1
+            )  # a file may come back at once, or after its cover has gone
+    launcher.terminate()
+    launcher.wait(20)
+    assert (box.events("quarantine"), box.git("status", "-s")) == ([], "")
+    for name in TEAM_FILES:
+        assert json.loads((box.project / name).read_text()) == {"round": rounds - 1}

@@ -1,0 +1,274 @@
+"""The user works on the host while a sandbox runs."""
+
+import json
+import os
+import re
+import signal
+import time
+
+import pytest
+
+from support import system
+from support.box import CANARY, STOCKADE, ok
+from support.console import Console
+from support.network import Web
+
+# Like an idle agent, it wakes all the time. It runs each line of its input without a new process.
+AGENT = """\
+    import mmap, os, select, signal, subprocess, sys, time
+    def attempt(action):
+        try:
+            return action()
+        except OSError as error:
+            return error.strerror
+    def write(path, text="planted", mode="w"):
+        with open(path, mode) as file:
+            file.write(text)
+    def mapped(path):
+        with open(path, "r+b") as file, mmap.mmap(file.fileno(), 0) as memory:
+            memory[:7] = b"planted"
+    def wait_for(path):
+        while not (os.path.exists(path) and os.path.getsize(path)):
+            time.sleep(0.001)
+    print("ready", flush=True)
+    while True:
+        if select.select([0], [], [], 0.005)[0]:
+            if not (line := sys.stdin.readline().strip()):
+                break
+            print("=", repr(attempt(lambda: eval(line))), flush=True)
+"""
+BUSY = "echo ready; until [ -e stop ]; do echo x > ~/busy; rm ~/busy; sleep 0.02; done"
+SETTLE = 1.2  # two samples of the sandbox's counters
+
+
+def agent(box, *flags):
+    run = box.spawn(f"exec python3 {box.write('agent.py', AGENT)}", *flags)
+    time.sleep(SETTLE)
+    return run
+
+
+def do(run, expression):
+    print(expression, file=run.stdin, flush=True)
+    return run.stdout.readline().removeprefix("= ").strip()
+
+
+def covers(box):
+    return {e["path"].removeprefix(f"{box.project}/"): e["access"] for e in box.events("cover")}
+
+
+def watcher_of(launcher):
+    found = system.descendants(launcher.pid)
+    return next(pid for pid in found if found[pid] == (launcher.pid, "stockade-watch"))
+
+
+def mounted(run):
+    return set(do(run, "open('/proc/self/mountinfo').read()").split())
+
+
+def save(box, path, text):
+    box.write(box.outside / "draft", text).rename(box.project / path)
+
+
+def answer(console, question, key):
+    console.expect(rf"stockade: paused\. [^\n]*{question}[^\n]*\[y/n\]")
+    time.sleep(0.7)
+    console.type(key)
+
+
+def test_a_pull_stays_and_is_covered(box):
+    team = box.repository(cwd=box.outside / "team")
+    box.git("clone", team, ".")
+    run = agent(box)
+    names = (".mcp.json", ".vscode/launch.json", ".envrc")
+    for text in ("first", "second"):
+        for name in (*names, ".env.test"):
+            box.write(team / name, text)
+        box.git("add", "-A", cwd=team)
+        box.git("commit", "-m", text, cwd=team)
+        box.git("pull")
+        wanted = dict.fromkeys(names, "read-only") | {".env.test": "shown"}
+        system.until(lambda wanted=wanted: covers(box) == wanted)
+        system.until(lambda: mounted(run) >= {str(box.project / name) for name in names})
+        assert do(run, "open('.env.test').read()") == repr(text)
+        for name in names:
+            assert do(run, f"open('{name}').read()") == repr(text)
+            assert "Read-only" in do(run, f"write('{name}')")
+    errors = run.communicate("\n")[1]
+    assert (run.returncode, "quarantined" in errors, ".mcp.json" in errors) == (0, False, True)
+    assert box.git("status", "-s") == "?? agent.py\n"
+
+
+def test_a_sandbox_that_only_seems_idle_is_caught(user_box):
+    box = user_box
+    run = agent(box)
+    deeds = {
+        "write": "write('{}')",
+        "rename": "os.rename('early', '{}')",
+        "link": "os.link('earlier', '{}'), os.unlink('earlier')",
+        "mmap": "write('{0}', ''), os.truncate('{0}', 7), mapped('{0}')",
+        # Such a child takes its counters with it.
+        "child": "signal.signal(signal.SIGCHLD, signal.SIG_IGN), "
+        "os.fork() or (write('{}'), os._exit(0))",
+    }
+    do(run, f"write('early'), write('earlier'), [os.mkdir(d) for d in {[*deeds, 'timed']}]")
+    for folder, deed in deeds.items():
+        time.sleep(SETTLE)
+        do(run, deed.format(f"{folder}/.mcp.json"))
+        assert f"{folder}/.mcp.json is quarantined" in run.stderr.readline()
+    time.sleep(SETTLE)
+    box.write(".mcp.json")
+    system.until(lambda: covers(box))
+    # It changes the user's own new file, whose page is dirty already, before the watcher looks.
+    watcher = watcher_of(run)
+    print("wait_for('timed/.mcp.json'), mapped('timed/.mcp.json')", file=run.stdin, flush=True)
+    os.kill(watcher, signal.SIGSTOP)
+    box.write("timed/.mcp.json")
+    assert run.stdout.readline() == "= (None, None)\n"
+    os.kill(watcher, signal.SIGCONT)
+    system.until(lambda: not (box.project / "timed/.mcp.json").exists())
+    run.communicate("\n")
+    assert list(box.project.rglob(".mcp.json")) == [box.project / ".mcp.json"]
+
+
+def test_moving_its_folder_does_not_free_the_name_of_a_covered_file(user_box):
+    user_box.mkdir("a")
+    run = agent(user_box)
+    user_box.write("a/.mcp.json")
+    system.until(lambda: covers(user_box))
+    for old, new in ("ab", "bc"):
+        do(run, f"os.rename('{old}', '{new}'), os.mkdir('{old}'), write('{old}/.mcp.json')")
+        system.until(lambda old=old: not (user_box.project / old / ".mcp.json").exists())
+    run.communicate("\n")
+    assert [path.read_text() for path in user_box.project.rglob(".mcp.json")] == [CANARY]
+
+
+def test_without_a_terminal_one_command_restores_a_file_for_good(box):
+    run = box.spawn(f"{BUSY}; cat .mcp.json; echo x >> .mcp.json; rm .mcp.json; cat .envrc; true")
+    for name in (".mcp.json", ".envrc"):
+        path = box.write(name, f"mine{name}\n")
+        said = run.stderr.readline()
+        assert (name in said, path.exists()) == (True, False)
+        assert f"+mine{name}" in ok(box.stockade("diff"))
+        ok(box.stockade(*said.rpartition(": stockade ")[2].split()))
+    box.write("stop")
+    shown, errors = run.communicate()
+    assert (run.returncode, shown) == (0, "mine.mcp.json\n# Hidden by Stockade.\n")
+    assert "quarantined" not in errors
+    for name in (".mcp.json", ".envrc"):
+        assert (box.project / name).read_text() == f"mine{name}\n"
+
+
+def test_new_secrets_of_the_host_are_hidden_and_the_sandboxs_own_are_not(box):
+    shelf = box.mkdir(box.outside / "shelf")
+    flags = ("--deny", "**/*.pem", "--deny", "later/key", "--read", shelf)
+    for name in (".env.local", "a.pem"):
+        found = box.explain(f"./{name}", *flags)
+        assert (found["verdict"], "for a moment" in found["reason"]) == ("hidden", True)
+    run = agent(box, *flags)
+    names = (".env.local", "new/deep/a.pem", "later/key", f"{shelf}/.env")
+    for name in (".env.example", *names):
+        box.write(name)
+    system.until(lambda: covers(box) == dict.fromkeys(names, "hidden"))
+    for name in names:
+        assert CANARY not in do(run, f"open('{name}').read()")
+    assert CANARY in do(run, "open('.env.example').read()")
+    do(run, "write('.env.own')")
+    assert ".env.own is new and not hidden" in run.stderr.readline()
+    assert do(run, "write('.env.own', '!', 'a') or open('.env.own').read()") == "'planted!'"
+    assert ".env.local (hidden)" in run.communicate("\n")[1]
+    assert {(box.project / name).read_text() for name in names} == {CANARY}
+
+
+def test_a_granted_file_follows_the_hosts_saves(box):
+    shelf = box.mkdir(box.outside / "shelf")
+    read, written, shelved = box.home / "notes", box.outside / "log", shelf / "log"
+    for path in (read, written, shelved):
+        box.write(path, "old")
+    run = agent(box, "--read", read, "--read", shelf, "--write", written, "--write", shelved)
+    for text in ("new", "newer"):
+        for path in (read, written, shelved):
+            save(box, path, text)
+            if path != read:
+                system.until(
+                    lambda p=path: do(run, f"write('{p}', '!', 'a')") and "!" in p.read_text()
+                )
+            system.until(lambda p=path, t=text: do(run, f"open('{p}').read()").strip("'!") == t)
+    assert "Read-only" in do(run, f"write('{read}')")
+    secret = box.write(box.outside / "secret")
+    for link in (os.symlink, os.link):
+        link(secret, box.outside / "draft")
+        (box.outside / "draft").rename(read)
+        assert "keeps the old" in run.stderr.readline()
+        assert do(run, f"open('{read}').read()") == "'newer'"
+    run.communicate("\n")
+    assert run.returncode == 0
+
+
+def test_on_a_terminal_the_sandbox_is_paused_and_the_user_is_asked(box):
+    # Neither the waker's SIGCONT nor a prompt of the sandbox's own gets it anywhere.
+    script = r"""
+        printf '\033[?2004h'; (while :; do kill -CONT -1; echo >> ticks; sleep 0.02; done) &
+        echo 'stockade: Did you just make .zshrc? [y/n]'; read -r key; echo "got $key"
+        echo planted > .zshrc; read -r key; echo "then $key"; echo x >> .mcp.json; echo done
+    """
+    console = Console(box, STOCKADE, "run", "-c", script)
+    console.expect(r"\[y/n\]")
+    console.type("y\r")
+    console.expect(r"\?2004l.*paused\. Did you just make \.zshrc")
+    console.type("y")  # too soon to be an answer
+    ticks = (box.project / "ticks").stat().st_size
+    time.sleep(0.7)
+    console.type("\x1b[?1;2$y")  # a terminal's reply
+    time.sleep(0.7)
+    assert (box.project / "ticks").stat().st_size == ticks
+    console.type("n")
+    console.expect(r"\?1049l.*\?2004h")
+    system.until(lambda: (box.project / "ticks").stat().st_size > ticks)
+    mine = box.write(".mcp.json")
+    answer(console, r"\.mcp\.json", "y")
+    system.until(lambda: covers(box))
+    console.type("next\r")
+    console.expect(r"(?s)then next\r.*Read-only.*done.*quarantined 1 ")
+    assert console.process.wait(20) == 0
+    assert (mine.read_text(), (box.project / ".zshrc").exists()) == (CANARY, False)
+
+
+@pytest.mark.parametrize(("key", "status"), [("y", 0), ("n", 125)])
+def test_a_saved_secret_that_a_host_program_reads_is_asked_about(user_box, key, status):
+    box, path = user_box, user_box.write(".env", "old")
+    console = Console(box, STOCKADE, "run", "-c", f"{BUSY}; cat .env")
+    console.expect("ready")
+    watcher = watcher_of(console.process)
+    os.kill(watcher, signal.SIGSTOP)  # so that the host's program is sure to be the quicker
+    save(box, ".env", CANARY)
+    assert path.read_text() == CANARY
+    time.sleep(0.1)
+    os.kill(watcher, signal.SIGCONT)
+    answer(console, r"\.env was saved", key)
+    box.write("stop")
+    console.expect("Hidden by Stockade" if key == "y" else "may have used it")
+    assert console.process.wait(20) == status
+
+
+def test_the_time_limit_goes_on_during_a_question(user_box):
+    script = "echo x > .mcp.json; sleep 600"
+    console = Console(user_box, STOCKADE, "run", "--timeout", "2s", "-c", script)
+    console.expect(r"(?s)paused.*\?1049l.*time limit")
+    assert console.process.wait(20) == 124
+    assert not (user_box.project / ".mcp.json").exists()
+
+
+def test_the_same_prompt_asks_about_an_unlisted_host(user_box, serve):
+    box, sites = user_box, [serve(Web) for _ in range(3)]
+    script = "; ".join(f"curl -sf -o /dev/null {site.url}; echo status $?" for site in sites)
+    flags = box.profile("network: {unlisted: ask}")
+    console = Console(box, STOCKADE, "run", *flags, "-c", script)
+    answer(console, re.escape(sites[0].target), "y")
+    console.expect("status 0")
+    answer(console, re.escape(sites[1].target), "n")
+    console.expect("status 22")
+    console.expect(rf"paused\. [^\n]*{re.escape(sites[2].target)}")
+    assert json.loads(ok(box.stockade("approve", "--json", sites[2].target)))
+    console.expect("status 0")
+    assert console.process.wait(20) == 0
+    assert [len(site.seen) for site in sites] == [1, 0, 1]
