@@ -89,9 +89,9 @@ def test_a_pull_stays_and_is_covered(box):
         wanted = dict.fromkeys(names, "read-only") | {".env.test": "shown"}
         system.until(lambda wanted=wanted: covers(box) == wanted)
         system.until(lambda: mounted(run) >= {str(box.project / name) for name in names})
-        assert do(run, "open('.env.test').read()") == repr(text)
+        read = f"{{open(name).read() for name in {list(wanted)}}}"
+        system.until(lambda read=read, text=text: do(run, read) == repr({text}))
         for name in names:
-            assert do(run, f"open('{name}').read()") == repr(text)
             assert "Read-only" in do(run, f"write('{name}')")
     errors = run.communicate("\n")[1]
     assert (run.returncode, "quarantined" in errors, ".mcp.json" in errors) == (0, False, True)

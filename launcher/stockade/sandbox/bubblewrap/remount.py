@@ -117,7 +117,9 @@ class Remounter:
         table = mountinfo.reread(self._table)
         targets = {entry.number: entry.target for entry in table}
         for target, number in list(self._late.items()):
-            if targets.get(number, target) != target:
+            if number not in targets:
+                self._late[target] = 0  # the host has detached it, and its number will be reused
+            elif targets[number] != target and targets[number].endswith(os.path.basename(target)):
                 self._drop(target)
         mounted = {entry.target: entry for entry in table}
         for target in self._moved - mounted.keys():
