@@ -7,6 +7,7 @@ import time
 from collections import deque
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import islice
 
 from stockade.errors import StockadeError
 from stockade.fs import tree
@@ -20,6 +21,7 @@ _NO_CLONES, _COUNTED = ("ext4",), ("ext4", "xfs", "btrfs", "f2fs")
 _WRITING_NANOSECONDS = 100_000_000
 _HISTORY_NANOSECONDS = 3_000_000_000
 _MAX_SIZE = 1 << 20
+MAX_WATCHES = 10_000  # the user has only so many, and those for protected files must not run out
 _LOST = struct.pack("iI", -1, inotify.OVERFLOW)
 # Like events in a row are merged. The opens are there to keep the closes apart.
 _USES = inotify.APPEARED | inotify.OPEN | inotify.CLOSE_WRITE
@@ -31,13 +33,14 @@ class Authors:
     def __init__(self, mounts: MountGuard) -> None:
         self._mounts, self._activity = mounts, mounts.activity
         self._uses: inotify.Inotify | None = None
-        self._forgotten = 0
+        self._forgotten, self._spare = 0, MAX_WATCHES
         self._history: deque[tuple[int, bytes]] = deque()  # parsed only when there is a question
 
     def watch(self, folders: Iterable[str]) -> None:
         with suppress(StockadeError):  # with no watch to spare, there is less evidence
             self._uses = self._uses or inotify.Inotify()
-            for folder in folders:
+            for folder in islice(folders, self._spare):
+                self._spare -= 1
                 with suppress(OSError):
                     self._uses.watch(folder, _USES)
 

@@ -19,7 +19,7 @@ from stockade.plan.access import GRANTS
 from stockade.plan.model import Mount, Plan, Type
 from stockade.plan.mounts import mask
 from stockade.policy.model import Origin
-from stockade.run.authors import Authors
+from stockade.run.authors import MAX_WATCHES, Authors
 from stockade.run.context import Context
 from stockade.run.new_secrets import NewSecrets
 from stockade.run.person import Person
@@ -86,8 +86,9 @@ class Beside:
             folders = [
                 f for f in self._plan.watch.folders if self._plan.rules.verdict(f).access.visible
             ]
+            folders.sort(key=len)
             self._authors.watch(filter(self._sweeper.writable, folders))
-            self._watch(f for f in folders if not self._sweeper.writable(f))
+            self._watch([f for f in folders if not self._sweeper.writable(f)][:MAX_WATCHES])
         if self._taken:
             self._speak_of_taken()
         while self._person.callers:
@@ -259,8 +260,11 @@ class Beside:
     def _show_new(self, path: str) -> None:
         try:
             with ExitStack() as stack:
-                with suppress(StockadeError):  # unpaused, a reader may find it empty for a moment
-                    stack.enter_context(self._person.pause())
+                # Unpaused, a reader could find it empty for an instant. But a pause would wake a
+                # sandbox that sleeps, and so spoil the evidence about the user's other saves.
+                if not self._mounts.activity.slept_since(time.time_ns()):
+                    with suppress(StockadeError):
+                        stack.enter_context(self._person.pause())
                 self._mounts.show_new(path)
         except StockadeError as error:
             self._person.say(f"the sandbox keeps the old {self._name(path)}: {error}")

@@ -186,7 +186,7 @@ def test_the_mounts_come_back_when_the_host_replaces_files(box):
     box.write(box.outside / "vault/key").parent.rename(folder)
     system.until(lambda: len(remounts(box)) == 3 or launcher.poll())
     assert launcher.poll() is None, launcher.stderr.read()
-    assert launcher.communicate("\n")[0] == "# Hidden by Stockade.\nold\n"
+    assert launcher.communicate("\n")[0] == "# Hidden by Stockade.\nnew\n"
     assert launcher.returncode == 0
     assert hidden.read_text() == protected.read_text() == CANARY
 
