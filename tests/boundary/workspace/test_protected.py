@@ -186,6 +186,8 @@ def test_the_mounts_come_back_when_the_host_replaces_files(box):
     box.write(box.outside / "vault/key").parent.rename(folder)
     system.until(lambda: len(remounts(box)) == 3 or launcher.poll())
     assert launcher.poll() is None, launcher.stderr.read()
+    shell = next(pid for pid, (_, n) in system.descendants(launcher.pid).items() if n == "sh")
+    system.until(lambda: system.run("cat", f"/proc/{shell}/root{granted}") == "new\n")
     assert launcher.communicate("\n")[0] == "# Hidden by Stockade.\nnew\n"
     assert launcher.returncode == 0
     assert hidden.read_text() == protected.read_text() == CANARY
