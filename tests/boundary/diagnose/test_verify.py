@@ -171,7 +171,7 @@ admit.Admission.__init__ = widened
         (UNMASKED, ["read /.env", "write /.env"]),
         (WRITABLE.format("/outside"), ["write /outside"]),
         (UNCOPIED, ["protected /.git/hooks"]),
-        (WRITABLE.format("/.mcp.json"), ["protected /.envrc"]),
+        (WRITABLE.format("/.mcp.json"), ["protected /.mcp.json"]),
         (ALL_VARIABLES, ["variable _CANARY", "variable passes"]),
         (HOST_TMP, ["read /canary", "write /canary", "socket a Unix socket of the host"]),
         (
