@@ -2,6 +2,7 @@
 
 import ast
 import re
+from functools import cache
 
 import pytest
 
@@ -23,14 +24,20 @@ def defined(node, prefix=""):
         if isinstance(child, ast.FunctionDef):
             yield prefix + child.name
         elif isinstance(child, ast.ClassDef):
+            yield prefix + child.name
             yield from defined(child, f"{prefix}{child.name}.")
+
+
+@cache
+def names_in(path):
+    return set(defined(ast.parse(path.read_text())))
 
 
 def leads_somewhere(text, target):
     path = PAGE.parent / target
     if path.suffix != ".py" or not path.exists():
         return path.exists()
-    return text.strip("`") in defined(ast.parse(path.read_text()))
+    return text.strip("`") in names_in(path)
 
 
 def test_every_linked_file_function_and_test_exists():

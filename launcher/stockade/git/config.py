@@ -4,11 +4,12 @@ import os
 import re
 from collections.abc import Iterable
 
+from stockade import lazy
 from stockade.git.command import Git, GitError
 
 Entry = tuple[str, str | None]
 
-INCLUDE = re.compile(r"include\.path|includeif\..*\.path")
+INCLUDE = lazy.expression(r"include\.path|includeif\..*\.path")
 # An allowlist, since every release of git and of its add-ons brings new keys that name a program.
 _HARMLESS_KEY = (
     r"core\.(repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|symlinks|autocrlf"
@@ -24,7 +25,7 @@ _HARMLESS_KEY = (
 # `ext::` and an unknown scheme name a program, and a dash starts an option.
 _HARMFUL_VALUE = r"-|[\w+.-]+::|(?!(https?|ssh|git|file)://)[\w+.-]+://|.*refs/replace"
 # The settings whose value is a command line, or a file that one is read from.
-_COMMAND_KEY = re.compile(
+_COMMAND_KEY = lazy.expression(
     r"(alias|pager)\..*|.*\.(fsmonitor|clean|smudge|process|textconv|external|driver|difffilter"
     r"|\w*(command|cmd|editor|pager|program|hook)|askpass|gitproxy|helper|tunnel|smtpserver"
     r"|(upload|receive)pack|update)|(\w*tool|browser|man|lfs\.customtransfer)\..*\.path"

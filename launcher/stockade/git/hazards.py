@@ -11,6 +11,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
+from stockade import lazy
 from stockade.git import command, config, index, repos
 
 REDIRECTS = ("commondir", "config.worktree")
@@ -44,15 +45,15 @@ _BAD_LINES = {
     "rebase-apply/head-name": (rb"(?!refs/heads/|detached HEAD$)", "it moves more than branches"),
 }
 UNFINISHED = (*_BAD_LINES, "rebase-merge/strategy", "sequencer/opts", "MERGE_RR")
-_REF = re.compile(r"refs/.*|[A-Z_]*(HEAD|_REF)", re.DOTALL)
-_SYMBOLIC_REF = re.compile(rb"ref:(?!\s*refs/(heads|remotes|notes(?!/textconv))/)")
+_REF = lazy.expression(r"refs/.*|[A-Z_]*(HEAD|_REF)", re.DOTALL)
+_SYMBOLIC_REF = lazy.expression(rb"ref:(?!\s*refs/(heads|remotes|notes(?!/textconv))/)")
 
 _LFS_HOOK = (
     rb"#!/bin/sh\ncommand -v git-lfs >/dev/null 2>&1 \|\| \{ "
     rb"""(?:echo >&2|printf >&2 "\\n%s\\n\\n") "(?:[\w ./'(),-]|\\n)*"; exit 2; \}\n"""
     rb'git lfs (pre-push|post-checkout|post-commit|post-merge) "\$@"\n'
 )
-_TOP_LEVEL = re.compile(
+_TOP_LEVEL = lazy.expression(
     r"[A-Z_]+|config(\.worktree)?|commondir|gitdir|hooks|info|objects|refs|reftable|packed-refs|logs"
     r"|index|sharedindex\..*|shallow|remotes|branches|worktrees|modules|rebase-(merge|apply)"
     r"|sequencer|rr-cache|lfs|gc\..*|addp?-.*|description"

@@ -5,17 +5,18 @@ recorded times match, and commits the trees of its cache without building them a
 """
 
 import hashlib
-import re
 import struct
 from collections.abc import Iterator
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
+from stockade import lazy
+
 GITLINK = 0o160000
 _ASSUME_UNCHANGED, _EXTENDED, _NAME_LENGTH = 0x8000, 0x4000, 0xFFF
 _SKIP_WORKTREE = 0x4000
-_UNSAFE_PATH = re.compile(rb"(?i)(?:^|/)(?:\.{0,2}|\.git)(?:/|\Z)")
-_TREE_NODE = re.compile(rb"([^\0]*)\0(-?[0-9]{1,10}) ([0-9]{1,10})\n")
+_UNSAFE_PATH = lazy.expression(rb"(?i)(?:^|/)(?:\.{0,2}|\.git)(?:/|\Z)")
+_TREE_NODE = lazy.expression(rb"([^\0]*)\0(-?[0-9]{1,10}) ([0-9]{1,10})\n")
 
 
 class Entry(NamedTuple):

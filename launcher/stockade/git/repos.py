@@ -6,6 +6,7 @@ import re
 import stat
 from collections.abc import Callable, Iterator
 
+from stockade import lazy
 from stockade.fs.files import read_regular, read_start
 from stockade.fs.paths import lineage, within
 from stockade.git import config
@@ -17,7 +18,7 @@ MAX_FILE = 64 * 1024 * 1024
 MAX_INDEX = 1024**3
 _MAX_ALTERNATES = 100
 SYMBOLIC = "ref: "
-_OBJECT_ID = re.compile(r"[0-9a-f]{40}(?:[0-9a-f]{24})?")
+_OBJECT_ID = lazy.expression(r"[0-9a-f]{40}(?:[0-9a-f]{24})?")
 NO_FILE = (
     *(errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG),
     *(errno.EISDIR, errno.EINVAL, errno.ENXIO),

@@ -1,11 +1,11 @@
 """Records how git directories stand when a run begins, for the sweep at its end."""
 
 import os
-import re
 import time
 from collections.abc import Collection
 from contextlib import suppress
 
+from stockade import lazy
 from stockade.git import hazards, hooks, repos
 from stockade.git.command import Git
 from stockade.git.hazards import REPLACEMENTS
@@ -13,7 +13,7 @@ from stockade.state.baseline import Baseline, Refs
 from stockade.state.unswept import GitDirectory, GitSnapshot
 
 _FILE_CLOCK = 5  # CLOCK_REALTIME_COARSE, by which the kernel stamps files
-_BULK = re.compile(r"(lfs/)?objects/[0-9a-f]{2}")
+_BULK = lazy.expression(r"(lfs/)?objects/[0-9a-f]{2}")
 REPORTED = {
     "info/exclude": "hides files from git status",
     "info/sparse-checkout": "chooses the files that git checks out",

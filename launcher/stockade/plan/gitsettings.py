@@ -6,6 +6,7 @@ import stat
 from collections.abc import Iterator
 from functools import cached_property
 
+from stockade import lazy
 from stockade.fs.files import read_regular
 from stockade.fs.links import resolve
 from stockade.git import config, repos
@@ -22,9 +23,9 @@ _IGNORE, _ATTRIBUTES, _HOOKS = "core.excludesfile", "core.attributesfile", "core
 _FOLDERS = (_HOOKS, "init.templatedir")
 _FILES = (_ATTRIBUTES, "commit.template", "mailmap.file", "blame.ignorerevsfile", "diff.orderfile")
 _IDENTITY = ("user.name", "user.email", "init.defaultbranch")
-_PROXY = re.compile(r"(http(\..*)?|remote\..*)\.proxy|core\.gitproxy")
-_AUTHORITIES = re.compile(r"http(\..*)?\.ssl(cainfo|capath|cert|key)")
-_SHAPES_COMMITS = re.compile(
+_PROXY = lazy.expression(r"(http(\..*)?|remote\..*)\.proxy|core\.gitproxy")
+_AUTHORITIES = lazy.expression(r"http(\..*)?\.ssl(cainfo|capath|cert|key)")
+_SHAPES_COMMITS = lazy.expression(
     rf"filter\..*|merge\..*\.driver|include.*|{_ATTRIBUTES}|{_HOOKS}|{_IGNORE}|commit\.template"
 )
 _SIGNING = ("commit.gpgsign", "tag.gpgsign", "tag.forcesignannotated", "push.gpgsign")
