@@ -56,7 +56,7 @@ class Store:
             "GIT_OBJECT_DIRECTORY": f"{repo.common}/objects",
             "GIT_SHALLOW_FILE": shallow or f"{repo.common}/shallow",
             "GIT_INDEX_FILE": index or f"{repo.gitdir}/index",
-            "GIT_WORK_TREE": repo.top or shadow,
+            "GIT_WORK_TREE": repo.top if repo.top and os.path.isdir(repo.top) else shadow,
         }
         if more_objects:
             quoted = more_objects.replace("\\", "\\\\").replace('"', '\\"')

@@ -335,3 +335,14 @@ def test_a_stale_index_lock_is_named(user_box):
     done = user_box.run("-q", "--deny", "token", "touch", "marker")
     refused(done, "index.lock")
     assert not (user_box.project / "marker").exists()
+
+
+def test_the_host_removes_a_worktree_during_a_run(user_box):
+    box = user_box
+    box.repository()
+    box.git("worktree", "add", "trees/old")
+    run = box.spawn("echo ready; read x")
+    box.git("worktree", "remove", "trees/old")
+    box.git("commit", "--allow-empty", "-m", "next")
+    errors = run.communicate("\n", timeout=60)[1]
+    assert run.returncode == 0, errors
