@@ -65,6 +65,12 @@ def mounted(run):
     return set(do(run, "open('/proc/self/mountinfo').read()").split())
 
 
+def make(box, name, text=CANARY):
+    """Unlike `box.write`, it does not mind if the file is gone at once."""
+    ok(box.host("tee", name, input=text))
+    return box.project / name
+
+
 def save(box, path, text):
     box.write(box.outside / "draft", text).rename(box.project / path)
 
@@ -145,7 +151,7 @@ def test_moving_its_folder_does_not_free_the_name_of_a_covered_file(user_box):
 def test_without_a_terminal_one_command_restores_a_file_for_good(box):
     run = box.spawn(f"{BUSY}; cat .mcp.json; echo x >> .mcp.json; rm .mcp.json; cat .envrc; true")
     for name in (".mcp.json", ".envrc"):
-        path = box.write(name, f"mine{name}\n")
+        path = make(box, name, f"mine{name}\n")
         said = run.stderr.readline()
         assert (name in said, path.exists()) == (True, False)
         assert f"+mine{name}" in ok(box.stockade("diff"))
@@ -224,7 +230,7 @@ def test_on_a_terminal_the_sandbox_is_paused_and_the_user_is_asked(box):
     console.type("n")
     console.expect(r"\?1049l.*\?2004h")
     system.until(lambda: (box.project / "ticks").stat().st_size > ticks)
-    mine = box.write(".mcp.json")
+    mine = make(box, ".mcp.json")
     answer(console, r"\.mcp\.json", "y")
     system.until(lambda: covers(box))
     console.type("next\r")
