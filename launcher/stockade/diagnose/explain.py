@@ -15,7 +15,7 @@ from stockade.plan.model import Mount, Plan, Type
 from stockade.policy import hosts
 from stockade.policy.model import Kind, Policy, Setting
 from stockade.run.new_secrets import NewSecrets
-from stockade.sandbox.bubblewrap import binary
+from stockade.sandbox.bubblewrap import binary, bulk
 from stockade.state.folder import State
 from stockade.workspace.protect.guards import Guards
 
@@ -112,9 +112,10 @@ def overview(plan: Plan) -> dict[str, Any]:
 def bwrap_arguments(plan: Plan, state: State) -> list[list[str]]:
     """With names in the places of the descriptors that a run passes."""
     found = binary.inspect(plan.untrusted, state)
+    large = len(plan.mounts) > binary.LARGE_PLAN
     steps = binary.arguments(
         plan,
-        plan.mounts,
+        bulk.split(plan.mounts).early if large else plan.mounts,
         found,
         lambda mount: mount.source or "GENERATED",
         ["ALLOWLIST", "REFUSALS"],

@@ -19,7 +19,7 @@ from stockade.plan.access import GRANTS
 from stockade.plan.model import Mount, Plan, Type
 from stockade.plan.mounts import mask
 from stockade.policy.model import Origin
-from stockade.run.authors import MAX_WATCHES, Authors
+from stockade.run.authors import MAX_WATCHES, SLEPT, Authors
 from stockade.run.context import Context
 from stockade.run.new_secrets import NewSecrets
 from stockade.run.person import Person
@@ -160,8 +160,11 @@ class Beside:
         # What counts is the evidence once the sandbox can no longer change the file.
         now = tree.status(path) if self._cover(path) else None
         if now and (reason := self._authors.of_protected(path, now)):
-            self._report(path, reason)
-            return True
+            # The weaker evidence can be forged in a race, so it spares only what git could check out.
+            with suppress(OSError, StockadeError):
+                if reason == SLEPT or self._sweeper.in_a_ref(path):
+                    self._report(path, reason)
+                    return True
         self._mounts.uncover(path)
         return False
 

@@ -10,6 +10,7 @@ import pytest
 
 from support import system
 from support.box import STOCKADE, ok
+from support.claude import installed
 from support.console import Console
 from support.model import messages_api
 
@@ -18,14 +19,7 @@ TEAM_FILES = (".mcp.json", ".vscode/launch.json", ".envrc")
 
 @pytest.fixture
 def claude(user_box):
-    box = user_box
-    modules = box.mkdir(box.home / ".npm-global/lib/node_modules")
-    system.run("mount", "--bind", system.TOOLS / "node/node_modules", modules, "-o", "ro")
-    program = "../lib/node_modules/@anthropic-ai/claude-code/bin/claude.exe"
-    box.link(box.home / ".npm-global/bin/claude", program)
-    box.env |= {"PATH": f"{box.home}/.npm-global/bin:/usr/bin:/bin", "ANTHROPIC_API_KEY": "made-up"}
-    yield
-    system.run("umount", "--lazy", modules)
+    yield from installed(user_box)
 
 
 def wait_until_idle(launcher):

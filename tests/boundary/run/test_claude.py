@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from support import system
 from support.box import CANARY, ok
+from support.claude import installed
 from support.model import messages_api, tool_results
 from support.network import Web
 
@@ -31,14 +31,7 @@ CALLERS = ("shell", "hook", "mcp")
 
 @pytest.fixture
 def claude(box):
-    """Installed under the home directory, as `npm install -g` with a user's prefix leaves it."""
-    modules = box.mkdir(box.home / ".npm-global/lib/node_modules")
-    system.run("mount", "--bind", system.TOOLS / "node/node_modules", modules, "-o", "ro")
-    program = "../lib/node_modules/@anthropic-ai/claude-code/bin/claude.exe"
-    box.link(box.home / ".npm-global/bin/claude", program)
-    box.env |= {"PATH": f"{box.home}/.npm-global/bin:/usr/bin:/bin", "ANTHROPIC_API_KEY": "made-up"}
-    yield
-    system.run("umount", modules)
+    yield from installed(box)
 
 
 @pytest.mark.parametrize("granted", [False, True], ids=["confined", "control"])

@@ -40,7 +40,8 @@ def never_runs(box, *words, flags=()):
 
 @pytest.mark.parametrize(("missing", "kept"), [("bwrap", "socat"), ("socat", "bwrap")])
 def test_a_missing_program(box, missing, kept):
-    box.link(box.outside / kept, f"/usr/bin/{kept}")
+    for name in (kept, "git"):
+        box.link(box.outside / name, f"/usr/bin/{name}")
     box.env["PATH"] = str(box.outside)
     never_runs(box, f"{missing} was not found")
     box.link(box.outside / missing, f"/usr/bin/{missing}")

@@ -71,6 +71,12 @@ def make(box, name, text=CANARY):
     return box.project / name
 
 
+def in_a_ref(box, files):
+    """They are committed elsewhere, and fetched."""
+    source = box.repository(files, cwd=box.outside / "team")
+    box.git("fetch", source, "main:refs/remotes/team/main")
+
+
 def save(box, path, text):
     box.write(box.outside / "draft", text).rename(box.project / path)
 
@@ -106,6 +112,7 @@ def test_a_pull_stays_and_is_covered(box):
 
 def test_a_sandbox_that_only_seems_idle_is_caught(user_box):
     box = user_box
+    box.repository()
     run = agent(box)
     deeds = {
         "write": "write('{}')",
@@ -116,6 +123,9 @@ def test_a_sandbox_that_only_seems_idle_is_caught(user_box):
         "child": "signal.signal(signal.SIGCHLD, signal.SIG_IGN), "
         "os.fork() or (write('{}'), os._exit(0))",
     }
+    planted = {f"{folder}/.mcp.json": "planted" for folder in deeds}
+    planted["timed/.mcp.json"] = "planted" + CANARY[7:]
+    in_a_ref(box, planted | {".mcp.json": CANARY})
     do(run, f"write('early'), write('earlier'), [os.mkdir(d) for d in {[*deeds, 'timed']}]")
     for folder, deed in deeds.items():
         time.sleep(SETTLE)
@@ -136,9 +146,20 @@ def test_a_sandbox_that_only_seems_idle_is_caught(user_box):
     assert list(box.project.rglob(".mcp.json")) == [box.project / ".mcp.json"]
 
 
+def test_the_weaker_evidence_spares_nothing_that_is_not_committed(user_box):
+    user_box.repository()
+    run = user_box.spawn("echo ready; exec python3 -c 'while True: pass'")
+    time.sleep(SETTLE)
+    path = make(user_box, ".mcp.json")
+    assert ".mcp.json is quarantined" in run.stderr.readline()
+    assert not path.exists()
+
+
 def test_moving_its_folder_does_not_free_the_name_of_a_covered_file(user_box):
+    user_box.repository()
     user_box.mkdir("a")
     run = agent(user_box)
+    in_a_ref(user_box, {"a/.mcp.json": CANARY})
     user_box.write("a/.mcp.json")
     system.until(lambda: covers(user_box))
     for old, new in ("ab", "bc"):
@@ -254,6 +275,19 @@ def test_a_saved_secret_that_a_host_program_reads_is_asked_about(user_box, key, 
     box.write("stop")
     console.expect("Hidden by Stockade" if key == "y" else "may have used it")
     assert console.process.wait(20) == status
+
+
+def test_a_read_of_a_saved_config_with_credentials_stops_the_run(user_box):
+    box = user_box
+    box.repository()
+    box.git("remote", "add", "origin", f"https://me:{CANARY}@git.test/x")
+    run = agent(box)
+    assert CANARY not in do(run, "open('.git/config').read()")
+    os.kill(watcher := watcher_of(run), signal.SIGSTOP)
+    box.git("config", "pull.ff", "only")
+    assert CANARY in do(run, "open('.git/config').read()")
+    os.kill(watcher, signal.SIGCONT)
+    assert run.wait(20) == 125
 
 
 def test_the_time_limit_goes_on_during_a_question(user_box):

@@ -43,6 +43,11 @@ def _exposed(mounts: Sequence[Mount]) -> list[Mount]:
     ]
 
 
+def _hides(mount: Mount) -> bool:
+    """A mask does, and so does the link that covers a git config with credentials."""
+    return mount.type is Type.FILE or (mount.type is Type.REDIRECT and mount.content is not None)
+
+
 def _beside(path: str) -> str:
     """Enter a file's folder, with no link on the way, and give its name there."""
     folder, name = os.path.split(path)
@@ -77,7 +82,7 @@ class Remounter:
             self._watch(mount)
 
     def _watch(self, mount: Mount) -> None:
-        used = 0 if mount.buried else _CHANGED | (inotify.OPEN if mount.type is Type.FILE else 0)
+        used = 0 if mount.buried else _CHANGED | (inotify.OPEN if _hides(mount) else 0)
         folder, mask = os.path.dirname(mount.target), inotify.APPEARED | inotify.REMOVED | used
         try:
             self._uses.watch(folder, mask)
@@ -284,8 +289,8 @@ class Remounter:
             start = saves[-1]  # the host has saved it several times in a row
         later = masks[start + 1 :]
         if start >= 0 and masks[start] & inotify.CREATE:
-            later = [m for m in later if not m & _CHANGED][1 if mount.type is Type.FILE else 0 :]
-        watched = inotify.OPEN | inotify.MOVED_FROM if mount.type is Type.FILE else _CHANGED
+            later = [m for m in later if not m & _CHANGED][1 if _hides(mount) else 0 :]
+        watched = inotify.OPEN | inotify.MOVED_FROM if _hides(mount) else _CHANGED
         return any(mask & watched for mask in later) or any(m & inotify.OVERFLOW for m in masks)
 
     def _held_open(self, mount: Mount) -> Iterator[bool]:
