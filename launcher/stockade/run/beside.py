@@ -160,7 +160,7 @@ class Beside:
         # What counts is the evidence once the sandbox can no longer change the file.
         now = tree.status(path) if self._cover(path) else None
         if now and (reason := self._authors.of_protected(path, now)):
-            # The weaker evidence can be forged in a race, so it spares only what git could check out.
+            # A race can forge the weaker evidence, so it spares only what git could check out.
             with suppress(OSError, StockadeError):
                 if reason == SLEPT or self._sweeper.in_a_ref(path):
                     self._report(path, reason)
