@@ -40,9 +40,10 @@ def test_secrets_denials_and_protections_are_never_proposed(user_box):
     box.repository()
     key = box.write(box.home / ".ssh/id_ed25519")
     box.link("innocent", key)
+    box.write(".mcp.json")
     names = (".env", "denied.pem", "plain")
     dotenv, denied, plain = (box.write(box.outside / name) for name in names)
-    script = f"cat {key} innocent {dotenv} {denied} {plain}; ls ~/.ssh; echo >> .git/config"
+    script = f"cat {key} innocent {dotenv} {denied} {plain}; ls ~/.ssh; echo >> .mcp.json"
     script += "; curl -s http://other.test; mkdir /srv"
     flags = ("--json", "--deny", f"{box.outside}/*.pem", "--deny-host", "other.test")
     report = json.loads(ok(learn(box, script, *flags)))
@@ -50,7 +51,7 @@ def test_secrets_denials_and_protections_are_never_proposed(user_box):
     withheld = {each["value"]: each["reason"] for each in report["withheld"]}
     assert {withheld[str(path)] for path in (key, key.parent, dotenv)} == {"a built-in secret"}
     assert withheld[str(denied)].startswith("denied")
-    assert withheld[f"{box.project}/.git/config"].startswith("protected")
+    assert withheld[f"{box.project}/.mcp.json"].startswith("protected")
     assert withheld["other.test:80"] == "denied by --deny-host"
 
 

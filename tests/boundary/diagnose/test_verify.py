@@ -227,7 +227,7 @@ def test_a_weakened_layer_fails_its_probes(user_box, line, failures):
 
 
 def test_root_with_the_system_files_fails(root_box):
-    line = "root.disown_system = lambda plan, *_: plan; root.seal_kernel_files = lambda *_: None"
+    line = "root.disown_system = lambda *_: []; root.seal_kernel_files = lambda *_: None"
     report = json.loads(weakened(root_box, line, "--json").stdout)
     assert "/etc/shadow" in [probe["subject"] for probe in report["probes"] if not probe["ok"]]
 
