@@ -24,7 +24,7 @@ def test_a_protected_folder_that_cannot_be_listed_is_refused(user_box):
     hooks = box.link(".git/hooks/pre-commit", "../../script").parent
     assert box.sh("echo changed > script").returncode not in (0, 125)
     hooks.chmod(0o300)
-    refused(box.sh("echo changed > script"), "cannot be listed")
+    refused(box.sh("echo changed > script"), hooks)
     assert (box.project / "script").read_text() == "original"
 
 

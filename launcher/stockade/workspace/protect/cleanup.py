@@ -38,7 +38,7 @@ class Cleanup:
         self.sweeper = Sweeper(record.baseline, record.refs, folder, git, state, report)
         self._next_sync = time.monotonic() + 0.1
         self.mirrors = [copies.mirror(each, git, state, folder) for each in record.baseline.copies]
-        self._pins = Pins(record, git, state)
+        self._pins = Pins(record, git, state, self.sweeper.notice)
 
     @classmethod
     def start(
@@ -75,7 +75,8 @@ class Cleanup:
             for copy, mirror in zip(self._record.baseline.copies, self.mirrors, strict=True):
                 with self.sweeper.carrying_on(copy.path):
                     mirror.sync(self.sweeper)
-            self._pins.renew(quiet_seconds=1)
+            with self.sweeper.carrying_on("the protected files that git tracks"):
+                self._pins.renew(quiet_seconds=1)
             self._next_sync = began + max(0.1, min(50 * (time.monotonic() - began), 2))
 
     def _of_others(self, repo: Repo) -> set[str]:

@@ -7,6 +7,7 @@ that, so git refuses before it has touched anything. The host's own file passes.
 
 import os
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -66,8 +67,10 @@ class Pins:
     With the bit set, the host's own git would not see the edit.
     """
 
-    def __init__(self, record: Unswept, git: Git, state: State) -> None:
-        self._record, self._git, self._state = record, git, state
+    def __init__(
+        self, record: Unswept, git: Git, state: State, notice: Callable[[str, str], None]
+    ) -> None:
+        self._record, self._git, self._state, self._notice = record, git, state, notice
         self.paths = {copy.path for copy in record.baseline.copies if copy.kind == FILE}
         self._seen: dict[Repo, list[held.Stamp]] = {}
 
@@ -76,13 +79,18 @@ class Pins:
         for repo, passed_over in self._record.passed_over.items():
             if not (names := [n for n in passed_over if f"{repo.top}/{n}" in self.paths]):
                 continue
-            # The file is read-only either way, so a failure costs only the clean refusal.
-            with suppress(OSError, StockadeError):
-                found = {name: os.lstat(f"{repo.top}/{name}") for name in names}
-                stamps = [held.stamp(status) for status in found.values()]
-                last = max(each.st_ctime for each in (os.lstat(repo.gitdir), *found.values()))
-                if stamps != self._seen.get(repo) and time.time() - last >= quiet_seconds:
-                    if os.path.lexists(f"{repo.gitdir}/index.lock"):
-                        continue
-                    tracking.pass_over_unchanged(Store(repo, self._git, self._state), found)
-                    self._seen[repo] = stamps
+            found = {n: status for n in names if (status := tree.status(f"{repo.top}/{n}"))}
+            if not found or not (folder := tree.status(repo.gitdir)):
+                continue
+            last = max(each.st_ctime for each in (folder, *found.values()))
+            stamps = [held.stamp(status) for status in found.values()]
+            busy = time.time() - last < quiet_seconds or os.path.lexists(
+                f"{repo.gitdir}/index.lock"
+            )
+            if stamps == self._seen.get(repo) or busy:
+                continue
+            self._seen[repo] = stamps
+            try:
+                tracking.pass_over_unchanged(Store(repo, self._git, self._state), found)
+            except StockadeError as error:  # the file is read-only either way
+                self._notice(f"{repo.top}/{names[0]}", f"git may misjudge it in this run: {error}")
