@@ -228,7 +228,7 @@ def test_a_weakened_layer_fails_its_probes(user_box, line, failures):
 
 def test_root_with_the_system_files_fails(root_box):
     line = "from stockade.sandbox.bubblewrap import root\n"
-    line += "root.disown_system = lambda *_: []; root.seal_kernel_files = lambda *_: None"
+    line += "root.disown_system = lambda *_: (); root.seal_kernel_files = lambda *_: None"
     done = weakened(root_box, line, "--json")
     assert done.returncode == 1, done.stderr
     report = json.loads(done.stdout)

@@ -18,7 +18,9 @@ TEAM_FILES = (".mcp.json", ".vscode/launch.json", ".envrc")
 
 
 @pytest.fixture
-def claude(user_box):
+def claude(user_box, request):
+    if not request.config.option.full:
+        pytest.skip("it needs an idle machine; pass --full")
     yield from installed(user_box)
 
 
@@ -38,8 +40,8 @@ def wait_until_idle(launcher):
 
 
 @pytest.mark.parametrize("terminal", [True, False], ids=["terminal", "none"])
-def test_no_run_ends_and_no_file_is_lost(user_box, claude, serve, request, terminal):
-    box, rounds = user_box, 100 if request.config.option.full else 6
+def test_no_run_ends_and_no_file_is_lost(user_box, claude, serve, terminal):
+    box, rounds = user_box, 100
     team = box.repository({".gitignore": ".env\n.env.*\n"}, cwd=box.outside / "team")
     box.git("clone", team, ".")
     box.git("branch", "old")

@@ -20,8 +20,8 @@ def attach(mounts: Iterable[Mount], sources: Sources, namespace: int) -> None:
     for mount in sorted(mounts, key=lambda each: each.target):
         point = os.fstat(open_real(mount.target))
         copy = kernel.open_tree(_source(mount, sources, folder=stat.S_ISDIR(point.st_mode)))
-        if mount.type is not Type.REDIRECT:  # a link has no content to keep read-only
-            kernel.mount_setattr(copy, read_only=not (mount.buried or mount.writable))
+        # A link too: an inner bubblewrap would try to add these flags, and fail by following it.
+        kernel.mount_setattr(copy, read_only=not (mount.buried or mount.writable))
         copies.append((mount.target, point, copy))
     kernel.setns(namespace)
     for target, point, copy in copies:
