@@ -16,6 +16,7 @@ from stockade.policy import hosts
 from stockade.policy.model import Kind, Policy, Setting
 from stockade.run.new_secrets import NewSecrets
 from stockade.sandbox.bubblewrap import binary, bulk
+from stockade.state.copies import FILE
 from stockade.state.folder import State
 from stockade.workspace.protect.guards import Guards
 
@@ -109,6 +110,10 @@ def overview(plan: Plan) -> dict[str, Any]:
     }
 
 
+def _writable_copies(plan: Plan) -> set[str]:
+    return {copy.path for copy in plan.watch.baseline.copies if copy.kind != FILE}
+
+
 def bwrap_arguments(plan: Plan, state: State) -> list[list[str]]:
     """With names in the places of the descriptors that a run passes."""
     found = binary.inspect(plan.untrusted, state)
@@ -158,6 +163,10 @@ def _path(plan: Plan, subject: str, path: str) -> Answer:
     if layer and layer.type is Type.OVERLAY:
         verdict, origin = "held", guard or origin
         reason = "writes are held for review" + " and need 'apply --protected'" * bool(guard)
+    elif layer and layer.target in _writable_copies(plan):
+        if access is not Access.WRITE:
+            verdict = "held"
+            reason = "writes go to a private copy; new content needs 'apply --protected'"
     elif layer and layer.direct and guard:
         reason = "protected and absent: making it is not prevented, but it is quarantined at once"
         reason += ", unless it is known to be yours"

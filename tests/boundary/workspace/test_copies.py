@@ -141,6 +141,13 @@ def test_the_users_own_protect_is_never_writable(user_box, protected):
     assert ok(user_box.sh(script, *profile)) == "x\nold\n"
 
 
+def test_explain_tells_a_copy_from_a_read_only_file(user_box):
+    user_box.repository(dict.fromkeys([*FOLDERS, ".mcp.json"], "old"))
+    wanted = dict.fromkeys([*FOLDERS, ".git/config", ".git/hooks/new"], "held")
+    wanted |= {".mcp.json": "read", ".vscode/extensions.json": "write"}
+    assert {name: user_box.explain(f"./{name}")["verdict"] for name in wanted} == wanted
+
+
 def test_a_hook_that_is_installed_inside_runs_only_there(box):
     box.repository()
     hook = "printf '#!/bin/sh\\necho hooked >&2\\n' > .git/hooks/pre-commit"
