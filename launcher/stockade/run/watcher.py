@@ -16,9 +16,9 @@ from stockade.linux import kernel
 from stockade.linux.children import Child
 from stockade.plan.model import Plan
 from stockade.run.context import Context
-from stockade.run.watching import READY, Loop
 from stockade.sandbox.interface import Waiting
-from stockade.workspace.protect.cleanup import Cleanup
+
+_READY = b"ready"
 
 
 class Watcher:
@@ -30,10 +30,14 @@ class Watcher:
         self._begun = self._finished = False
 
         def watch() -> None:
+            # Loaded here, they take no time from the launcher's checks.
+            from stockade.run.watching import Loop
+            from stockade.workspace.protect.cleanup import Cleanup
+
             baseline, folders, tracked = plan.watch
             git, name = Git(plan.untrusted.program), os.path.basename(run.folder)
             cleanup = Cleanup.start(name, baseline, tracked, git, run.state, run.log.record)
-            Loop(plan, run, cleanup, far).run(sandbox, folders)
+            Loop(plan, run, cleanup, far).run(sandbox, folders, _READY)
             if plan.policy.workspace.value == "review":
                 from stockade.workspace.review.held_changes import keep_originals
 
@@ -66,7 +70,7 @@ class Watcher:
         message = b""
         with suppress(ConnectionResetError):
             message = self._channel.recv(1 << 16)
-        self._finished = message != READY
+        self._finished = message != _READY
         if not message:
             hint = self.child.last_words()
             raise StockadeError("the watcher died, so the run was stopped", hint=hint)

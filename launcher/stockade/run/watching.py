@@ -22,7 +22,6 @@ from stockade.state.events import Remount
 from stockade.workspace.protect.cleanup import Cleanup
 from stockade.workspace.protect.sweep import Sweeper
 
-READY = b"ready"
 # Git writes a file in pieces of this size. One that ends there may not be finished.
 _PIECE = 16384
 _EMPTY_SECONDS, _PIECE_SECONDS = 0.5, 0.1
@@ -44,7 +43,8 @@ class Loop:
         self._closed: set[str] = set()
         self._dropped: set[str] = set()
 
-    def run(self, sandbox: Waiting, folders: list[str]) -> None:
+    def run(self, sandbox: Waiting, folders: list[str], ready: bytes) -> None:
+        """`ready` is the message that the launcher waits for."""
         with ExitStack() as stack:  # each step of the end comes whatever went wrong before it
             stack.callback(self._events.close)
             means = stack.enter_context(ExitStack())
@@ -68,7 +68,7 @@ class Loop:
                     # If it is another user's, the sandbox cannot list or open it up either.
                     with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
                         self._enter(folder, mask)
-                if self._released():
+                if self._released(ready):
                     self._restore_mounts(None)
                     self._watch()
         if self._sweeper.faults:
@@ -87,9 +87,9 @@ class Loop:
                 refused.append((folder, mask))
         return refused
 
-    def _released(self) -> bool:
+    def _released(self, message: bytes) -> bool:
         """Until the checks have passed, a missing mount is theirs to find, not ours to mend."""
-        self._launcher.send(READY)
+        self._launcher.send(message)
         ready = wait_readable([self._launcher.fileno(), self._init], None)
         return self._init not in ready and bool(self._launcher.recv(1))
 
