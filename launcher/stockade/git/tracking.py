@@ -8,7 +8,7 @@ from collections.abc import Collection
 from stockade.errors import StockadeError
 from stockade.fs.paths import enclosing
 from stockade.git.command import GitError
-from stockade.git.repos import MAX_FILE, Repo, contents, is_folder, names_in
+from stockade.git.repos import MAX_FILE, Repo, contents, exists, is_folder, names_in
 from stockade.git.store import Store
 
 _MAX_SEARCHED = 100  # each name costs a pass over the index
@@ -43,9 +43,11 @@ def tracked(store: Store, paths: Collection[str]) -> dict[str, bool]:
 
 
 def passed_over(store: Store) -> set[str]:
-    """The names whose skip-worktree bit is set. Empty if the working tree has gone."""
+    """The names whose skip-worktree bit is set. Empty if the working tree or index has gone."""
     top = store.repo.top or ""
-    return {n for n, skip in tracked(store, {top}).items() if skip} if is_folder(top) else set()
+    if not (is_folder(top) and exists(f"{store.repo.gitdir}/index")):
+        return set()
+    return {name for name, skip in tracked(store, {top}).items() if skip}
 
 
 def pass_over(store: Store, names: Collection[str], skip: bool) -> None:
