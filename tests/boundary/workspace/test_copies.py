@@ -238,6 +238,17 @@ def test_the_host_goes_on_using_a_single_tracked_file(user_box):
     assert "S " not in box.git("ls-files", "-t")
 
 
+def test_a_mixed_reset_on_the_host_shows_the_single_file_as_changed(user_box):
+    box = user_box
+    branches(box, ".mcp.json")
+    run = box.spawn("echo ready; read x")
+    box.git("reset", "main")
+    system.until(lambda: " M .mcp.json" in box.git("--no-optional-locks", "status", "--short"))
+    box.git("reset", "--hard")
+    run.communicate("\n", timeout=60)
+    assert (run.returncode, (box.project / ".mcp.json").read_text()) == (0, "new\n")
+
+
 @pytest.mark.parametrize("layer", ["overlay", "copy"])
 @pytest.mark.parametrize("name", [".claude/settings.json", ".mcp.json"])
 def test_a_review_holds_changes_to_protected_files_apart(user_box, layer, name):

@@ -83,7 +83,8 @@ class Pins:
             if not found or not (folder := tree.status(repo.gitdir)):
                 continue
             last = max(each.st_ctime for each in (folder, *found.values()))
-            stamps = [held.stamp(status) for status in found.values()]
+            # The folder's stamp shows a new index, in which a reset may have put other content.
+            stamps = [held.stamp(status) for status in (folder, *found.values())]
             busy = time.time() - last < quiet_seconds or os.path.lexists(
                 f"{repo.gitdir}/index.lock"
             )
