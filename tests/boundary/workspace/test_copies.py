@@ -133,6 +133,18 @@ def test_an_editors_unprotected_file_reaches_the_host(box):
     assert held(box) == [".vscode/launch.json"]
 
 
+@pytest.mark.parametrize("init", ["init -q", "init -q --bare"])
+def test_no_repository_reaches_the_host_through_an_editors_folder(user_box, init):
+    box = user_box
+    box.write(".vscode/tasks.json", "old\n")
+    script = f"cd .vscode; git {init} x && git -C x config core.fsmonitor evil && echo a > plain"
+    # Empty folders are not passed on, and git needs these two.
+    script += " && cd $(git -C x rev-parse --absolute-git-dir) && touch refs/a objects/a"
+    ok(box.sh(script))
+    assert (box.project / ".vscode/plain").read_text() == "a\n"
+    assert box.host("git", "-C", ".vscode/x", "config", "core.fsmonitor").stdout == ""
+
+
 @pytest.mark.parametrize("protected", [".claude", ".claude/settings.json", "**/*.json"])
 def test_the_users_own_protect_is_never_writable(user_box, protected):
     user_box.repository({".claude/settings.json": "old\n"})

@@ -269,6 +269,8 @@ class FolderMirror:
             return False
         if theirs == _FOLDER:
             return not ours and self._host.remove(name)
+        if ours and _marks_repository(name):
+            return False
         content, mode = self._inside.read(name) if ours else (b"", 0)
         if ours and _version(content, mode) != ours:
             return False
@@ -314,11 +316,18 @@ class FolderMirror:
             content, mode = self._inside.read(name) if version else (None, 0)
             if content and is_lfs_hook(path, content):  # git-lfs writes these wherever it runs
                 return
-            why = sweeper.guards.rule_for(path, link=True) or "the host changed it too"
+            why = sweeper.guards.rule_for(path, link=True) or (
+                "part of a repository" if _marks_repository(name) else "the host changed it too"
+            )
             sweeper.hold(path, why, content, mode)
             record.held[name] = [version, self._run_folder]
             if version and version not in record.distrusted:
                 record.distrusted.append(version)
+
+
+def _marks_repository(name: str) -> bool:
+    """The sweep that disarms new repositories does not look below a copy's mount."""
+    return not {".git", "HEAD"}.isdisjoint(name.split("/"))
 
 
 def _is_folder(path: str) -> bool:
