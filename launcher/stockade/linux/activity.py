@@ -3,25 +3,37 @@
 import os
 import signal
 import time
-from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import NamedTuple
 
 import prctl
 
 from stockade.errors import StockadeError
 from stockade.linux import forks, kernel
 
-_SAMPLE_SECONDS = 0.5
-_KEPT = 8
+_CENSUS_SECONDS = 0.5
+_ATTEMPTS = 3
 
 
-class _Sample(NamedTuple):
-    time: int  # when it was complete, by the clock that stamps files
-    last_pid: int
-    scheduled: dict[int, bytes]  # by thread
-    stored: dict[int, int]  # by process: write_bytes, which counts each page that it made dirty
+class _Counter:
+    """A reading, and since when it has stood. One that fails counts as a change."""
+
+    def __init__(self, read: Callable[[], object]) -> None:
+        self._read = read
+        self._value: object = None
+        self._since = 0  # by the clock that stamps files
+
+    def sample(self) -> None:
+        value = None
+        with suppress(OSError, StockadeError):
+            value = self._read()
+        if value is None or value != self._value:
+            self._value, self._since = value, time.time_ns()
+
+    def stood_since(self, moment: int) -> bool:
+        if self._since < moment:
+            self.sample()
+        return self._since < moment
 
 
 class Activity:
@@ -30,79 +42,71 @@ class Activity:
     def __init__(self, init: int) -> None:
         self._init = init
         self._proc = f"/proc/{init}/root/proc"
-        self._samples: deque[_Sample] = deque(maxlen=_KEPT)
-        self._probes: deque[int] = deque(maxlen=1000)
-        self._due = time.monotonic() + _SAMPLE_SECONDS / 2
+        self._scheduled = _Counter(self._read_scheduled)
+        self._stored = _Counter(self._read_stored)
+        self._ended = _Counter(self._count_ended)
+        self._probes = self._counted = 0
+        self._next_sample, self._next_census = 0.0, time.monotonic() + _CENSUS_SECONDS / 2
 
     def processes(self) -> list[str]:
         with suppress(FileNotFoundError, ProcessLookupError):  # the namespace has ended
             return [f"{self._proc}/{name}" for name in os.listdir(self._proc) if name.isdigit()]
         return []
 
-    def tick(self) -> bool:
-        """Take a sample if one is due."""
-        if (began := time.monotonic()) < self._due:
-            return False
-        with suppress(OSError):
-            scheduled = self._scheduled()
-            if self._samples and scheduled == self._samples[-1].scheduled:
-                self._samples.append(self._samples[-1]._replace(time=time.time_ns()))
-            else:
-                last_pid, stored = self._last_pid(), self._stored()
-                self._samples.append(_Sample(time.time_ns(), last_pid, scheduled, stored))
-        self._due = began + max(_SAMPLE_SECONDS, min(25 * (time.monotonic() - began), 2))
-        return True
+    def _threads(self) -> list[str]:
+        return [f"{p}/task/{task}" for p in self.processes() for task in os.listdir(f"{p}/task")]
 
-    def _before(self, moment: int) -> _Sample | None:
-        return next((each for each in reversed(self._samples) if each.time < moment), None)
+    def sample(self) -> None:
+        """However often it is called, it takes a fiftieth of the time at most."""
+        if (began := time.monotonic()) < self._next_sample:
+            return
+        used = time.process_time()
+        self._scheduled.sample()
+        self._stored.sample()
+        self._next_sample = began + min(50 * (time.process_time() - used), 2)
+        if began > self._next_census:
+            if not self._scheduled.stood_since(self._counted):
+                self._counted = time.time_ns()
+                self._ended.sample()
+            self._next_census = began + _CENSUS_SECONDS
 
     def slept_since(self, moment: int) -> bool:
         """Has no thread run at all?"""
-        if before := self._before(moment):
-            with suppress(OSError):
-                return before.scheduled == self._scheduled()
+        with suppress(OSError):
+            # A thread's time is added up only at ticks while it stays on a processor.
+            states = (_read(f"{t}/stat").rpartition(b") ")[2][:1] for t in self._threads())
+            return b"R" not in states and self._scheduled.stood_since(moment)
         return False
 
     def stored_nothing_since(self, moment: int) -> bool:
-        """Has no process put data into a clean page of a file on a disk?"""
-        if not (before := self._before(moment)) or not before.stored:
-            return False
-        try:
-            threads, stored = self._scheduled(), self._stored()
-        except OSError:
-            return False
-        if stored != dict.fromkeys(stored, 0) | before.stored:
-            return False
-        # A process that has ended may have taken its counters with it.
-        last_pid, known = self._last_pid(), {*threads, *self._probes}
-        return 0 < before.last_pid < last_pid and all(
-            pid in known for pid in range(before.last_pid, last_pid)
-        )
+        """Has no process put data into a clean page of a file on a disk?
 
-    def _scheduled(self) -> dict[int, bytes]:
-        found = {
-            int(task): _read(f"{process}/task/{task}/schedstat")
-            for process in self.processes()
-            for task in os.listdir(f"{process}/task")
-        }
-        if found.get(1, b"0 0 0\n") == b"0 0 0\n":
-            raise OSError("the kernel keeps no such counts")
-        return found
+        A child that nobody waits for takes its count with it. `ended_nothing_since` rules that out.
+        """
+        return self._stored.stood_since(moment)
 
-    def _stored(self) -> dict[int, int]:
-        with suppress(OSError):
-            return {
-                int(os.path.basename(p)): int(_read(f"{p}/io").split(b"write_bytes:")[1].split()[0])
-                for p in self.processes()
-            }
-        return {}
+    def ended_nothing_since(self, moment: int) -> bool:
+        return self._ended.stood_since(moment)
 
-    def _last_pid(self) -> int:
-        """Only a member can read it, so a process is made there that ends at once. 0 if not."""
-        with suppress(StockadeError):
-            self._probes.append(forks.call("counting processes", self._probe))
-            return self._probes[-1]
-        return 0
+    def _read_scheduled(self) -> dict[str, bytes] | None:
+        found = {thread: _read(f"{thread}/schedstat") for thread in self._threads()}
+        counted = found.get(f"{self._proc}/1/task/1", b"0 0 0\n") != b"0 0 0\n"
+        return found if counted else None
+
+    def _read_stored(self) -> int | None:
+        """A parent takes over a child's count. So children are read first, and none is missed."""
+        for _ in range(_ATTEMPTS):
+            with suppress(OSError):  # one is ending
+                texts = [_read(f"{process}/io") for process in reversed(self.processes())]
+                counts = [int(text.split(b"write_bytes:")[1].split()[0]) for text in texts]
+                return sum(counts) if counts else None
+        return None
+
+    def _count_ended(self) -> int:
+        """Only a member can read the last process id, so one is made there that ends at once."""
+        self._probes += 1
+        alive = len(self._threads())
+        return int(forks.call("counting processes", self._probe)) - self._probes - alive
 
     def _probe(self) -> int:
         namespace = os.open(f"/proc/{self._init}/ns/pid", os.O_RDONLY)

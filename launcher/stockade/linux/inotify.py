@@ -63,14 +63,9 @@ class Inotify:
             os.close(self.descriptor)
 
     def read(self) -> Iterator[Event]:
-        return self.parse(self.read_raw())
-
-    def read_raw(self) -> bytes:
+        data = b""
         with suppress(BlockingIOError):
-            return os.read(self.descriptor, 1 << 20)
-        return b""
-
-    def parse(self, data: bytes) -> Iterator[Event]:
+            data = os.read(self.descriptor, 1 << 20)
         position = 0
         while position < len(data):
             watch, mask, _, length = struct.unpack_from("iIII", data, position)

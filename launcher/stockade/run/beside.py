@@ -14,12 +14,13 @@ from typing import TYPE_CHECKING
 
 from stockade.errors import StockadeError
 from stockade.fs import tree
-from stockade.linux import inotify
+from stockade.git.outside import OutsideGit
+from stockade.linux import inotify, kernel
 from stockade.plan.access import GRANTS
 from stockade.plan.model import Mount, Plan, Type
 from stockade.plan.mounts import mask
 from stockade.policy.model import Origin
-from stockade.run.authors import MAX_WATCHES, SLEPT, Authors
+from stockade.run.authors import SLEPT, Authors
 from stockade.run.context import Context
 from stockade.run.new_secrets import NewSecrets
 from stockade.run.person import Person
@@ -34,6 +35,9 @@ _ORIGIN = Origin("made by the host during the run")
 _CONFIRMED = "the user said so"
 _MAX_REFUSALS = 5  # a sandbox that makes such files by the dozen must not wear the user down
 _GATEWAY_SECONDS = 0.2
+_YOUNG_SECONDS = 0.25
+_ASLEEP_NANOSECONDS = 100_000_000
+_MAX_WATCHES = 10_000  # the user has only so many, and those for protected files must not run out
 
 
 class Beside:
@@ -50,7 +54,9 @@ class Beside:
     ) -> None:
         self._plan, self._run, self._sweeper = plan, run, sweeper
         self._mounts, self._person, self._events = mounts, person, events
-        self._authors = Authors(mounts)
+        self._git = OutsideGit(sweeper.baseline.repos)
+        self._authors = Authors(mounts, self._git)
+        self._grown_up = time.monotonic() + _YOUNG_SECONDS
         self._begun = self.has_covered = False
         self._entered: list[str] = []
         self._taken: dict[str, None] = {}  # quarantined, and not yet spoken of
@@ -63,7 +69,12 @@ class Beside:
         self._watch(map(os.path.dirname, self._granted))
 
     def close(self) -> None:
-        self._authors.close()
+        self._git.close()
+
+    @property
+    def busy(self) -> bool:
+        """Evidence needs a sample from just before a file is made, and the time when git ended."""
+        return not self._begun or bool(self._git.running)
 
     @cached_property
     def _secrets(self) -> NewSecrets:
@@ -80,15 +91,13 @@ class Beside:
 
     def attend(self) -> None:
         """After each round of events."""
-        self._authors.follow()
-        if self._mounts.activity.tick() and not self._begun:
+        self._git.follow()
+        self._mounts.activity.sample()
+        if not self._begun and time.monotonic() > self._grown_up:
             self._begun = True  # a short run never gets here
-            folders = [
-                f for f in self._plan.watch.folders if self._plan.rules.verdict(f).access.visible
-            ]
-            folders.sort(key=len)
-            self._authors.watch(filter(self._sweeper.writable, folders))
-            self._watch([f for f in folders if not self._sweeper.writable(f)][:MAX_WATCHES])
+            folders = [f for f in self._plan.watch.folders if not self._sweeper.writable(f)]
+            folders = [f for f in folders if self._plan.rules.verdict(f).access.visible]
+            self._watch(sorted(folders, key=len)[:_MAX_WATCHES])
         if self._taken:
             self._speak_of_taken()
         while self._person.callers:
@@ -153,20 +162,27 @@ class Beside:
                 else:
                     self._run.log.record(Cover(path, "read-only" if rule else "shown", "committed"))
 
-    def keep(self, path: str, found: os.stat_result) -> bool:
+    def keep(self, path: str, found: os.stat_result, changed_after: int) -> bool:
         """Cover a new protected file, if it is the host's."""
-        if not self._authors.of_protected(path, found):
+        if not self._authors.of_protected(path, found, changed_after):
             return False
         # What counts is the evidence once the sandbox can no longer change the file.
         now = tree.status(path) if self._cover(path) else None
-        if now and (reason := self._authors.of_protected(path, now)):
-            # A race can forge the weaker evidence, so it spares only what git could check out.
+        if now and (reason := self._authors.of_protected(path, now, changed_after)):
+            # If the sandbox ran meanwhile, only what git could have written is believed.
             with suppress(OSError, StockadeError):
-                if reason == SLEPT or self._sweeper.in_a_ref(path):
+                if reason == SLEPT or self._sweeper.committed(path, now) or self._sweeper.in_a_ref(path):
+                    self.covered(path)
                     self._report(path, reason)
                     return True
         self._mounts.uncover(path)
         return False
+
+    def covered(self, path: str) -> None:
+        """What the user's git has checked out may come back, even if its next checkout is missed."""
+        with suppress(OSError), tree.reach(path) as name:
+            if self._git.was_changing(path, kernel.birth_time(name)):
+                self._sweeper.count_as_committed(path)
 
     def taken(self, path: str) -> None:
         self._taken[path] = None
@@ -248,8 +264,6 @@ class Beside:
         """Look for new secrets, and for granted files that were saved by rename."""
         paths = {path for path, kind in events if path and not kind & inotify.IS_FOLDER}
         folders, self._entered = self._entered, []
-        if self._begun:
-            self._authors.watch(folders)
         for folder in folders:
             with suppress(OSError):
                 paths.update(f"{folder}/{name}" for name in os.listdir(folder))
@@ -265,7 +279,7 @@ class Beside:
             with ExitStack() as stack:
                 # Unpaused, a reader could find it empty for an instant. But a pause would wake a
                 # sandbox that sleeps, and so spoil the evidence about the user's other saves.
-                if not self._mounts.activity.slept_since(time.time_ns()):
+                if not self._mounts.activity.slept_since(time.time_ns() - _ASLEEP_NANOSECONDS):
                     with suppress(StockadeError):
                         stack.enter_context(self._person.pause())
                 self._mounts.show_new(path)

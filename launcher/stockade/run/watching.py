@@ -42,6 +42,7 @@ class Loop:
         self._ended = False
         self._closed: set[str] = set()
         self._dropped: set[str] = set()
+        self._quiet = 0  # when nothing was last left to examine
 
     def run(self, sandbox: Waiting, folders: list[str], ready: bytes) -> None:
         """`ready` is the message that the launcher waits for."""
@@ -112,24 +113,31 @@ class Loop:
             resting[self._person.descriptor] = select.POLLIN
             for descriptor, mask in (self._mounts.interest() | resting).items():
                 poller.register(descriptor, mask)
-            busy = (
-                events or self._unfinished or self._closed or self._mounts.waiting or self._dropped
-            )
+            busy = self._busy(events) or self._beside.busy
             ready = dict(poller.poll((_BUSY_SECONDS if busy else _IDLE_SECONDS) * 1000))
             self._person.accept()
             self._restore_mounts(ready)
+            began = time.time_ns()
             self._handle(events := list(self._events.read()))
+            if not self._busy(events):
+                self._quiet = began
             self._cleanup.sync()
             if not self._sweeper.faults:
                 self._beside.attend()
 
+    def _busy(self, events: list[inotify.Event]) -> bool:
+        return any((events, self._unfinished, self._closed, self._mounts.waiting, self._dropped))
+
     def _restore_mounts(self, ready: dict[int, int] | None) -> None:
         restored = self._mounts.restore(ready)
         self._dropped.update(restored.dropped)
+        if restored.dropped:
+            self._quiet = 0  # their events were passed over while they counted as covered
         for path in restored.doubtful:
             self._beside.may_have_used(path)
         for path in restored.covered:
             self._run.log.record(Remount(path))
+            self._beside.covered(path)
 
     def _note(self, events: list[inotify.Event]) -> None:
         self._touched |= bool(events)
@@ -189,7 +197,7 @@ class Loop:
                 if time.monotonic() < deadline:
                     self._unfinished[path] = deadline
                     return
-            if self._beside.keep(path, status):
+            if self._beside.keep(path, status, self._quiet):
                 return
             # What cannot be watched for later changes is not spared.
             with suppress(OSError, modes.ClosedError), tree.readable(path) as name:

@@ -38,7 +38,7 @@ AGENT = """\
             print("=", repr(attempt(lambda: eval(line))), flush=True)
 """
 BUSY = "echo ready; until [ -e stop ]; do echo x > ~/busy; rm ~/busy; sleep 0.02; done"
-SETTLE = 1.2  # two samples of the sandbox's counters
+SETTLE = 0.7  # some samples of the sandbox's counters
 
 
 def agent(box, *flags):
@@ -77,6 +77,17 @@ def in_a_ref(box, files):
     box.git("fetch", source, "main:refs/remotes/team/main")
 
 
+def lingering(box):
+    """Git's options, with which the watcher sees it even on a crowded machine."""
+    for name in ("post-checkout", "post-merge"):
+        box.write(box.outside / "hooks" / name, "#!/bin/sh\nsleep 0.5").chmod(0o755)
+    return "-c", f"core.hooksPath={box.outside}/hooks"
+
+
+def check_out(box, *names):
+    box.git(*lingering(box), "checkout", "team/main", "--", *names)
+
+
 def save(box, path, text):
     box.write(box.outside / "draft", text).rename(box.project / path)
 
@@ -97,7 +108,7 @@ def test_a_pull_stays_and_is_covered(box):
             box.write(team / name, text)
         box.git("add", "-A", cwd=team)
         box.git("commit", "-m", text, cwd=team)
-        box.git("pull")
+        box.git(*lingering(box), "pull")
         wanted = dict.fromkeys(names, "read-only") | {".env.test": "shown"}
         system.until(lambda wanted=wanted: covers(box) == wanted)
         system.until(lambda: mounted(run) >= {str(box.project / name) for name in names})
@@ -124,35 +135,88 @@ def test_a_sandbox_that_only_seems_idle_is_caught(user_box):
         "os.fork() or (write('{}'), os._exit(0))",
     }
     planted = {f"{folder}/.mcp.json": "planted" for folder in deeds}
-    planted["timed/.mcp.json"] = "planted" + CANARY[7:]
-    in_a_ref(box, planted | {".mcp.json": CANARY})
-    do(run, f"write('early'), write('earlier'), [os.mkdir(d) for d in {[*deeds, 'timed']}]")
+    in_a_ref(box, planted | {".mcp.json": CANARY, "new/.mcp.json": "planted"})
+    do(run, f"write('early'), write('earlier'), [os.mkdir(d) for d in {list(deeds)}]")
     for folder, deed in deeds.items():
         time.sleep(SETTLE)
         do(run, deed.format(f"{folder}/.mcp.json"))
         assert f"{folder}/.mcp.json is quarantined" in run.stderr.readline()
     time.sleep(SETTLE)
-    box.write(".mcp.json")
+    check_out(box, ".mcp.json")
     system.until(lambda: covers(box))
-    # It changes the user's own new file, whose page is dirty already, before the watcher looks.
+    # It takes over a host program's new file, whose page is dirty already, so nothing is counted.
     watcher = watcher_of(run)
-    print("wait_for('timed/.mcp.json'), mapped('timed/.mcp.json')", file=run.stdin, flush=True)
+    deed = "wait_for('log'), mapped('log'), os.mkdir('new'), os.rename('log', 'new/.mcp.json')"
+    print(deed, file=run.stdin, flush=True)
     os.kill(watcher, signal.SIGSTOP)
-    box.write("timed/.mcp.json")
-    assert run.stdout.readline() == "= (None, None)\n"
+    make(box, "log", "7 bytes")
+    assert run.stdout.readline() == "= (None, None, None, None)\n"
     os.kill(watcher, signal.SIGCONT)
-    system.until(lambda: not (box.project / "timed/.mcp.json").exists())
+    assert "new/.mcp.json is quarantined" in run.stderr.readline()
     run.communicate("\n")
     assert list(box.project.rglob(".mcp.json")) == [box.project / ".mcp.json"]
 
 
-def test_the_weaker_evidence_spares_nothing_that_is_not_committed(user_box):
+def test_what_the_sandbox_makes_during_the_users_checkout_is_caught(user_box):
+    box = user_box
+    box.repository()
+    in_a_ref(box, {"sign": "go", "a/.mcp.json": "planted"})
+    run = agent(box)
+    do(run, "os.mkdir('a'), os.mkdir('b'), signal.signal(signal.SIGCHLD, signal.SIG_IGN)")
+    deeds = {
+        "a": "write('a/.mcp.json')",  # committed, but counted
+        "b": "os.fork() or (write('b/.mcp.json'), os._exit(0))",  # not counted, nor committed
+    }
+    for folder, deed in deeds.items():
+        time.sleep(SETTLE)
+        print(f"wait_for('sign'), {deed}", file=run.stdin, flush=True)
+        check_out(box, "sign")
+        assert f"{folder}/.mcp.json is quarantined" in run.stderr.readline()
+        (box.project / "sign").unlink()
+
+
+def test_a_sandboxs_own_checkout_is_no_evidence(user_box):
     user_box.repository()
-    run = user_box.spawn("echo ready; exec python3 -c 'while True: pass'")
-    time.sleep(SETTLE)
-    path = make(user_box, ".mcp.json")
+    run = agent(user_box)
+    in_a_ref(user_box, {".mcp.json": CANARY})
+    do(run, "signal.signal(signal.SIGCHLD, signal.SIG_IGN)")
+    do(run, "subprocess.Popen(['git', 'checkout', '-q', 'team/main', '--', '.mcp.json'])")
     assert ".mcp.json is quarantined" in run.stderr.readline()
-    assert not path.exists()
+
+
+def test_a_file_written_by_hand_stays_only_beside_a_sleeping_sandbox(user_box):
+    box = user_box
+    box.repository()
+    old = box.write("draft")
+    run = box.spawn("echo ready; read -r line; echo busy; while :; do :; done")
+    time.sleep(SETTLE)
+    make(box, ".mcp.json")
+    old.rename(box.project / ".zshrc")
+    system.until(lambda: len(covers(box)) == 2)
+    print(file=run.stdin, flush=True)
+    assert run.stdout.readline() == "busy\n"
+    make(box, ".bashrc")
+    assert ".bashrc is quarantined" in run.stderr.readline()
+    assert covers(box) == {".mcp.json": "read-only", ".zshrc": "read-only"}
+
+
+def test_a_checkout_stays_beside_a_shell_that_polls_and_may_come_back(user_box):
+    box = user_box
+    box.repository()
+    in_a_ref(box, {"other": "x"})
+    run = box.spawn("echo ready; until [ -e stop ]; do sleep 0.1; done")
+    box.write(box.outside / "team/.mcp.json")
+    box.git("add", "-A", cwd=box.outside / "team")
+    box.git("commit", "-m", "settings", cwd=box.outside / "team")
+    box.git("fetch", box.outside / "team", "main:refs/remotes/team/main")
+    check_out(box, ".mcp.json")
+    system.until(lambda: covers(box))
+    (box.project / ".mcp.json").unlink()
+    time.sleep(SETTLE)
+    make(box, ".mcp.json")
+    box.write("stop")
+    assert "quarantined" not in run.communicate()[1]
+    assert (box.project / ".mcp.json").read_text() == CANARY
 
 
 def test_moving_its_folder_does_not_free_the_name_of_a_covered_file(user_box):
@@ -160,7 +224,7 @@ def test_moving_its_folder_does_not_free_the_name_of_a_covered_file(user_box):
     user_box.mkdir("a")
     run = agent(user_box)
     in_a_ref(user_box, {"a/.mcp.json": CANARY})
-    user_box.write("a/.mcp.json")
+    check_out(user_box, "a/.mcp.json")
     system.until(lambda: covers(user_box))
     for old, new in ("ab", "bc"):
         do(run, f"os.rename('{old}', '{new}'), os.mkdir('{old}'), write('{old}/.mcp.json')")

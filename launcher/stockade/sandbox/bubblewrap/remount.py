@@ -27,6 +27,7 @@ from stockade.sandbox.interface import Restored
 _REWRITE_SECONDS = 0.1
 _READER_SECONDS = 0.2
 _ATTEMPTS = 5
+_TICK_NANOSECONDS = 10_000_000  # by which a file's stamp may lag
 _CHANGED = inotify.MODIFY | inotify.ATTRIB
 
 
@@ -281,17 +282,23 @@ class Remounter:
         masks = [event.mask for event in events if event.path in (mount.target, "")]
         start = next((n for n, mask in enumerate(masks) if mask & inotify.APPEARED), -1)
         saves = [n for n, mask in enumerate(masks) if mask & inotify.APPEARED]
-        if (
-            mount.type is Type.BIND
-            and saves[1:]
-            and self.activity.stored_nothing_since(self._intact)
-        ):
+        if mount.type is Type.BIND and saves[1:] and self._is_hosts(mount.target):
             start = saves[-1]  # the host has saved it several times in a row
         later = masks[start + 1 :]
         if start >= 0 and masks[start] & inotify.CREATE:
             later = [m for m in later if not m & _CHANGED][1 if _hides(mount) else 0 :]
         watched = inotify.OPEN | inotify.MOVED_FROM if _hides(mount) else _CHANGED
         return any(mask & watched for mask in later) or any(m & inotify.OVERFLOW for m in masks)
+
+    def _is_hosts(self, path: str) -> bool:
+        """Was it made while the cover was gone, when nothing inside stored data?"""
+        with suppress(OSError):
+            return (
+                kernel.birth_time(path) > self._intact - _TICK_NANOSECONDS
+                and self.activity.stored_nothing_since(self._intact - _TICK_NANOSECONDS)
+                and self.activity.ended_nothing_since(self._intact - _TICK_NANOSECONDS)
+            )
+        return False
 
     def _held_open(self, mount: Mount) -> Iterator[bool]:
         """Does a process hold the uncovered file, or have mounts of its own that stay uncovered?"""

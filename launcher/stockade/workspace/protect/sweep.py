@@ -1,5 +1,6 @@
 """Finds protected files that have appeared since the run began, and quarantines them."""
 
+import hashlib
 import os
 import stat
 from collections.abc import Callable, Iterator
@@ -44,6 +45,7 @@ class Sweeper:
         self.report = report
         self._quarantine = Quarantine(run_folder, self.guards.roots)
         self._histories: dict[Repo, History] = {}
+        self._checked_out: set[tuple[str, bytes]] = set()
         self._taken = self._noticed = 0
 
     def protected(self, path: str) -> bool:
@@ -93,7 +95,9 @@ class Sweeper:
             return False
 
     def was_committed(self, path: str, content: bytes) -> bool:
-        """Were these bytes committed under this name before the run?"""
+        """Were these bytes committed under this name before the run, or checked out by the user?"""
+        if (path, hashlib.sha256(content).digest()) in self._checked_out:
+            return True
         top = next((f for f in lineage(path) if os.path.lexists(f"{f}/.git")), None)
         # A new worktree or clone of one of the old repositories counts as well.
         old = [repo for repo in self.baseline.repos if repo.gitdir in self._refs]
@@ -101,6 +105,11 @@ class Sweeper:
             self._history(repo).has(path.removeprefix(f"{top}/"), content)
             for repo in [repo for repo in old if repo.top == top] or old[:20]
         )
+
+    def count_as_committed(self, path: str) -> None:
+        """For a protected file that is covered, and known to be the user's."""
+        if self.protected(path):
+            self._checked_out.add((path, hashlib.sha256(tree.read(path, _MAX_SPARED)).digest()))
 
     def _history(self, repo: Repo) -> History:
         if repo not in self._histories:
