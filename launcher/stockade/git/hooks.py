@@ -28,6 +28,7 @@ _MAX_FILES = 1000  # in one folder of scripts
 
 def words(command: str) -> list[str]:
     """Those that could name a file. `$root/x` and `$(...)/x` are read as `x` beside the script."""
+    command = re.sub(r"%\w\b", " ", command)  # git puts a name in place of a filter's %f
     found = re.findall(r"""(?<=")[\w./ -]+(?=")|(?<=')[\w./ -]+(?=')|[\w./~@+-]+""", command)
     parts = (part for text in found for part in {text, *text.split()})
     after_variable = re.findall(r"""(?:\$\w+|[})])"?/([\w./@+-]+)""", command)
