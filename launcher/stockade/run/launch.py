@@ -65,7 +65,7 @@ def sandbox(plan: Plan, run: Context) -> Iterator[Sandbox]:
             network.start_gateway()
             stack.callback(waiting.stop)  # before anything else, also when the boundary has failed
             watcher.begin()
-            helpers = [*network.helpers, watcher.child]
+            helpers = [*checked.helpers, *network.helpers, watcher.child]
             yield Sandbox(
                 launch, checked, helpers, terminal, bool(network.policy.gateway.credentials)
             )

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
+from stockade.linux.children import Child
 from stockade.plan.model import Mount, Plan
 
 if TYPE_CHECKING:
@@ -58,6 +59,7 @@ class Checked(Protocol):
 
     pid: int
     pidfd: int
+    helpers: list[Child]  # the back end's own, which the sandbox cannot do without
 
     def bring_to_foreground(self) -> None: ...
 

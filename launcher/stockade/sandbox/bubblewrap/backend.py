@@ -8,11 +8,12 @@ import socket
 import struct
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 
 from stockade.errors import StockadeError
 from stockade.host.untrusted import Untrusted
 from stockade.linux import kernel
-from stockade.linux.children import START_SECONDS, wait_readable
+from stockade.linux.children import START_SECONDS, Child, wait_readable
 from stockade.plan.model import Type
 from stockade.sandbox.bubblewrap import binary, faults
 from stockade.sandbox.bubblewrap.keeper import Keeper
@@ -137,7 +138,22 @@ class _Waiting:
 
             cgroup.Group(plan, [self._init, gate], self._afterwards).enforce()
         resource.prlimit(gate, resource.RLIMIT_NOFILE, self._open_files)
+        if any(mount.type is Type.OVERLAY for mount in self._mounts):
+            self._help_with_renames()
         return self._gate
+
+    def _help_with_renames(self) -> None:
+        from stockade.linux import notifications
+        from stockade.sandbox.bubblewrap import renames
+
+        near, far = socket.socketpair()
+        namespace = self._namespace("mnt")
+        job = partial(renames.serve, near, self._mounts, namespace, os.getpid())
+        with near:
+            helper = Child("the helper for renames", job, [near.fileno(), namespace])
+        self._afterwards.callback(helper.stop)
+        self._gate.helpers.append(helper)
+        self._gate.trap = notifications.trap(), self._stack.enter_context(far)
 
     def stop(self) -> None:
         init, self._init_pidfd = self._init_pidfd, None
@@ -159,6 +175,8 @@ class _Gate:
         self.pid, self.pidfd, self.released = pid, kernel.pidfd_open(pid), False
         self.ended = keeper.channel.fileno()
         self._channel, self._keeper = channel, keeper
+        self.helpers: list[Child] = []
+        self.trap: tuple[tuple[int, bytes], socket.socket] | None = None
 
     def bring_to_foreground(self) -> None:
         self._keeper.bring_to_foreground(self.pid)
@@ -172,8 +190,10 @@ class _Gate:
             [os.fsencode(os.path.join(folder, argv[0])) for folder in folders if argv[0]],
             {os.fsencode(name): os.fsencode(value) for name, value in environment.items()},
             os.fsencode(start),
+            self.trap and self.trap[0],
         )
-        socket.send_fds(self._channel, [b"!"], streams)
+        more = [self.trap[1].fileno()] if self.trap else []
+        socket.send_fds(self._channel, [b"!"], streams + more)
         for descriptor in streams:
             os.close(descriptor)
         self._channel.sendall(marshal.dumps(token))
