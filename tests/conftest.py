@@ -1,6 +1,8 @@
 """Every test outside tests/unit runs in namespaces in which only the tests' hosts exist."""
 
 import os
+import signal
+import zlib
 from contextlib import closing
 from pathlib import Path
 
@@ -10,6 +12,7 @@ pytest.register_assert_rewrite("support")
 
 from support import system, world  # noqa: E402
 from support.box import USER, Box  # noqa: E402
+from support.reviews import use_layer  # noqa: E402
 
 UNIT = Path(__file__).with_name("unit")
 
@@ -17,7 +20,23 @@ UNIT = Path(__file__).with_name("unit")
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="run tests/stress at full size")
     parser.addoption("--seed", type=int, default=1, help="for the choices of tests/stress")
+    parser.addoption(
+        "--as-root", action="store_true", help="repeat every test as root, not a sixth"
+    )
+    parser.addoption("--seeds", type=int, default=300, help="how many sequences --full plays")
     parser.addoption("--bwrap", metavar="PATH", help="another bubblewrap to test with")
+
+
+def pytest_collection_modifyitems(config, items):
+    """Each `box` test runs as a user. Repeating all as root would take CI past its time."""
+
+    def is_left_out(item):
+        as_root = getattr(item, "callspec", None) and item.callspec.params.get("box") == 0
+        return as_root and "root" not in item.originalname and zlib.crc32(item.name.encode()) % 6
+
+    if not (config.option.as_root or config.option.full):
+        config.hook.pytest_deselected(items=list(filter(is_left_out, items)))
+        items[:] = [item for item in items if not is_left_out(item)]
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -26,6 +45,15 @@ def _namespaces(request):
     has started a thread, and before any fixture has made a socket or a file."""
     if not all(item.path.is_relative_to(UNIT) for item in request.session.items):
         request.getfixturevalue("network")
+
+
+@pytest.fixture(autouse=True)
+def _deadline(request):
+    """A test that waits for a line which never comes must not hold up all the others."""
+    signal.signal(signal.SIGALRM, lambda *_: pytest.fail("the test hangs"))
+    signal.alarm(0 if request.config.option.full else 240)
+    yield
+    signal.alarm(0)
 
 
 @pytest.fixture(scope="session")
@@ -46,6 +74,23 @@ def _box(uid):
 @pytest.fixture(params=[USER, 0], ids=["user", "root"])
 def box(request):
     yield from _box(request.param)
+
+
+def _with_layer(request):
+    box = request.getfixturevalue("user_box" if "user_box" in request.fixturenames else "box")
+    return use_layer(box, request.param)
+
+
+@pytest.fixture(params=["overlay", "copy"])
+def kind(request):
+    """The layer that the test's reviews get."""
+    return _with_layer(request)
+
+
+@pytest.fixture(params=["direct", "overlay", "copy"])
+def each_mode(request):
+    """The options of a plain run, and of a review on each kind of layer."""
+    return ("--review",) if request.param != "direct" and _with_layer(request) else ()
 
 
 @pytest.fixture

@@ -6,6 +6,8 @@ from contextlib import suppress
 
 def printable(text: str) -> str:
     """One line that cannot move the cursor, change a colour or reorder what is shown."""
+    if text.isprintable():
+        return text
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 

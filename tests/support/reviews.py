@@ -27,3 +27,20 @@ def report(box, *words, **options):
 
 def changed(box, *words):
     return {change["path"]: change["change"] for change in report(box, *words)["changes"]}
+
+
+def numbered(**changed):
+    """Sixty lines. `n7="x"` replaces the seventh."""
+    return "".join(f"{changed.get(f'n{n}', f'line {n}')}\n" for n in range(1, 61))
+
+
+def edit(number, text, name="file"):
+    return f"sed -i 's/^line {number}$/{text}/' {name}"
+
+
+def on_host(box, script):
+    return ok(box.host("sh", "-ec", script))
+
+
+def waiting(box):
+    return [run["id"] for run in json.loads(ok(box.stockade("runs", "--json"))) if run["held"]]

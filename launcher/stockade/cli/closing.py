@@ -11,7 +11,7 @@ from stockade.fs.paths import enclosing
 from stockade.host.untrusted import Untrusted
 from stockade.messages import say
 from stockade.policy.model import Places, Policy
-from stockade.state import audit
+from stockade.state import audit, held
 from stockade.state.events import (
     DENY,
     Commit,
@@ -45,7 +45,11 @@ def counted(number: int, noun: str) -> str:
     return f"{number} {noun}{'s' * (number != 1)}"
 
 
-def _some(lines: list[str]) -> list[str]:
+def amounts(changes: int, commits: int) -> str:
+    return f"{counted(changes, 'change')} and {counted(commits, 'commit')}"
+
+
+def some(lines: list[str]) -> list[str]:
     return lines if len(lines) <= _SHOWN else [*lines[:_SHOWN], f"and {len(lines) - _SHOWN} more"]
 
 
@@ -80,13 +84,13 @@ def about_files(record: Record, events: Events, tell: Tell) -> int:
     if taken := found[Quarantine]:
         tell(
             f"quarantined {counted(len(taken), 'protected file')}",
-            *_some(taken),
+            *some(taken),
             f"to see: stockade diff {record.id}",
             f"to bring back: stockade apply --protected {record.id}",
         )
     for kind, heading in _HEADINGS.items():
         if found[kind]:
-            tell(heading, *_some(list(dict.fromkeys(found[kind]))))
+            tell(heading, *some(list(dict.fromkeys(found[kind]))))
     return len(taken)
 
 
@@ -111,14 +115,18 @@ def about_crashes(state: State) -> None:
 def about_review(record: Record, state: State, tell: Tell) -> None:
     if not record.begun or record.info.mode != "review":
         return
-    from stockade.workspace.review.held_changes import count_or_drop
+    counts = held.noted_counts(record.folder)
+    if not counts and held.exists(record.folder):  # the watcher did not get that far
+        from stockade.workspace.review import held_changes
 
-    if counts := count_or_drop(record, state):
-        if counts.interrupted:
-            about_interrupted_apply(record)
-        changes, commits = counted(counts.changes, "change"), counted(counts.commits, "commit")
+        counts = held_changes.holdings(record, state)
+    if counts:
+        ignored = f"and {counted(counts.ignored, 'change')} to files that the project ignores"
+        left = f"and {counted(counts.leftovers, 'thing')} that cannot be applied"
         tell(
-            f"run {record.id} holds {changes} and {commits} for review",
+            f"run {record.id} holds {amounts(counts.changes, counts.commits)} for review",
+            *[ignored] * bool(counts.ignored),
+            *[left] * bool(counts.leftovers),
             "next: stockade diff, then stockade apply or stockade discard",
         )
 

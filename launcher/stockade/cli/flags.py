@@ -51,7 +51,7 @@ RUN = (
     *POLICY,
     Option("-c", "STRING", "Run a shell line."),
     Option("--audit", "FILE", "Append the audit log to FILE as well."),
-    Option("--resume", "RUN", "Go on from the changes that a review run holds."),
+    Option("--resume", "RUN", "Go on from the changes that a review run holds, or the latest."),
     Option("--fail-on-block", None, "Exit 123, not 0, if anything was refused or quarantined."),
     Option("-q --quiet", None, "Print no warnings and no network summary."),
 )

@@ -11,11 +11,15 @@ def line(text: str = "") -> None:
     print(printable(text))
 
 
-def table(rows: Iterable[Sequence[str]], indent: str = "") -> None:
+def table_lines(rows: Iterable[Sequence[str]], indent: str = "") -> list[str]:
     cells = [[printable(cell) for cell in row] for row in rows]
     widths = [min(48, max(map(len, column))) for column in zip(*cells, strict=True)]
-    for row in cells:
-        print(indent + "  ".join(map(str.ljust, row, widths)).rstrip())
+    return [indent + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+
+
+def table(rows: Iterable[Sequence[str]], indent: str = "") -> None:
+    for each in table_lines(rows, indent):
+        print(each)
 
 
 def as_json(data: object) -> None:

@@ -2,40 +2,110 @@
 
 import os
 import re
+import shlex
 import stat
 from collections.abc import Sequence
 from typing import Any
 
-from stockade.cli import closing, options
+import click
+
+from stockade.cli import closing, options, waiting
+from stockade.errors import StockadeError
+from stockade.fs.paths import lineage
+from stockade.git.work import STASH, Move
 from stockade.host import locations
-from stockade.state import runs
+from stockade.messages import say
+from stockade.state import held, runs
 from stockade.state.folder import State
 from stockade.workspace import originals
 from stockade.workspace.review.changes import Change
+from stockade.workspace.review.held_changes import HeldChanges
 from stockade.workspace.review.review import Review
 
 
 def choose(workspace: str | None, words: Sequence[str]) -> tuple[runs.Record, State, list[str]]:
     """The run, and the paths. The first word is a run if it looks like one and is no file."""
+    if "" in words:  # as from a variable that is not set; it must not stand for the whole folder
+        raise StockadeError("an empty word names no run and no path", hint="see: stockade runs")
     state = options.open_state()
     closing.about_crashes(state)
     places = locations.locate(workspace)
-    named = bool(
-        words and re.fullmatch("[0-9a-f-]{6,}", words[0]) and not os.path.lexists(words[0])
-    )
+    named = bool(words) and _names_a_run(words[0], places.start, state)
     record = runs.find(state, places.workspace, words[0] if named else None)
-    return record, state, [os.path.normpath(os.path.join(places.start, w)) for w in words[named:]]
+    paths = [_absolute(word, places.start, record.workspace) for word in words[named:]]
+    if paths and not held.exists(record.folder):
+        hint = "\n".join(_elsewhere(record, state, paths=words[named:])) or "see: stockade runs"
+        raise StockadeError(f"run {record.id} holds no change at {paths[0]}", hint=hint)
+    return record, state, paths
 
 
-def describe(change: Change, pending: Review, workspace: str) -> dict[str, Any]:
-    mode = change.new or change.original
+def _names_a_run(word: str, start: str, state: State) -> bool:
+    if not re.fullmatch("[0-9a-f-]{6,}", word) or os.path.lexists(os.path.join(start, word)):
+        return False
+    # The agent may have made a folder such as `facade`.
+    return not word.isalpha() or any(record.goes_by(word) for record in runs.newest_first(state))
+
+
+def _absolute(word: str, start: str, workspace: str) -> str:
+    path = "/" + os.path.normpath(os.path.join(start, word)).lstrip("/")
+    # $PWD may lead to the workspace through a link.
+    alias = next((f for f in reversed([*lineage(path)]) if os.path.realpath(f) == workspace), None)
+    return workspace + path.removeprefix(alias) if alias else path
+
+
+def _elsewhere(record: runs.Record, state: State, paths: Sequence[str] = ()) -> list[str]:
+    verb = click.get_current_context().info_name
+    words = "".join(f" {shlex.quote(path)}" for path in paths)
+    others = waiting.others(record, state)
+    return waiting.lines(others, lambda other: f"stockade {verb} {other.id}{words}")
+
+
+def about_other_runs(record: runs.Record, state: State) -> None:
+    """For when the chosen run holds nothing: name those that do, each with the present command."""
+    if lines := _elsewhere(record, state):
+        say(f"run {record.id} holds nothing, but other runs here do", *lines)
+
+
+def leftovers(run: HeldChanges) -> list[str]:
+    prefix = f"{run.record.workspace}/"
+    return [f"{each.path.removeprefix(prefix)}: {each.what}" for each in run.leftovers]
+
+
+def about_leftovers(run: HeldChanges) -> None:
+    if lines := leftovers(run):
+        say("these cannot be applied", *closing.some(lines))
+
+
+def describe(change: Change, run: HeldChanges) -> dict[str, Any]:
+    original = change.original
+    mode = change.new or original
     return {
-        "path": change.path.removeprefix(f"{workspace}/"),
-        "change": "added" if not change.original else "modified" if change.new else "deleted",
+        "path": change.path.removeprefix(f"{run.record.workspace}/"),
+        "change": "added" if not original else "modified" if change.new else "deleted",
         "type": "folder" if stat.S_ISDIR(mode) else "link" if stat.S_ISLNK(mode) else "file",
-        "old_mode": f"{change.original:o}" if change.original else None,
+        "old_mode": f"{original:o}" if original else None,
         "new_mode": f"{change.new:o}" if change.new else None,
-        "protected": pending.protected(change),
+        "protected": run.review.protected(change),
         "conflict": change.conflict,
         "original_known": not change.conflict or originals.known(change.layer, change.name),
+        "ignored": change.path in run.ignored,
+    }
+
+
+def describe_git(pending: Review) -> dict[str, list[dict[str, Any]]]:
+    return {
+        "commits": [
+            {
+                "id": commit.id,
+                "subject": commit.subject,
+                "protected": pending.protected_in(work, commit),
+            }
+            for work in pending.work
+            for commit in work.commits()
+        ],
+        "refs": [
+            {"repository": work.repo.gitdir, **move._asdict()}
+            for work in pending.work
+            for move in (*work.moves, *(Move(STASH, None, each, False) for each in work.stashes))
+        ],
     }

@@ -41,6 +41,10 @@ def _run(given: dict[str, Any]) -> int:
     run = session.Run(
         session.Request(policy, argv, audit and os.path.abspath(audit), resumed), host
     )
+    if policy.workspace.value == "review" and not (resumed or given["quiet"]):
+        from stockade.cli import waiting
+
+        waiting.mention(host.places.workspace, state)
     try:
         outcome = run.execute(tell)
     finally:
@@ -64,14 +68,28 @@ def _run(given: dict[str, Any]) -> int:
     return EXIT_BLOCKED if blocked else outcome.status
 
 
+def _holds_a_review(record: runs.Record) -> bool:
+    return record.info.mode == "review" and held.exists(record.folder)
+
+
+def _latest_review(state: State, workspace: str) -> runs.Record:
+    for record in runs.newest_first(state):
+        if record.workspace == workspace and _holds_a_review(record) and not record.live:
+            return record
+    raise StockadeError(
+        f"no run in {workspace} holds a review that waits", hint="start a new one with --review"
+    )
+
+
 def _resumable(state: State, name: str, given: dict[str, Any]) -> runs.Record:
-    record = runs.find(state, "", name)
-    if record.info.mode != "review" or not held.exists(record.folder):
+    here = locations.locate(given["workspace"]).workspace
+    record = _latest_review(state, here) if name == "latest" else runs.find(state, "", name)
+    if not _holds_a_review(record):
         raise StockadeError(
             f"run {record.id} holds no review", hint="start a new one with --review"
         )
     given["review"] = True
-    if locations.locate(given["workspace"]).workspace != record.workspace:
+    if here != record.workspace:
         if given["workspace"]:
             raise StockadeError(f"run {record.id} was in {record.workspace}", hint="leave out -C")
         given["workspace"] = record.workspace

@@ -1,5 +1,6 @@
 """Changes a tree that a sandbox can write, without following a link or heeding a closed folder."""
 
+import errno
 import os
 import stat
 from collections.abc import Callable, Iterator
@@ -9,6 +10,53 @@ from stockade.errors import StockadeError
 from stockade.fs.modes import open_up
 
 FOLDER = os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
+_FILE = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
+_MAX_KEPT = 64
+
+_batches: list[dict[str, int]] = []
+
+
+@contextmanager
+def batch() -> Iterator[None]:
+    """For work on many files in order: the last folders stay open, and are looked up once.
+
+    Call `forget_folders` after removing or renaming a folder, or changing its mode.
+    """
+    _batches.append({})
+    try:
+        yield
+    finally:
+        forget_folders()
+        _batches.pop()
+
+
+def forget_folders() -> None:
+    for kept in _batches:
+        while kept:
+            os.close(kept.popitem()[1])
+
+
+def _kept_folder(path: str) -> int | None:
+    """None outside a batch, and where a link or a mode is in the way."""
+    if not _batches:
+        return None
+    kept = _batches[-1]
+    if (folder := kept.pop(path, None)) is None:
+        try:
+            folder = os.open(path or "/", FOLDER)
+        except PermissionError:
+            return None
+        except OSError as error:
+            if error.errno in (errno.ELOOP, errno.ENAMETOOLONG):
+                return None
+            raise
+        if os.readlink(by_descriptor(folder)) != path or ~os.fstat(folder).st_mode & stat.S_IRWXU:
+            os.close(folder)
+            return None
+        if len(kept) == _MAX_KEPT:
+            os.close(kept.pop(next(iter(kept))))
+    kept[path] = folder
+    return folder
 
 
 def by_descriptor(descriptor: int, name: str = "") -> str:
@@ -40,6 +88,9 @@ def reach(path: str, needed: int = stat.S_IXUSR) -> Iterator[str]:
     Raises NotADirectoryError if one of them is a link.
     """
     parent, _, name = path.rpartition("/")
+    if (folder := _kept_folder(parent)) is not None:
+        yield f"/proc/self/fd/{folder}/{name}"
+        return
     with ExitStack() as stack:
         folder = _hold_folder(parent, stack)
         open_up(folder, needed, stack)
@@ -48,9 +99,14 @@ def reach(path: str, needed: int = stat.S_IXUSR) -> Iterator[str]:
 
 def status(path: str) -> os.stat_result | None:
     """None if nothing is there, or only by way of a link."""
-    with suppress(FileNotFoundError, NotADirectoryError), reach(path) as name:
-        return os.lstat(name)
-    return None
+    parent, _, name = path.rpartition("/")
+    try:
+        if name and (folder := _kept_folder(parent)) is not None:
+            return os.lstat(name, dir_fd=folder)
+        with reach(path) as name:
+            return os.lstat(name)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
 
 
 @contextmanager
@@ -65,8 +121,24 @@ def readable(path: str) -> Iterator[str]:
         yield by_descriptor(descriptor)
 
 
+def open_file(path: str) -> int:
+    """A descriptor from which a regular file can be read, whatever its mode."""
+    parent, _, name = path.rpartition("/")
+    if (folder := _kept_folder(parent)) is not None:
+        try:
+            descriptor = os.open(name, _FILE, dir_fd=folder)
+        except OSError:
+            pass  # the long way gets past a mode, or names the cause
+        else:
+            if stat.S_ISREG(os.fstat(descriptor).st_mode):
+                return descriptor
+            os.close(descriptor)
+    with readable(path) as name:
+        return os.open(name, os.O_RDONLY)
+
+
 def read(path: str, limit: int = -1) -> bytes:
-    with readable(path) as name, open(name, "rb") as file:
+    with open(open_file(path), "rb", buffering=0 if limit < 0 else -1) as file:
         return file.read(limit)
 
 

@@ -110,7 +110,10 @@ class OutsideGit:
 
     def _examine(self, pid: int) -> None:
         proc = f"/proc/{pid}"
-        if pid in self.running or command_of(_read(f"{proc}/cmdline").split("\0")) not in _CHECKS_OUT:
+        if (
+            pid in self.running
+            or command_of(_read(f"{proc}/cmdline").split("\0")) not in _CHECKS_OUT
+        ):
             return
         if os.readlink(f"{proc}/ns/pid") == os.readlink("/proc/self/ns/pid"):
             folder = os.readlink(f"{proc}/cwd")

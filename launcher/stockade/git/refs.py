@@ -13,14 +13,15 @@ from functools import partial
 from stockade.errors import StockadeError
 from stockade.fs import tree
 from stockade.fs.files import write_atomically
-from stockade.git import repos
+from stockade.git import entries, repos, tracking
 from stockade.git.command import GitError
+from stockade.git.joining import Join
 from stockade.git.repos import SYMBOLIC, Repo
+from stockade.git.staged import IndexChanges
 from stockade.git.work import STASH, Move, Work
 from stockade.state import applying
 
 _LOCK_SECONDS = 1  # an editor's git may hold one for a moment
-_STAGED = ("would be overwritten", "resolve your current index", "appears as both")
 _IDENTITY = {"GIT_COMMITTER_NAME": "Stockade", "GIT_COMMITTER_EMAIL": "stockade@localhost"}
 _REASON = ("-m", "stockade apply")
 
@@ -28,15 +29,24 @@ _REASON = ("-m", "stockade apply")
 class Update:
     """The part of an apply that is git's."""
 
-    def __init__(self, run_folder: str, repositories: list[Work]) -> None:
-        self._all = repositories
+    def __init__(
+        self,
+        run_folder: str,
+        repositories: list[Work],
+        withheld: Callable[[str], bool],
+        *,
+        merge: bool,
+    ) -> None:
+        """What the run only staged at a `withheld` path is not staged on the host."""
+        self._all, self._withheld = repositories, withheld
         self._work = [each for each in repositories if each.pending]
-        # It is there while git works, and names the commit that each index has been brought to.
-        # After a kill HEAD no longer tells, since it may name a branch that has already gone.
-        self._record = applying.indexes_path(run_folder)
+        self._run = os.path.basename(run_folder) if merge else None
+        # It is there while git works. After a kill, any of git's locks may have been left.
+        self._record = applying.git_mark(run_folder)
         self._resumed = tree.exists(self._record)
-        self._indexes = applying.load_indexes(self._record) if self._resumed else {}
+        self._indexes: dict[Work, IndexChanges] = {}
         self._undo: list[Callable[[], object]] = []
+        self.joins: list[Join] = []
 
     def check(self) -> list[str]:
         """Raises for what is in the way. Returns the conflicts with what the user has staged."""
@@ -49,9 +59,27 @@ class Update:
                 )
             time.sleep(0.05)
         for work in self._work:
+            join = Join(work, self._run) if self._run else None
+            self.joins += [join] if join else []
             self._check_worktrees(work)
-        staged = [work for work in self._work if not self._index_fits(work)]
-        return [f"what is staged in {work.repo.gitdir}/index" for work in staged]
+            if work.repo.top:
+                self._indexes[work] = work.staged.changes(
+                    work.heads,
+                    lambda name, top=work.repo.top: self._withheld(f"{top}/{name}"),  # type: ignore[misc]
+                    join.merge_entries if join else None,
+                )
+        return [
+            f"what is staged of {name} in {work.repo.gitdir}/index"
+            for work, changes in self._indexes.items()
+            for name in changes.refused
+        ]
+
+    def unmerged(self) -> Iterator[str]:
+        """What a merge leaves to the user."""
+        for join in self.joins:
+            yield from (f"{ref} in {join.work.repo.gitdir}" for ref in join.conflicts)
+        for work, changes in self._indexes.items():
+            yield from (f"{work.repo.top}/{name}" for name in changes.conflicts)
 
     def _locks(self) -> Iterator[str]:
         for work in self._all if self._resumed else self._work:
@@ -82,39 +110,22 @@ class Update:
                     hint="nothing was applied; switch that worktree away, and apply again",
                 )
 
-    def _trees(self, work: Work) -> tuple[str, str] | None:
-        old, new = self._indexes.get(work.repo.gitdir, work.heads[0]), work.heads[1]
-        if not new or old == new or not work.repo.top:
-            return None
-        return old or work.host.object_id(b"tree", b""), new
-
-    def _index_fits(self, work: Work) -> bool:
-        try:
-            if trees := self._trees(work):
-                work.both.run("read-tree", "-m", "-i", "--dry-run", *trees)
-        except GitError as error:
-            if not any(words in error.said for words in _STAGED):
-                raise
-            return False
-        return True
-
     def prepare(self) -> None:
         """Adds objects, and has git try each transaction up to its commit."""
         if self._work:
-            self._note()
+            write_atomically(self._record, b"{}")
+        for work in self._all:
+            if not any(join.work is work for join in self.joins):
+                work.fetch()
         for work in self._work:
-            work.fetch()
             first, rest = _in_order(work)
             waiting = {ref for ref, _ in work.clashes({move.ref for move in first})}
             _transact(work, [*first, *(m for m in rest if m.ref not in waiting)], "abort")
 
-    def _note(self) -> None:
-        applying.save_indexes(self._record, self._indexes)
-
     def carry_out(self) -> None:
-        for work in self._work:
-            if trees := self._trees(work):
-                self._update_index(work, trees)
+        for work, changes in self._indexes.items():
+            if changes.entries:
+                self._update_index(work, changes)
         for work in self._work:
             for moves in _in_order(work):
                 self._undo.append(partial(_move_back, work, moves, _logs(work, moves)))
@@ -124,24 +135,36 @@ class Update:
                     self._undo.append(partial(_move_head_back, work, move))
                     _set_head(work, move.new)
         for work in self._work:
-            for stash in work.stashes:
-                _git(work, "update-ref", *_REASON, "--create-reflog", STASH, stash)
+            for stash, message in work.stashes.items():
+                _git(work, "update-ref", "-m", message or "stash", "--create-reflog", STASH, stash)
                 self._undo.append(partial(_drop_stash, work))
+        for join in self.joins:
+            if join.stopped_at:
+                self._write(f"{join.work.repo.gitdir}/MERGE_MSG", join.message)
+                self._write(f"{join.work.repo.gitdir}/MERGE_HEAD", f"{join.stopped_at}\n")
 
-    def _update_index(self, work: Work, trees: tuple[str, str]) -> None:
-        """As a checkout would, keeping what the user has staged, but without touching a file."""
+    def _write(self, path: str, text: str) -> None:
+        self._undo.append(partial(_remove, path))
+        _remove(path)
+        with tree.reach(path) as name, open(name, "x") as file:
+            file.write(text)
+
+    def _update_index(self, work: Work, changes: IndexChanges) -> None:
         index = f"{work.repo.gitdir}/index"
         found = tree.status(index)
         self._undo.append(partial(_restore_index, index, found, tree.read(index) if found else b""))
-        work.both.run("read-tree", "-m", "-i", *trees)
-        self._undo.append(partial(self._forget, dict(self._indexes)))
-        self._indexes[work.repo.gitdir] = trees[1]
-        self._note()
-
-    def _forget(self, earlier: dict[str, str]) -> None:
-        if applying.load_indexes(self._record) != earlier:
-            self._indexes = earlier
-            self._note()
+        skipped = tracking.passed_over(work.host)
+        rows = entries.index_info(work.host, changes.entries)
+        work.host.run("update-index", "-z", "--index-info", data=rows)
+        # A new entry has lost its bit. A sparse checkout sets one on each name that it leaves out.
+        sparse = skipped and tree.exists(f"{work.repo.gitdir}/info/sparse-checkout")
+        again = [
+            name
+            for name, entry in changes.entries.items()
+            if entry and not entries.is_unmerged(entry)
+            if (not tree.status(f"{work.repo.top}/{name}") if sparse else name in skipped)
+        ]
+        tracking.pass_over(work.host, again, True)
 
     def undo(self) -> None:
         while self._undo:
@@ -160,6 +183,11 @@ def _git(work: Work, *arguments: str, data: str = "", ok: tuple[int, ...] = (0,)
         return work.git.run(*arguments, data=os.fsencode(data), env=env, seconds=600, ok=ok)
     except GitError as error:
         raise StockadeError(f"cannot update {work.repo.gitdir}: {error}") from None
+
+
+def _remove(path: str) -> None:
+    with suppress(FileNotFoundError), tree.reach(path) as name:
+        os.unlink(name)
 
 
 def _is_bare(work: Work) -> bool:

@@ -11,7 +11,7 @@ from contextlib import suppress
 from functools import cached_property
 
 from stockade.fs import tree
-from stockade.git import index, repos, tracking
+from stockade.git import index, lfs, repos, tracking
 from stockade.git.command import GitError
 from stockade.git.hazards import Danger
 from stockade.git.index import Entry, Index
@@ -51,14 +51,14 @@ def _load(store: Store, folder: str, scratch: str) -> Index:
         return _load(store, joined, scratch)
 
 
-def copy_index(repo: repos.Repo, folder: str) -> None:
+def copy_index(gitdir: str, folder: str) -> None:
     """With its times, which `unchanged_blobs` needs."""
     os.makedirs(folder, 0o700, exist_ok=True)
-    for name in os.listdir(repo.gitdir):
+    for name in os.listdir(gitdir):
         if re.fullmatch(r"index|sharedindex\.[0-9a-f]+", name):
             with (
                 suppress(FileNotFoundError, NotADirectoryError),  # gone, or no plain file
-                tree.readable(f"{repo.gitdir}/{name}") as source,
+                tree.readable(f"{gitdir}/{name}") as source,
             ):
                 shutil.copy2(source, f"{folder}/{name}")
 
@@ -74,19 +74,25 @@ def unchanged_blobs(
     # What a filter made of a file is not the file. Other conversions show in the size.
     asked = b"".join(name + b"\0" for name in wanted)
     words = store.run("check-attr", "--cached", "-z", "--stdin", "filter", data=asked).split(b"\0")
-    plain = {words[n - 2] for n in range(2, len(words), 3) if words[n] == b"unspecified"}
+    filters = {words[n - 2]: words[n] for n in range(2, len(words), 3)}
     try:
         entries = _load(store, copy, copy).entries
     except ValueError as error:
         raise GitError("its index cannot be read", said=str(error)) from None
-    for entry in (each for each in entries if each.name in plain and not each.stage):
-        _, size, mtime, inode, ctime = stamps[wanted[entry.name]]
-        stamp = (*divmod(ctime, 10**9), *divmod(mtime, 10**9), inode % 2**32, size)
-        # A file written in the same tick as the index may have changed unseen.
-        if stamp == entry.stamp and mtime < written.st_mtime_ns:
-            content = store.run("cat-file", "blob", entry.id.hex())
-            if len(content) == size and store.object_id(b"blob", content) == entry.id.hex():
-                yield wanted[entry.name], content
+    unchanged = []
+    for entry in entries:
+        if filters.get(entry.name) in (b"unspecified", b"lfs") and not entry.stage:
+            _, size, mtime, inode, ctime = stamps[wanted[entry.name]]
+            stamp = (*divmod(ctime, 10**9), *divmod(mtime, 10**9), inode % 2**32, size)
+            # A file written in the same tick as the index may have changed unseen.
+            unchanged += [entry] * (stamp == entry.stamp and mtime < written.st_mtime_ns)
+    blobs = store.blobs(entry.id.hex() for entry in unchanged)
+    for entry in unchanged:
+        blob, path = blobs.get(entry.id.hex(), b""), wanted[entry.name]
+        if store.object_id(b"blob", blob) == entry.id.hex():
+            large = filters[entry.name] == b"lfs" and lfs.pointed_at(store.repo, blob)
+            forms = (blob, blob.replace(b"\n", b"\r\n"), *([tree.read(large)] if large else ()))
+            yield from [(path, form) for form in forms if len(form) == stamps[path][1]][-1:]
 
 
 class Check:

@@ -65,6 +65,11 @@ class Store:
     def with_index(self, path: str) -> "Store":
         return Store(self.repo, self.git, self._state, index=path)
 
+    def with_env(self, env: dict[str, str]) -> "Store":
+        other = Store(self.repo, self.git, self._state)
+        other._env = self._env | env
+        return other
+
     def without_objects(self) -> "Store":
         empty = Store(self.repo, self.git, self._state)
         del empty._env["GIT_OBJECT_DIRECTORY"]
@@ -82,6 +87,36 @@ class Store:
 
     def object_id(self, kind: bytes, content: bytes) -> str:
         return hashlib.new(self.format, b"%s %d\0%s" % (kind, len(content), content)).hexdigest()
+
+    def descends(self, commit: str | None, ancestor: str | None) -> bool:
+        """None stands for an empty history."""
+        if not commit or not ancestor:
+            return not ancestor
+        return not self.run("rev-list", "-1", ancestor, f"^{commit}", "--")
+
+    def missing(self, names: Iterable[str]) -> set[str]:
+        asked = lines(names)
+        said = self.run("cat-file", "--batch-check", data=asked).decode() if asked else ""
+        return {row.split()[0] for row in said.splitlines() if row.endswith(" missing")}
+
+    def add_blobs(self, contents: Iterable[bytes]) -> None:
+        stream = b"".join(b"blob\ndata %d\n%s\n" % (len(each), each) for each in contents)
+        self.run("fast-import", "--quiet", data=stream)
+
+    def blobs(self, names: Iterable[str]) -> dict[str, bytes]:
+        asked, found, position = lines(set(names)), {}, 0
+        output = self.run("cat-file", "--batch", data=asked) if asked else b""
+        while (end := output.find(b"\n", position)) > 0:
+            name, _, *size = output[position:end].split()
+            position = end + 1
+            if size:
+                found[name.decode()] = output[position : position + int(size[0])]
+                position += int(size[0]) + 1
+        return found
+
+    def commit(self, tree: str, parents: Iterable[str | None], message: str) -> str:
+        options = (word for parent in parents if parent for word in ("-p", parent))
+        return self.run("commit-tree", *options, tree, data=os.fsencode(message)).decode().strip()
 
     def commits(self, new: set[str], old: set[str]) -> list[Commit]:
         """What the new tips reach and the old ones do not, newest first."""

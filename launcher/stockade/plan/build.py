@@ -74,8 +74,10 @@ def build(
         *(device for device in resolver.devices if not _denied(rules, device)),
     ]
     store = _home_store(policy.home.value, places.workspace, state)
-    tree = mounts.arrange(resolver, extra, store, reviewed if mode == "review" else ())
-    copies.describe(tree := copies.opened(tree))
+    tree = mounts.arrange(
+        resolver, extra, store, reviewed if mode == "review" else (), copies.lifted
+    )
+    copies.describe(tree)
     if limit := policy.limits.get("tmp"):
         tree = mounts.sized(tree, limit)
     seeds: tuple[tuple[str, bytes], ...] = ()

@@ -170,13 +170,25 @@ class Copies:
                 if exposed and not self._below(path, self._folders) and os.access(path, os.R_OK):
                     yield from [(path, rule.origin)] * (os.lstat(path).st_size <= MAX_FILE)
 
-    def opened(self, mounts: tuple[Mount, ...]) -> tuple[Mount, ...]:
-        """Without the read-only mounts that a copy, or a review's overlay, takes the place of."""
+    def lifted(self, mounts: Collection[Mount]) -> set[str]:
+        """The read-only mounts that a copy, or a review's overlay, takes the place of."""
         layered = {m.target for m in mounts if m.type is Type.OVERLAY}
         lifted = {path for path in self._lifted if not self._review or enclosing(path, layered)}
         if self._review:
             lifted |= {path for path in self._checkouts() if os.path.dirname(path) in lifted}
-        return tuple(m for m in mounts if m.target not in lifted)
+            lifted |= {path for path in self._pointers() if enclosing(path, layered)}
+        return lifted
+
+    def _pointers(self) -> Iterator[str]:
+        """The files that tie a submodule or an inner worktree to its repository, and so pin it."""
+        for repo in self._repositories.found.values():
+            if repo.top and within(os.path.dirname(repo.top), self._workspace):
+                own = ("commondir", "gitdir") if repo.gitdir != repo.common else ()
+                for path in (f"{repo.top}/.git", *(f"{repo.gitdir}/{name}" for name in own)):
+                    rule = self._rules.verdict(path).rule
+                    guarded = rule and (rule.kind, rule.path) == (Kind.GUARD, path)
+                    if guarded and rule and stat.S_ISREG(rule.mode):
+                        yield from [path] * self._writable(os.path.dirname(path))
 
     def _store(self, folder: str) -> Copy:
         # A copy that was made under a laxer policy may hold what this one hides.

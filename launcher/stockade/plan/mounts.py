@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 
 from stockade.errors import StockadeError
 from stockade.fs.paths import enclosing, lineage
@@ -55,13 +55,19 @@ def _for_rules(
 
 
 def arrange(
-    resolver: Resolver, extra: Iterable[Mount], store: str | None, reviewed: Collection[str]
+    resolver: Resolver,
+    extra: Iterable[Mount],
+    store: str | None,
+    reviewed: Collection[str],
+    needless: Callable[[Collection[Mount]], set[str]],
 ) -> tuple[Mount, ...]:
     rules, places = resolver.rules, resolver.places
     mounts = {
         mount.target: _held(mount) if mount.direct and enclosing(mount.target, reviewed) else mount
         for mount in (*_for_rules(rules, places.workspace, places.home, store, reviewed), *extra)
     }
+    for target in needless(mounts.values()):
+        mounts.pop(target, None)
     for link in resolver.links:
         if link.path not in mounts and not rules.verdict(os.path.dirname(link.path)).access.visible:
             origin = Origin("a link on the way to a mount")

@@ -171,7 +171,11 @@ class Beside:
         if now and (reason := self._authors.of_protected(path, now, changed_after)):
             # If the sandbox ran meanwhile, only what git could have written is believed.
             with suppress(OSError, StockadeError):
-                if reason == SLEPT or self._sweeper.committed(path, now) or self._sweeper.in_a_ref(path):
+                if (
+                    reason == SLEPT
+                    or self._sweeper.committed(path, now)
+                    or self._sweeper.in_a_ref(path)
+                ):
                     self.covered(path)
                     self._report(path, reason)
                     return True
@@ -179,7 +183,7 @@ class Beside:
         return False
 
     def covered(self, path: str) -> None:
-        """What the user's git has checked out may come back, even if its next checkout is missed."""
+        """What the user's git checked out may come back, even if the next checkout is missed."""
         with suppress(OSError), tree.reach(path) as name:
             if self._git.was_changing(path, kernel.birth_time(name)):
                 self._sweeper.count_as_committed(path)
@@ -208,13 +212,15 @@ class Beside:
 
     def _bring_back(self, path: str) -> bool:
         from stockade.state import runs
+        from stockade.workspace.review.apply import Options
         from stockade.workspace.review.held_changes import HeldChanges
 
         self._sweeper.settle()
         applied = []
         with suppress(OSError, StockadeError):  # it stays where it is, and the summary names it
             held = HeldChanges(runs.read(self._run.folder), self._run.state)
-            applied = [change.path for change in held.apply([path], protected=True).applied]
+            options = Options([path], protected=True)
+            applied = [change.path for change in held.apply(options).applied]
         self._adopt(applied)
         return bool(applied)
 

@@ -14,7 +14,7 @@ from stockade.host.untrusted import Untrusted
 from stockade.plan.build import build
 from stockade.plan.model import Mount, Plan
 from stockade.policy.model import Policy
-from stockade.run import command, launch
+from stockade.run import command, labels, launch
 from stockade.run.command import Outcome
 from stockade.run.context import Context
 from stockade.state import audit, events, runs
@@ -73,9 +73,8 @@ class Run:
             for warning in plan.warnings:
                 warn(warning)
             _stand_in(request.streams, stack)
-            info = runs.Info(
-                plan.workspace, request.argv[0], time.time(), plan.policy.workspace.value
-            )
+            mode, label = plan.policy.workspace.value, labels.of(request.argv, plan.start)
+            info = runs.Info(plan.workspace, request.argv[0], time.time(), mode, command=label)
             os.makedirs(record.folder, 0o700, exist_ok=True)
             record.hold(stack)
             log = stack.enter_context(recorded(record, info, copies))

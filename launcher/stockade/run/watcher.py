@@ -28,6 +28,7 @@ class Watcher:
         """It gets ready while the sandbox is built."""
         self._channel, far = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._begun = self._finished = False
+        launcher = os.getpid()
 
         def watch() -> None:
             # Loaded here, they take no time from the launcher's checks.
@@ -39,9 +40,9 @@ class Watcher:
             cleanup = Cleanup.start(name, baseline, tracked, git, run.state, run.log.record)
             Loop(plan, run, cleanup, far).run(sandbox, folders, _READY)
             if plan.policy.workspace.value == "review":
-                from stockade.workspace.review.held_changes import keep_originals
+                from stockade.workspace.review.held_changes import at_the_end
 
-                keep_originals(run.folder, git, run.state)
+                at_the_end(run.folder, run.state, lambda: os.getppid() == launcher)
 
         def job() -> None:
             prctl.set_name("stockade-watch")  # `killall stockade` then leaves it to sweep

@@ -8,8 +8,6 @@ from stockade.fs.files import write_atomically
 from stockade.state import held
 from stockade.state.held import Stamp
 
-Indexes = dict[str, str]  # by git directory, the commit that its index has been brought to
-
 
 class Step(NamedTuple):
     """One change to one name on the host."""
@@ -21,6 +19,7 @@ class Step(NamedTuple):
     new: Stamp  # a file's draft, once it is written; for a folder, the mode alone
     spare: str  # a name on the same filesystem, in a folder that stays
     owner: list[int]  # of a folder that is removed
+    merged: bool = False  # the content is a merge's, and not the run's own
 
     @property
     def draft(self) -> str:
@@ -44,13 +43,6 @@ def load_steps(path: str) -> list[Step]:
     return [Step(*fields) for fields in json.loads(tree.read(path))]
 
 
-def indexes_path(run_folder: str) -> str:
+def git_mark(run_folder: str) -> str:
+    """A file that is there while git takes its steps."""
     return f"{held.root(run_folder)}/indexes.json"
-
-
-def save_indexes(path: str, indexes: Indexes) -> None:
-    write_atomically(path, json.dumps(indexes).encode())
-
-
-def load_indexes(path: str) -> Indexes:
-    return dict(json.loads(tree.read(path)))

@@ -5,20 +5,19 @@ A layer is a folder laid over one of the host's, with a record of how the host's
 
 import json
 import os
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from stockade.fs import tree
 from stockade.fs.files import write_atomically
 from stockade.state.baseline import Baseline, Refs
+from stockade.state.folder import digest
+from stockade.state.stamps import Stamp as Stamp
+from stockade.state.stamps import Stamps
+from stockade.state.stamps import stamp as stamp
 
 OVERLAY, COPY, QUARANTINE = "overlay", "copy", "quarantine"
-
-# mode, size, mtime, inode, ctime
-Stamp = list[int]
-
-
-def stamp(status: os.stat_result) -> Stamp:
-    return [status.st_mode, status.st_size, status.st_mtime_ns, status.st_ino, status.st_ctime_ns]
+OPAQUE = "user.overlay.opaque"  # on an overlay's folder that hides the host's of that name
 
 
 class Layer(NamedTuple):
@@ -28,7 +27,7 @@ class Layer(NamedTuple):
     kind: str
     target: str
     made: int  # when it was ready, in nanoseconds
-    before: dict[str, Stamp]  # by path below the target
+    before: Stamps
     excluded: list[str]  # hidden or read-only inside, so never changed by an apply
     applying: list[str]  # paths that an apply without a journal may have half replaced
 
@@ -36,8 +35,12 @@ class Layer(NamedTuple):
     def files(self) -> str:
         return f"{self.folder}/files"
 
+    @property
+    def run_folder(self) -> str:
+        return os.path.dirname(os.path.dirname(self.folder))
+
     def save(self) -> None:
-        data: dict[str, Any] = self._asdict()
+        data: dict[str, Any] = self._asdict() | {"before": self.before.changed}
         del data["folder"]
         write_atomically(f"{self.folder}/layer.json", json.dumps(data).encode())
 
@@ -53,6 +56,30 @@ class Reviewed(NamedTuple):
         write_atomically(f"{root(run_folder)}/review.json", json.dumps(data).encode())
 
 
+class Counts(NamedTuple):
+    """How much a run holds back."""
+
+    changes: int  # without the ignored ones
+    commits: int
+    ignored: int
+    leftovers: int  # what no apply can bring over
+
+
+def note_counts(run_folder: str, counts: Counts | None) -> None:
+    """Counting can take seconds. None is for whoever is about to change the layers."""
+    if counts:
+        write_atomically(f"{root(run_folder)}/counts.json", json.dumps(counts._asdict()).encode())
+    else:
+        with suppress(FileNotFoundError):
+            os.unlink(f"{root(run_folder)}/counts.json")
+
+
+def noted_counts(run_folder: str) -> Counts | None:
+    with suppress(FileNotFoundError), open(f"{root(run_folder)}/counts.json") as file:
+        return Counts(**json.load(file))
+    return None
+
+
 def reviewed(run_folder: str) -> Reviewed | None:
     """None unless the run holds a review."""
     if not tree.exists(path := f"{root(run_folder)}/review.json"):
@@ -66,9 +93,15 @@ def root(run_folder: str) -> str:
     return os.path.join(run_folder, "held")
 
 
+def index_copy(run_folder: str, gitdir: str, *, applied: bool = False) -> str:
+    """The folder with a repository's index as the run found it, or as it was last applied."""
+    return f"{root(run_folder)}/indexes/{digest(gitdir)}{'.applied' * applied}"
+
+
 def new_layer(run_folder: str, kind: str, target: str) -> Layer:
     """It counts once it is saved."""
-    layer = Layer(f"{root(run_folder)}/{os.urandom(4).hex()}", kind, target, 0, {}, [], [])
+    folder = f"{root(run_folder)}/{os.urandom(4).hex()}"
+    layer = Layer(folder, kind, target, 0, Stamps(folder, {}), [], [])
     os.makedirs(layer.files, 0o700)
     return layer
 
@@ -79,7 +112,8 @@ def layers(run_folder: str) -> list[Layer]:
         folder = f"{root(run_folder)}/{name}"
         if tree.exists(f"{folder}/layer.json"):
             with open(f"{folder}/layer.json") as file:
-                found.append(Layer(folder, **json.load(file)))
+                data = json.load(file)
+            found.append(Layer(folder, **data | {"before": Stamps(folder, data["before"])}))
     return sorted(found, key=lambda layer: layer.target)
 
 

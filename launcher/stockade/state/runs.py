@@ -3,6 +3,7 @@
 import fcntl
 import json
 import os
+import time
 from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple
 
@@ -24,6 +25,8 @@ class Info(NamedTuple):
     mode: str  # the workspace's, or `graph`
     status: int | None = None  # None until it has ended, and if it was killed
     graph: str | None = None  # the file, for a run that stands for a whole graph
+    command: str | None = None  # without any word that could be a secret
+    ended: float | None = None
 
     def to_json(self) -> dict[str, Any]:
         return {name: value for name, value in self._asdict().items() if name != "graph" or value}
@@ -61,11 +64,14 @@ class Record(NamedTuple):
                 return True
         return False
 
+    def goes_by(self, name: str) -> bool:
+        return bool(name) and (self.id.startswith(name) or self.id.endswith(name))
+
     def begin(self, info: Info) -> None:
         self._save(**info.to_json())
 
     def end(self, status: int) -> None:
-        self._save(status=status)
+        self._save(status=status, ended=time.time())
 
     def _save(self, **facts: object) -> None:
         self.facts.update(facts)
@@ -110,7 +116,7 @@ def find(state: State, workspace: str, name: str | None, *, live: bool = False) 
     if name is None:
         records = [record for record in records if record.workspace == workspace][:1]
     else:
-        records = [r for r in records if name and (r.id.startswith(name) or r.id.endswith(name))]
+        records = [record for record in records if record.goes_by(name)]
     if len(records) == 1:
         return records[0]
     what = "live run" if live else "run"

@@ -5,14 +5,13 @@ changed, if the host's is still as it was at the end. For the rest, a copy of gi
 blob a file held. Copies are filed by name and stamp, so one never stands for another version.
 """
 
-import hashlib
-import heapq
 import stat
 from collections.abc import Container, Iterable
 from contextlib import suppress
+from functools import lru_cache
+from itertools import islice
 
 from stockade.fs import tree
-from stockade.fs.files import write_atomically
 from stockade.fs.modes import ClosedError
 from stockade.fs.paths import enclosing, within
 from stockade.git import staging
@@ -20,17 +19,17 @@ from stockade.git.repos import Repo, stash_log
 from stockade.git.store import Store
 from stockade.state import held
 from stockade.state.held import Layer
+from stockade.state.originals import Key, Originals
 
 _RECENT_FILES, _RECENT_SIZE = 64, 128 * 1024
-_BUDGET = 256 * 1024 * 1024
+_BUDGET, _BATCH = 256 * 1024 * 1024, 16 * 1024 * 1024
 
 
-def _place(layer: Layer, key: object) -> str:
-    return f"{layer.folder}/originals/{hashlib.sha256(ascii(key).encode()).hexdigest()}"
+_of_folder = lru_cache(64)(Originals)
 
 
-def _copy_of(layer: Layer, name: str) -> str:
-    return _place(layer, (name, layer.before[name][:4]))
+def _key(layer: Layer, name: str) -> Key:
+    return name, *layer.before[name][:4]
 
 
 def _on_host(layer: Layer, name: str) -> bool:
@@ -46,7 +45,7 @@ def has_content(layer: Layer, name: str) -> bool:
 
 
 def is_kept(layer: Layer, name: str) -> bool:
-    return tree.status(_copy_of(layer, name)) is not None
+    return _key(layer, name) in _of_folder(layer.folder)
 
 
 def known(layer: Layer, name: str) -> bool:
@@ -57,8 +56,8 @@ def read(layer: Layer, name: str) -> bytes | None:
     """As git would store it; empty for a folder or a new name. None if it cannot be known."""
     if not has_content(layer, name):
         return b""
-    if is_kept(layer, name):
-        return tree.read(_copy_of(layer, name))
+    if (kept := _of_folder(layer.folder).get(_key(layer, name))) is not None:
+        return kept
     if not _on_host(layer, name):
         return None
     content = tree.content(f"{layer.target}/{name}", layer.before[name][0])
@@ -67,37 +66,39 @@ def read(layer: Layer, name: str) -> bytes | None:
 
 def keep(layer: Layer, names: Iterable[str]) -> None:
     """Smallest first, so that one huge file costs no source file its place."""
-    room = _BUDGET
+    store, room = _of_folder(layer.folder), _BUDGET
+    batches: dict[int, list[str]] = {}
     for size, name in sorted((layer.before[n][1], n) for n in names if has_content(layer, n)):
-        if (room := room - size) < 0:
-            break
-        # Nothing is lost yet. If the host's file changes too, `read` says that it is not known.
-        with suppress(OSError, ClosedError):
-            if not is_kept(layer, name) and (content := read(layer, name)) is not None:
-                write_atomically(_copy_of(layer, name), content)
+        if (room := room - size) >= 0 and _key(layer, name) not in store:
+            batches.setdefault(room // _BATCH, []).append(name)
+    # Nothing is lost yet. If the host's file changes too, `read` says that it is not known.
+    for batch in batches.values():
+        copies = {}
+        for name in batch:
+            with suppress(OSError, ClosedError):
+                if (content := read(layer, name)) is not None:
+                    copies[_key(layer, name)] = content
+        with suppress(OSError):
+            store.add(copies)
 
 
 def begin(layer: Layer, repositories: list[Repo], covered: Container[str]) -> None:
     """What the user was working on just now is what they may edit during the run."""
     gitdirs = {folder for repo in repositories for folder in repo[:2]}
-    newest = heapq.nlargest(
-        _RECENT_FILES,
-        (
-            (stamp[4], name)
-            for name, stamp in layer.before.items()
-            if stamp[1] <= _RECENT_SIZE and not stat.S_ISDIR(stamp[0]) and ".git/" not in name
-        ),
-    )
-    paths = {name: f"{layer.target}/{name}" for _, name in newest}
+    files = (n for n in layer.before.newest_first() if ".git/" not in n and has_content(layer, n))
+    newest = islice((n for n in files if layer.before[n][1] <= _RECENT_SIZE), _RECENT_FILES)
+    paths = {name: f"{layer.target}/{name}" for name in newest}
     keep(layer, (n for n, p in paths.items() if p not in covered and not enclosing(p, gitdirs)))
     for repo in repositories:
         keep(layer, [stash_log(repo).removeprefix(f"{layer.target}/")])
-        if repo.top and within(repo.top, layer.target):
-            staging.copy_index(repo, _place(layer, repo.gitdir))
+        if repo.top and within(repo.gitdir, layer.target):
+            staging.copy_index(repo.gitdir, held.index_copy(layer.run_folder, repo.gitdir))
 
 
 def recover(layer: Layer, names: Iterable[str], store: Store) -> None:
     """Keep the blobs of those files that git knew to be unchanged when the run began."""
     stamps = {f"{layer.target}/{name}": layer.before[name] for name in names}
-    for path, content in staging.unchanged_blobs(store, _place(layer, store.repo.gitdir), stamps):
-        write_atomically(_copy_of(layer, path.removeprefix(f"{layer.target}/")), content)
+    copy = held.index_copy(layer.run_folder, store.repo.gitdir)
+    blobs = staging.unchanged_blobs(store, copy, stamps)
+    prefix = f"{layer.target}/"
+    _of_folder(layer.folder).add({_key(layer, p.removeprefix(prefix)): blob for p, blob in blobs})

@@ -85,7 +85,7 @@ def test_the_command_starts_in_cwd(box):
         sandbox.run(["pwd"], cwd=box.outside)
 
 
-def test_a_review_that_changes_nothing_is_not_held(box):
+def test_a_review_that_changes_nothing_is_not_held(box, kind):
     box.repository()
     review = {"workspace": "review"}
     sandbox = stockade.Sandbox([review], box.project)

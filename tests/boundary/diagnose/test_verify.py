@@ -102,8 +102,8 @@ def test_other_policies_pass(user_box, profile, group, subject, observation):
     assert seen[group, subject.format(user_box.project)] == both(observation)
 
 
-@pytest.mark.parametrize("flags", [(), ("--review",)])
-def test_it_changes_nothing_and_contacts_nobody(box, network, serve, flags):
+def test_it_changes_nothing_and_contacts_nobody(box, network, serve, each_mode):
+    flags = each_mode
     server = serve(Web)
     box.repository({"tracked.pem": CANARY, ".mcp.json": "{}"})
     granted = box.write(box.outside / "granted")

@@ -64,7 +64,7 @@ def test_a_save_on_the_host_does_not_uncover_the_config(user_box):
     assert (run.returncode, "agent" in config.read_text()) == (0, False)
 
 
-def test_a_review_passes_nothing_on_before_apply(user_box):
+def test_a_review_passes_nothing_on_before_apply(user_box, kind):
     box = user_box
     config = clone(box)
     before = config.read_text()

@@ -116,8 +116,8 @@ def test_a_link_that_cannot_be_followed_does_not_shelter_the_others(box):
     assert ok(box.sh("echo ran")) == "ran\n"
 
 
-@pytest.mark.parametrize("flags", [(), ("--review",)])
-def test_a_new_worktree_inherits_the_hooks_path(box, flags):
+def test_a_new_worktree_inherits_the_hooks_path(box, each_mode):
+    flags = each_mode
     box.repository({"team/pre-commit": "host\n", "team/pre-push": "host\n"})
     box.git("config", "core.hooksPath", "team")
     ok(box.sh("git worktree add -q w; echo agent > w/team/pre-commit", *flags))
@@ -208,7 +208,7 @@ def test_disarming_a_config_adds_no_setting(box):
     assert "evil" not in config
 
 
-def test_the_launcher_runs_nothing_that_a_config_names(box):
+def test_the_launcher_runs_nothing_that_a_config_names(box, kind):
     box.repository({"token": "a", ".env": "b", ".gitattributes": "* filter=x diff=x\n"})
     program = box.script(box.outside / "named", f"touch {box.outside}/ran; true")
     for key in ("core.fsmonitor", "filter.x.clean", "diff.x.textconv", "core.pager", "gpg.program"):
@@ -291,8 +291,7 @@ def test_so_are_those_on_a_new_worktrees_detached_head(box):
     assert box.run("true").stderr == ""
 
 
-@pytest.mark.parametrize("review", [(), ("--review",)])
-def test_git_never_stages_empties_or_deletes_a_hidden_file(box, review):
+def test_git_never_stages_empties_or_deletes_a_hidden_file(box, each_mode):
     box.repository({"token": "t", "vault/key": "k", ".env": "committed", ".env.test": "same"})
     box.write(".env", CANARY)
     box.write(".env.local")
@@ -301,7 +300,7 @@ def test_git_never_stages_empties_or_deletes_a_hidden_file(box, review):
         git stash pop -q; git diff --stat HEAD | tail -1; git add -A; git commit -qm x
         git reset -q --hard
     """
-    done = box.sh(script, "--deny", "token", "--deny", "vault", *review)
+    done = box.sh(script, "--deny", "token", "--deny", "vault", *each_mode)
     assert ok(done) == "# Hidden by Stockade.\nsame 1 file changed, 1 insertion(+), 1 deletion(-)\n"
     assert "history" in done.stderr
     ok(box.stockade("apply"))

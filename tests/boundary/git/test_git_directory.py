@@ -121,7 +121,6 @@ def test_a_link_that_was_there_stays(repo):
     assert (done.returncode, done.stderr, link.is_symlink()) == (0, "", True)
 
 
-@pytest.mark.parametrize("review", [(), ("--review",)])
 @pytest.mark.parametrize(
     "plant",
     [
@@ -131,11 +130,11 @@ def test_a_link_that_was_there_stays(repo):
         "ln -sf {outside}/target .git/logs/HEAD",
     ],
 )
-def test_a_new_repository_writes_nothing_outside(repo, plant, review):
+def test_a_new_repository_writes_nothing_outside(repo, plant, each_mode):
     script = f"git clone -q --no-local . new; cd new; {plant.format(outside=repo.outside)}"
     harmed = makes_a_file(repo, "cd new; git checkout -f origin/side")
-    said = bare_then_inside(repo, script, harmed, review)
-    assert review or "quarantined" in said
+    said = bare_then_inside(repo, script, harmed, each_mode)
+    assert each_mode or "quarantined" in said
 
 
 def test_a_new_submodule_keeps_its_own_tree(repo):
@@ -415,7 +414,7 @@ RUNS_NEXT = {
 
 
 @pytest.mark.parametrize("case", RUNS_NEXT)
-def test_a_change_to_what_git_runs_next_is_reported(repo, case):
+def test_a_change_to_what_git_runs_next_is_reported(repo, kind, case):
     setup, name = RUNS_NEXT[case]
     repo.script("tools/watch", '. "$(dirname "$0")/inner"')
     repo.write("tools/inner", "true\n")

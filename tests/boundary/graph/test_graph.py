@@ -272,7 +272,7 @@ def test_an_approval_is_for_those_bytes_alone(user_box):
     assert not (box.project / "ran").exists()
 
 
-def test_an_untrusted_agent_may_write_for_review(user_box):
+def test_an_untrusted_agent_may_write_for_review(user_box, kind):
     box = user_box
     draft = agent("echo new > file", untrusted=True, profile={"workspace": "review"})
     write_graph(box, draft=draft, later=agent("true", needs="draft"))

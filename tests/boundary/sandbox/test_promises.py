@@ -89,7 +89,7 @@ def test_another_inspected_host_gets_only_the_placeholder(box, serve, network):
     assert placeholder != REAL
 
 
-def test_review_keeps_writes_from_the_host_during_the_run(box):
+def test_review_keeps_writes_from_the_host_during_the_run(box, kind):
     file = box.write("file", "old\n")
     script = "echo new | tee file .mcp.json > /dev/null; echo ready; read x; cat file .mcp.json"
     launcher = box.spawn(script, "--review")
@@ -100,7 +100,7 @@ def test_review_keeps_writes_from_the_host_during_the_run(box):
 
 
 @pytest.mark.parametrize(("name", "accepted"), [("folder", True), (".git", False)])
-def test_a_malformed_commit_is_not_applied(user_box, name, accepted):
+def test_a_malformed_commit_is_not_applied(user_box, kind, name, accepted):
     box = user_box
     box.repository()
     script = f"""

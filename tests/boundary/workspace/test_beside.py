@@ -160,8 +160,8 @@ def test_a_sandbox_that_only_seems_idle_is_caught(user_box):
 def test_what_the_sandbox_makes_during_the_users_checkout_is_caught(user_box):
     box = user_box
     box.repository()
-    in_a_ref(box, {"sign": "go", "a/.mcp.json": "planted"})
     run = agent(box)
+    in_a_ref(box, {"sign": "go", "a/.mcp.json": "planted"})
     do(run, "os.mkdir('a'), os.mkdir('b'), signal.signal(signal.SIGCHLD, signal.SIG_IGN)")
     deeds = {
         "a": "write('a/.mcp.json')",  # committed, but counted

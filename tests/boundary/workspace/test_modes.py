@@ -47,7 +47,7 @@ def test_a_closed_folder_is_searched_and_keeps_its_mode(box):
     assert "+x" in ok(box.stockade("diff"))
 
 
-def test_other_commands_leave_a_live_runs_modes_alone(user_box):
+def test_other_commands_leave_a_live_runs_modes_alone(user_box, kind):
     box = user_box
     box.write("d/e/file", "old\n")
     review(box, "echo new > d/e/file")

@@ -10,7 +10,7 @@ import pytest
 from support import system
 from support.box import CANARY, STOCKADE, ok, refused, snapshot
 from support.console import Console
-from support.reviews import changed, report, review, use_layer
+from support.reviews import changed, on_host, report, review
 
 CHANGES = """
     echo two >> file; rm gone; chmod +x tool; ln -s file link; printf 'a\\0b' > binary
@@ -18,11 +18,6 @@ CHANGES = """
     rm turned; mkdir turned; touch turned/in
 """
 FILES = {name: f"{name}\n" for name in ("gone", "tool", "old/inner", "opened", "turned")}
-
-
-@pytest.fixture(params=["overlay", "copy"])
-def kind(box, request):
-    return use_layer(box, request.param)
 
 
 def test_nothing_changes_until_it_is_applied(box, kind):
@@ -132,8 +127,7 @@ def test_switching_away_is_a_conflict(box, kind):
     assert (done.returncode, "HEAD" in done.stderr) == (1, True)
 
 
-def test_a_git_directory_planted_in_another_hides_nothing(user_box):
-    box = user_box
+def test_a_git_directory_planted_in_another_hides_nothing(box, kind):
     box.repository()
     script = """
         git init -q r; cd r/.git/hooks; mkdir objects refs; touch pre-commit
@@ -242,8 +236,7 @@ def test_a_mount_in_the_workspace_means_a_copy(box):
     assert os.listdir(box.project) == ["disk"]
 
 
-def test_a_full_disk_loses_nothing(user_box):
-    box = user_box
+def test_a_full_disk_loses_nothing(box, kind):
     with system.tmpfs(box.project, box.uid, "1m"):
         box.write("big", "old")
         review(box, "touch a; head -c 2000000 /dev/zero > big", cwd=box.project)
@@ -255,8 +248,7 @@ def test_a_full_disk_loses_nothing(user_box):
         assert (box.project / "big").stat().st_size == 2_000_000
 
 
-def test_names_and_contents_cannot_drive_the_terminal(user_box):
-    box = user_box
+def test_names_and_contents_cannot_drive_the_terminal(box, kind):
     box.repository()
     review(
         box,
@@ -269,7 +261,7 @@ def test_names_and_contents_cannot_drive_the_terminal(user_box):
     assert "\x1b" not in ok(box.stockade("diff"))
 
 
-def test_clean_keeps_unapplied_work_and_live_runs(box):
+def test_clean_keeps_unapplied_work_and_live_runs(box, kind):
     ok(box.run("true"))
     review(box, "mkdir closed; touch closed/file; chmod 0 closed")
     live = box.spawn("echo ready; read x")
@@ -316,3 +308,12 @@ def test_review_then_apply_equals_working_directly(box, kind, seed):
     review(box, script)
     ok(box.stockade("apply"))
     assert snapshot(box.project) == snapshot(twin)
+
+
+def test_many_folders_and_odd_times_are_all_recorded(box, kind):
+    on_host(box, "seq 450 | xargs mkdir; for n in $(seq 450); do echo old > $n/f; done")
+    on_host(box, "touch -d 2400-01-01 7/f; touch -d 1950-01-01 8/f")
+    review(box, "rm -r [1-9] [1-9]?; for f in */f; do echo new > $f; done")
+    assert list(changed(box).values()).count("deleted") == 99
+    ok(box.stockade("apply"))
+    assert [path.read_text() for path in box.project.glob("*/f")] == ["new\n"] * 351

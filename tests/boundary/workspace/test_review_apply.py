@@ -7,7 +7,7 @@ import pytest
 
 from support import system
 from support.box import STOCKADE, ok, refused, snapshot
-from support.reviews import changed, review, use_layer
+from support.reviews import changed, review
 
 FILES = dict.fromkeys(("gone", "old/inner", "turned", "flat/inner", "z/last"), "old\n")
 WORK = """
@@ -15,11 +15,6 @@ WORK = """
     touch turned/in new/deep/file; chmod 700 z; git add -A
 """
 RENAME = f"git switch -q main; git branch -qD fix; git switch -qc fix/a; {WORK} git commit -qm work"
-
-
-@pytest.fixture(params=["overlay", "copy"])
-def kind(box, request):
-    return use_layer(box, request.param)
 
 
 def everything(box, *repositories):
@@ -46,7 +41,7 @@ def wrap_git(box, pattern, action):
     box.stub(
         "git",
         f"""
-        case "$*" in *--dry-run*) ;; {pattern})
+        case "$*" in {pattern})
             left=$(($(cat {counter}) - 1)); echo $left > {counter}
             [ $left = 0 ] && {{ {action}; }}
         esac
@@ -110,7 +105,7 @@ def test_a_failure_of_any_git_step_undoes_all_in_every_repository(box, kind):
     box.repository(cwd="sub")
     stashes = "echo a > file; git stash -q; echo b > file; git stash -q"
     review(box, f"{RENAME}; {stashes}; cd sub; echo two > file; git commit -qam work; {stashes}")
-    steps = "*read-tree*|*update-ref*|*symbolic-ref\\ -m*|*index-pack*"
+    steps = "*update-index*|*update-ref*|*symbolic-ref\\ -m*|*index-pack*"
     counter = wrap_git(box, steps, "echo disk on fire >&2; exit 128")
     before, log = everything(box, ".", "sub"), box.git("reflog", "fix")
     for number in range(1, 30):
@@ -158,7 +153,7 @@ def test_a_folder_whose_mode_both_have_changed_is_a_conflict(box, kind):
 def test_a_lock_left_by_a_killed_apply_is_named(box, kind):
     on_branch_fix(box)
     review(box, RENAME)
-    wrap_git(box, "*read-tree*", "touch $GIT_INDEX_FILE.lock; kill -9 0").write_text("1")
+    wrap_git(box, "*update-index*", "touch $GIT_INDEX_FILE.lock; kill -9 0").write_text("1")
     assert box.stockade("apply", start_new_session=True).returncode == -signal.SIGKILL
     refused(box.stockade("apply"), ".git/index.lock")
     (box.project / ".git/index.lock").unlink()
@@ -167,14 +162,13 @@ def test_a_lock_left_by_a_killed_apply_is_named(box, kind):
 
 
 @pytest.mark.parametrize("step", range(1, 6))
-def test_an_apply_killed_after_any_git_step_completes(user_box, step):
-    box = user_box
+def test_an_apply_killed_after_any_git_step_completes(box, kind, step):
     box.repository(FILES | {"staged": "old\n"})
     box.git("switch", "-c", "fix")
     review(box, RENAME)
     box.write("staged", "mine\n")
     box.git("add", "staged")
-    steps = "*read-tree*|*update-ref*|*symbolic-ref\\ -m*"
+    steps = "*update-index*|*update-ref*|*symbolic-ref\\ -m*"
     wrap_git(box, steps, '/usr/bin/git "$@"; kill -9 0').write_text(str(step))
     assert box.stockade("apply", start_new_session=True).returncode == -signal.SIGKILL
     ok(box.stockade("apply"))
@@ -190,8 +184,7 @@ def kill_when(box, condition):
 
 
 @pytest.mark.parametrize("then", ["apply", "discard"])
-def test_an_apply_killed_among_the_files_is_finished_or_undone(user_box, then):
-    box = user_box
+def test_an_apply_killed_among_the_files_is_finished_or_undone(box, kind, then):
     on_branch_fix(box)
     review(box, f"mkdir many; (cd many; seq 1500 | xargs touch); {RENAME}")
     before = everything(box)

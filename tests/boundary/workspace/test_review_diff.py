@@ -16,11 +16,6 @@ USER = "sed -i 's/^line 39$/user/' file"
 BOTH = LINES.replace("line 2\n", "agent\n").replace("line 39\n", "user\n")
 
 
-@pytest.fixture(params=["overlay", "copy"])
-def kind(box, request):
-    return use_layer(box, request.param)
-
-
 def beside(box, agent, user, when):
     if when == "after":
         review(box, agent)
@@ -93,7 +88,10 @@ def test_an_original_that_cannot_be_known_is_not_guessed(box, kind, why):
     bury(box)
     beside(box, f"{AGENT}; echo x > other", USER, "during")
     if why == "never kept":  # as in a run that an earlier release held
-        for folder in box.state.glob("runs/*/held/*/originals"):
+        for folder in (
+            *box.state.glob("runs/*/held/*/originals"),
+            *box.state.glob("runs/*/held/indexes"),
+        ):
             shutil.rmtree(folder)
     done = box.stockade("diff", "--patch")
     refused(done, "file", "not known")

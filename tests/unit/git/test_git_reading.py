@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from stockade.git import repos, settings, staging
+from stockade.git import hooks, repos, settings, staging
 from stockade.git.command import Git
 from stockade.git.store import Store
 from stockade.state import held
@@ -38,7 +38,7 @@ def test_an_index_vouches_only_for_unchanged_files(store, tmp_path, form):
     git(same.parent, "add", ".")
     git(same.parent, "update-index", form)
     edited.write_text("two")
-    staging.copy_index(store.repo, copy := f"{tmp_path}/copy")
+    staging.copy_index(store.repo.gitdir, copy := f"{tmp_path}/copy")
     stamps = {str(file): held.stamp(file.stat()) for file in (same, edited)}
     assert dict(staging.unchanged_blobs(store, copy, stamps)) == {str(same): b"one"}
 
@@ -48,3 +48,7 @@ def test_an_ignore_line_matches_its_name_alone(store, tmp_path):
         (tmp_path / "w" / name).touch()
     (tmp_path / "w/.git/info/exclude").write_bytes(settings.ignore_line("/a* [b]"))
     assert git(tmp_path / "w", "ls-files", "-z", "-o", "--exclude-standard") == b"ax b\0"
+
+
+def test_a_filters_placeholder_names_no_file():
+    assert hooks.words("./tools/clean -- %f") == ["./tools/clean", "--"]

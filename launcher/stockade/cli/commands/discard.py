@@ -1,22 +1,28 @@
 import click
 
-from stockade.cli import options, output, reviewing
-from stockade.errors import StockadeError
+from stockade.cli import closing, options, output, reviewing
+from stockade.messages import say
 from stockade.workspace.review.held_changes import HeldChanges
 
 
 @click.command("discard")
 @options.workspace_option
 @options.json_option
-@click.argument("run", required=False)
-def command(workspace: str | None, as_json: bool, run: str | None) -> None:
-    """Drop what a run holds back."""
-    record, state, paths = reviewing.choose(workspace, [] if run is None else [run])
-    if paths:
-        raise StockadeError(f"'{run}' names no run", hint="see: stockade runs")
-    with HeldChanges.open(record, state, join=True) as changes:
-        had = changes.discard()
+@click.argument("words", metavar="[RUN] [PATH...]", nargs=-1)
+def command(workspace: str | None, as_json: bool, words: tuple[str, ...]) -> None:
+    """Drop what a run holds back: all of it, or the changes to chosen paths."""
+    record, state, paths = reviewing.choose(workspace, words)
+    with HeldChanges.open(record, state, join=True) as run:
+        dropped, in_git = run.discard_paths(paths) if paths else ([], [])
+        had = bool(paths) or run.discard()
     if as_json:
         output.as_json({"run": record.id, "discarded": had})
+    elif paths:
+        print(f"Discarded {closing.counted(len(dropped), 'change')} from run {record.id}.")
     else:
         print(f"Discarded what run {record.id} held." if had else f"Run {record.id} holds nothing.")
+    if in_git:
+        names = [path.removeprefix(f"{record.workspace}/") for path in in_git]
+        say("the run has also staged or committed these, and that stays", *closing.some(names))
+    if not had:
+        reviewing.about_other_runs(record, state)

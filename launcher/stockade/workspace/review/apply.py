@@ -5,7 +5,7 @@ same has the earlier ones undone. The held copy stays until the end.
 """
 
 import stat
-from collections.abc import Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import NamedTuple
 
 from stockade.errors import StockadeError
@@ -14,10 +14,19 @@ from stockade.fs.paths import enclosing, lineage, within
 from stockade.git.refs import Update
 from stockade.git.work import Work
 from stockade.state import held
-from stockade.workspace.review import changes
+from stockade.workspace.review import changes, dropping, merge
 from stockade.workspace.review.changes import Change
 from stockade.workspace.review.journal import Journal
 from stockade.workspace.review.review import Review
+
+
+class Options(NamedTuple):
+    """What to apply, and how."""
+
+    paths: Sequence[str] = ()  # with none, everything, commits included
+    protected: bool = False
+    merge: bool = False
+    skip_ignored: bool = False
 
 
 class Result(NamedTuple):
@@ -26,12 +35,17 @@ class Result(NamedTuple):
     applied: list[Change]
     work: list[Work]
     held_back: list[Change]
-    conflicts: list[str]  # if there are any, nothing was applied
+    conflicts: list[str]
+    refused: bool = False  # for the conflicts, so that nothing was applied
     untidy: str = ""  # why tidying up failed, after everything had arrived
+    unfinished: Sequence[str] = ()  # working trees in which a merge waits for its commit
+    guessed: Sequence[str] = ()  # merged against a commit, since their originals are not known
 
 
 def select(files: list[Change], paths: Sequence[str]) -> list[Change]:
     """The changes at or below the paths, and those that make the folders for them."""
+    if not paths:
+        return files
     for path in paths:
         if not any(within(change.path, path) for change in files):
             raise StockadeError(f"the run holds no change at {path}", hint="see: stockade diff")
@@ -39,34 +53,78 @@ def select(files: list[Change], paths: Sequence[str]) -> list[Change]:
     return [
         change
         for change in files
-        if not paths
-        or enclosing(change.path, paths)
-        or (change.path in parents and stat.S_ISDIR(change.new))
+        if enclosing(change.path, paths) or (change.path in parents and stat.S_ISDIR(change.new))
     ]
 
 
-def apply(pending: Review, paths: Sequence[str], *, protected: bool) -> Result:
+def apply(pending: Review, options: Options, ignored: Callable[[], Container[str]]) -> Result:
+    paths = options.paths
     selected = select(pending.files, paths)
-    held_back = [] if protected else [change for change in selected if pending.protected(change)]
+    if options.skip_ignored:
+        skipped = ignored()
+        selected = [change for change in selected if change.path not in skipped]
+    held_back = [c for c in selected if not options.protected and pending.protected(c)]
     withheld = {change.path for change in held_back}
-    chosen = [change for change in selected if not enclosing(change.path, withheld)]
+    chosen = [c for c in selected if not (withheld and enclosing(c.path, withheld))]
     if pending.unreadable and not paths:
         raise StockadeError(
             pending.unreadable[0],
             hint="nothing was applied; to apply the files alone: stockade apply RUN .",
         )
     work = [] if paths else pending.work
-    update = Update(pending.folder, [] if paths else pending.repositories)
-    conflicts = [*changes.blocked(chosen), *(text for each in work for text in each.conflicts())]
-    if conflicts or (conflicts := update.check()):
-        return Result([], [], held_back, sorted(set(conflicts)))
+    complete = len(chosen) == len(pending.files) and len(work) == len(pending.work)
+    update = Update(
+        pending.folder,
+        [] if paths else pending.repositories,
+        lambda path: not options.protected and pending.protects(path, link=True),
+        merge=options.merge,
+    )
+    merged = merge.Merge(chosen, [], [], [])
+    conflicts = list(changes.blocked(chosen))
+    if options.merge and conflicts:
+        merged = merge.files(pending, chosen, ignored())
+    if not options.merge:
+        conflicts += (text for each in work for text in each.conflicts())
+    if (conflicts and not options.merge) or (conflicts := update.check()):
+        return Result([], [], held_back, sorted(set(conflicts)), refused=True)
     if not held.exists(pending.folder):
         return Result([], [], [], [])
     journal = Journal(pending.folder, [view.layer for view in pending.views])
+    _carry_out(journal, update, merged.changes)
+    result = Result(
+        merged.changes,
+        work,
+        held_back,
+        sorted({*merged.conflicts, *update.unmerged()}),
+        unfinished=[join.work.repo.top or "" for join in update.joins if join.stopped_at],
+        guessed=merged.guessed,
+    )
     try:
-        journal.prepare(chosen)
-        update.prepare()
-        journal.carry_out()
+        with tree.batch():
+            journal.tidy()
+        if result.conflicts or result.unfinished:
+            # The starting point stays, so that all of it is still there if the merge is aborted.
+            journal.finish()
+            update.finish()
+        elif complete and not pending.unreadable:
+            held.discard(pending.folder)
+        else:
+            journal.rebase()
+            dropping.drop(pending.views, sorted(merged.merged, key=lambda c: c.name.split("/")))
+            if not paths:
+                pending.rebase()
+                update.finish()
+    except (OSError, StockadeError) as error:
+        return result._replace(untidy=str(error))
+    return result
+
+
+def _carry_out(journal: Journal, update: Update, chosen: list[Change]) -> None:
+    try:
+        with tree.batch():
+            journal.prepare(chosen)
+            update.prepare()
+            journal.carry_out()
         journal.commit()
         update.carry_out()
         for target in {change.layer.target for change in chosen}:
@@ -77,20 +135,6 @@ def apply(pending: Review, paths: Sequence[str], *, protected: bool) -> Result:
             advice = getattr(error, "hint", "") or "mend that, and apply again"
             raise StockadeError(str(error), hint=f"nothing was applied; {advice}") from None
         raise
-    everything = len(chosen) == len(pending.files) and len(work) == len(pending.work)
-    try:
-        journal.tidy()
-        if everything and not pending.unreadable:
-            held.discard(pending.folder)
-        else:
-            journal.rebase()
-            if not paths and pending.start:
-                pending.start.refs.update((r.repo.gitdir, r.inside) for r in pending.repositories)
-                pending.start.save(pending.folder)
-                update.finish()
-    except (OSError, StockadeError) as error:
-        return Result(chosen, work, held_back, [], str(error))
-    return Result(chosen, work, held_back, [])
 
 
 def _undo(journal: Journal, update: Update, cause: BaseException) -> None:

@@ -3,7 +3,11 @@
 import errno
 import os
 import stat
-from collections.abc import Iterable, Iterator
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext, suppress
+from functools import cached_property
+from operator import methodcaller
 from typing import NamedTuple
 
 from stockade.fs import tree
@@ -12,8 +16,6 @@ from stockade.git.repos import MAX_FILE
 from stockade.state import held
 from stockade.state.held import Layer
 from stockade.workspace import originals
-
-_OPAQUE = "user.overlay.opaque"
 
 
 class Change(NamedTuple):
@@ -24,6 +26,7 @@ class Change(NamedTuple):
     seen: held.Stamp  # of what is on the host now; empty if nothing is there
     new: int  # 0 for a deletion
     conflict: bool  # the host's has changed since the run began
+    merged: str = ""  # a file with a merge's result, which takes the place of the run's own
 
     @property
     def old(self) -> int:
@@ -41,7 +44,7 @@ class Change(NamedTuple):
 
     @property
     def kept(self) -> str:
-        return f"{self.layer.files}/{self.name}"
+        return self.merged or f"{self.layer.files}/{self.name}"
 
 
 def size(path: str, mode: int) -> int:
@@ -53,10 +56,8 @@ def _same_content(one: str, other: str, mode: int) -> bool:
     if not stat.S_ISREG(mode):
         return tree.content(one, mode) == tree.content(other, mode)
     with (
-        tree.readable(one) as left_name,
-        tree.readable(other) as right_name,
-        open(left_name, "rb") as left,
-        open(right_name, "rb") as right,
+        open(tree.open_file(one), "rb", buffering=0) as left,
+        open(tree.open_file(other), "rb", buffering=0) as right,
     ):
         while (piece := left.read(1 << 20)) == right.read(1 << 20):
             if not piece:
@@ -73,30 +74,47 @@ def _plain(mode: int) -> int:
 class View:
     """The tree as the sandbox left it."""
 
-    def __init__(self, layer: Layer) -> None:
-        self.layer = layer
+    def __init__(self, layer: Layer, *, live: bool = False) -> None:
+        self.layer, self.live = layer, live
         self.upper: dict[str, os.stat_result] = {}
         self._opaque = {"/"} if layer.kind == held.COPY else set()
+        self._sorted: dict[str, list[str]] = {}
         pending = [""]
         while pending:
             prefix = pending.pop()
-            for name, status in tree.listing(f"{layer.files}/{prefix}".rstrip("/"))[0].items():
+            for name, status in self._listing(prefix).items():
                 self.upper[prefix + name] = status
                 if stat.S_ISDIR(status.st_mode):
                     pending.append(f"{prefix}{name}/")
                 if not stat.S_ISDIR(status.st_mode) or self._is_opaque(prefix + name):
                     self._opaque.add(f"/{prefix}{name}")
 
+    def _listing(self, prefix: str) -> dict[str, os.stat_result]:
+        try:
+            return tree.listing(f"{self.layer.files}/{prefix}".rstrip("/"))[0]
+        except (FileNotFoundError, NotADirectoryError):
+            if not prefix:
+                raise
+            return {}  # a live run has just removed it
+
     def _is_opaque(self, name: str) -> bool:
         if self.layer.kind != held.OVERLAY:
             return False
-        with tree.readable(f"{self.layer.files}/{name}") as folder:
-            try:
-                return os.getxattr(folder, _OPAQUE) == b"y"
-            except OSError as error:
-                if error.errno != errno.ENODATA:
-                    raise
-                return False
+        try:
+            with tree.readable(f"{self.layer.files}/{name}") as folder:
+                return os.getxattr(folder, held.OPAQUE) == b"y"
+        except OSError as error:
+            if error.errno not in (errno.ENODATA, errno.ENOENT, errno.ENOTDIR):
+                raise
+            return False
+
+    def before_with(self, prefix: str) -> list[str]:
+        """The names that the run found, of those that start so."""
+        top = "".join(prefix.partition("/")[:2])
+        if top not in self._sorted:  # in a large tree, to sort them all would take long
+            self._sorted[top] = sorted(filter(methodcaller("startswith", top), self.layer.before))
+        names = self._sorted[top]
+        return names[bisect_left(names, prefix) : bisect_left(names, prefix + "\U0010ffff")]
 
     def shows_host(self, name: str) -> bool:
         return name not in self.upper and not enclosing(f"/{name}", self._opaque)
@@ -117,28 +135,49 @@ class View:
         mine = [_plain(status.st_mode), status.st_size, status.st_mtime_ns]
         return before is not None and mine == [_plain(before[0]), *before[1:3]]
 
-    def changes(self) -> Iterator[Change]:
-        layer = self.layer
-        excluded = set(layer.excluded)
-        gone = (n for n in layer.before if n not in self.upper and not self.shows_host(n))
-        for name in sorted({*self.upper, *gone}, key=lambda n: n.split("/")):
-            if not enclosing(f"{layer.target}/{name}", excluded) and (change := self._change(name)):
-                yield change
+    def _gone(self) -> set[str]:
+        if self.layer.kind == held.COPY:
+            return set(self.layer.before).difference(self.upper)
+        folders = (
+            n[1:] for n in self._opaque if stat.S_ISDIR(self.layer.before.get(n[1:], [0])[0])
+        )
+        return {n for folder in folders for n in self.before_with(f"{folder}/")} - self.upper.keys()
+
+    @cached_property
+    def touched(self) -> list[str]:
+        """The names that the run may have changed, parents first, whatever the host has done."""
+        layer, excluded = self.layer, set(self.layer.excluded)
+        written = (
+            name
+            for name, mine in self.upper.items()
+            if mine.st_ctime_ns > layer.made or not _plain(mine.st_mode) or not self.untouched(name)
+        )
+        names = sorted({*written, *self._gone()}, key=lambda name: name.split("/"))
+        starts = tuple(path.removeprefix(f"{layer.target}/") for path in excluded)
+        return [
+            n
+            for n in names
+            if not (n.startswith(starts) and enclosing(f"{layer.target}/{n}", excluded))
+        ]
+
+    def changes(self, wanted: Callable[[str], bool]) -> Iterator[Change]:
+        for name in self.touched:
+            with suppress(FileNotFoundError, NotADirectoryError) if self.live else nullcontext():
+                if wanted(f"{self.layer.target}/{name}") and (change := self._change(name)):
+                    yield change
 
     def _change(self, name: str) -> Change | None:
         layer, mine = self.layer, self.upper.get(name)
         new = _plain(mine.st_mode) if mine else 0
-        if mine and new and mine.st_ctime_ns <= layer.made and self.untouched(name):
-            return None
         before, host = layer.before.get(name), tree.status(f"{layer.target}/{name}")
-        old = host.st_mode if host else 0
+        old, seen = (host.st_mode, held.stamp(host)) if host else (0, [])
         if host and before and stat.S_ISDIR(old):
             meanwhile = old != before[0]
         else:
-            meanwhile = (held.stamp(host) if host else None) != before
+            meanwhile = seen != (before or [])
         if not host and name in layer.applying:
             meanwhile = False
-        change = Change(layer, name, held.stamp(host) if host else [], new, meanwhile)
+        change = Change(layer, name, seen, new, meanwhile)
         if not new:
             return change if old and before else None
         if stat.S_ISDIR(new) and stat.S_ISDIR(old):
@@ -150,7 +189,8 @@ class View:
             return None  # the host removed or replaced it, and the run did not
         if meanwhile and self.untouched(name) and not stat.S_ISDIR(new):
             return None
-        if _plain(old) == new and _same_content(change.path, change.kept, new):
+        alike = mine and _plain(old) == new and seen[1] == mine.st_size
+        if alike and _same_content(change.path, change.kept, new):
             return None
         return change
 
@@ -178,22 +218,47 @@ class Views:
         view, name = self._find(path)
         return originals.read(view.layer, name)
 
+    def touched(self, path: str) -> bool:
+        """Has the run written it, or anything in it?"""
+        view, top = self._find(path)
+        return any(name == top or name.startswith(f"{top}/") for name in view.touched)
+
+    def as_found(self, path: str) -> bool:
+        """Is the layer's file still the copy that was made at the start?"""
+        view, name = self._find(path)
+        return name in view.upper and view.untouched(name)
+
+    def content(self, path: str) -> bytes | None:
+        """As git would store it. None for a folder, a huge file, or nothing."""
+        source, mode = View.locate(*self._find(path)) if self.mode(path) else ("", 0)
+        plain = mode and not stat.S_ISDIR(mode) and size(source, mode) <= MAX_FILE
+        return tree.content(source, mode) if plain else None
+
+    def has_content(self, path: str) -> bool:
+        return self.covers(os.path.dirname(path)) and bool(size(*View.locate(*self._find(path))))
+
     def files(self, folder: str, names: Iterable[str]) -> Iterator[tuple[str, str]]:
-        """The regular files at and below these names, as the sandbox left them, and where."""
+        """The regular files at and below these names, as the sandbox left them, and where.
+
+        A name that ends with a dot stands for all that start with it.
+        """
         view = self.by_target[enclosing(folder, self.by_target) or ""]
-        target = view.layer.target
-        tops = {f"{folder}/{name}" for name in names}
-        known = {*(f"{target}/{name}" for name in (*view.upper, *view.layer.before)), *tops}
-        for path in known:
-            if path.startswith(folder) and enclosing(path, tops):
-                source, mode = view.locate(path.removeprefix(f"{target}/"))
-                if stat.S_ISREG(mode):
-                    yield path.removeprefix(f"{folder}/"), source
+        start = f"{folder}/".removeprefix(f"{view.layer.target}/")
+        exact = {start + name for name in names}
+        prefixes = tuple(name if name.endswith(".") else f"{name}/" for name in exact)
+        known = {*exact, *(name for name in view.upper if name.startswith(prefixes))}
+        if view.layer.kind == held.OVERLAY:
+            known.update(name for prefix in prefixes for name in view.before_with(prefix))
+        for name in sorted(known):
+            source, mode = view.locate(name)
+            if stat.S_ISREG(mode):
+                yield name.removeprefix(start), source
 
 
 def listed(changes: list[Change]) -> list[Change]:
     """Without the folders that merely come or go with their files."""
-    parents = {folder for c in changes for folder in lineage(os.path.dirname(c.path))}
+    direct = {change.path.rpartition("/")[0] or "/" for change in changes}
+    parents = {folder for each in direct for folder in lineage(each)}
     return [
         change
         for change in changes
@@ -212,6 +277,19 @@ def as_it_was(change: Change) -> bool:
     if stat.S_ISREG(change.new) and size(change.kept, change.new) != layer.before[name][1]:
         return False
     return originals.read(layer, name) == tree.content(change.kept, change.new)
+
+
+def host_has_original(change: Change) -> bool:
+    """Was the host's file only touched, linked to, or changed and changed back?"""
+    layer, name = change.layer, change.name
+    before = layer.before.get(name, [])
+    if not originals.has_content(layer, name) or change.seen[:2] != before[:2]:
+        return False
+    if (original := originals.read(layer, name)) is not None:
+        return original == tree.content(change.path, change.old)
+    # A package manager's store links to the same file from each new project.
+    found = tree.status(change.path)
+    return found is not None and found.st_nlink > 1 and change.seen[:4] == before[:4]
 
 
 def blocked(changes: list[Change]) -> Iterator[str]:

@@ -55,6 +55,8 @@ class Journal:
         for step in self._steps:
             with _naming(step.path):
                 _take(step)
+            if step.action in (_RMDIR, _CHMOD):
+                tree.forget_folders()
 
     def commit(self) -> None:
         """From here on, a kill leaves the new files in place."""
@@ -82,12 +84,16 @@ class Journal:
         _unlink(self._open)
 
     def tidy(self) -> None:
+        """Each draft has taken its place by now."""
         for step in self._steps:
-            with _naming(step.spare):
-                _drop_spares(step)
+            if step.old and step.action in (_PUT, _UNLINK):
+                with _naming(step.spare):
+                    _unlink(step.backup)
 
     def rebase(self) -> None:
         """What has been applied is the new starting point for what is still held."""
+        # A merged file has the user's lines too, so the run's own must never seem to follow it.
+        self._steps = [step for step in self._steps if not step.merged]
         for step in self._steps:
             layer, name = self._entry(step)
             now = _stamp(step.path)
@@ -102,6 +108,9 @@ class Journal:
             layer.applying[:] = set(layer.applying) - done
             layer.save()
             originals.keep(layer, done)
+        self.finish()
+
+    def finish(self) -> None:
         _unlink(self._committed)
 
     def _entry(self, step: Step) -> tuple[Layer, str]:
@@ -162,7 +171,9 @@ def _plan(chosen: list[Change]) -> Iterator[Step]:
         spare = f"{beside}/{prefix}-{next(numbers)}"
         found = tree.status(path) if action == _RMDIR else None
         owner = [found.st_uid, found.st_gid] if found else [-1, -1]
-        return Step(action, path, change.layer.folder, old, [change.new], spare, owner)
+        return Step(
+            action, path, change.layer.folder, old, [change.new], spare, owner, bool(change.merged)
+        )
 
     for change in reversed(chosen):
         if change.path in going:
@@ -187,8 +198,7 @@ def _write(change: Change, draft: str) -> Stamp:
             os.symlink(tree.content(change.kept, change.new), name)
         else:
             with (
-                tree.readable(change.kept) as kept,
-                open(kept, "rb") as old,
+                open(tree.open_file(change.kept), "rb", buffering=0) as old,
                 open(name, "xb", opener=partial(os.open, mode=0o600)) as new,
             ):
                 shutil.copyfileobj(old, new)

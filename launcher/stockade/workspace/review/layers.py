@@ -5,8 +5,9 @@ import os
 import shutil
 import stat
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
+from operator import methodcaller
 
 from stockade.errors import StockadeError
 from stockade.fs import modes, tree
@@ -19,7 +20,7 @@ from stockade.state.baseline import Baseline
 from stockade.state.folder import State
 from stockade.state.held import Layer
 from stockade.workspace import originals
-from stockade.workspace.review import journal
+from stockade.workspace.review import ignoring, journal, survey
 from stockade.workspace.review.changes import View
 
 _FICLONE = 0x40049409
@@ -45,6 +46,7 @@ def prepare(
         raise StockadeError("an apply of that run was interrupted", hint="apply it again first")
     with modes.opened_by(None, lambda path: within(path, run_folder)):
         earlier = held.reviewed(run_folder)
+        held.note_counts(run_folder, None)
         layers = {x.target: x for x in held.layers(run_folder) if x.kind != held.QUARANTINE}
         if earlier and layers.keys() != covered.keys():
             raise StockadeError(
@@ -56,8 +58,10 @@ def prepare(
         for target, below in covered.items():
             if not earlier:
                 layers[target] = _new_layer(run_folder, target, below, overlay_fault, warn)
-                _freeze_refs(layers[target], inside)
+                if layers[target].kind == held.OVERLAY:
+                    _freeze_refs(layers[target], inside)
                 originals.begin(layers[target], inside, below)
+                ignoring.record(layers[target], baseline.repos, git)
             layers[target].excluded.extend(below.difference(layers[target].excluded))
             layers[target].save()
         held.Reviewed(baseline, refs | (earlier.refs if earlier else {})).save(run_folder)
@@ -71,10 +75,11 @@ def prepare(
 
 def _freeze_refs(layer: Layer, repositories: list[repos.Repo]) -> None:
     """Refs are spread over files, and some of the sandbox's with some of the host's newer ones
-    would read as branches deleted or rewound. So the layer gets all of them now."""
-    tops = {path for repo in repositories for path in repos.ref_paths(repo)}
-    for name, before in layer.before.items() if layer.kind == held.OVERLAY else ():
-        if stat.S_ISREG(before[0]) and enclosing(f"{layer.target}/{name}", tops):
+    would read as branches deleted or rewound. So the layer gets all of them now, and the index."""
+    paths = {p for repo in repositories for p in (*repos.ref_paths(repo), repos.index_path(repo))}
+    tops = tuple(path.removeprefix(f"{layer.target}/") for path in paths)
+    for name in filter(methodcaller("startswith", tops), layer.before):
+        if stat.S_ISREG(layer.before[name][0]) and enclosing(f"{layer.target}/{name}", paths):
             with suppress(FileNotFoundError):
                 _copy_up(layer, name)
 
@@ -99,28 +104,6 @@ def _own_copy(view: View, path: str) -> str:
     return f"{layer.files}/{name}"
 
 
-def _survey(
-    target: str, below: set[str], unread: list[str]
-) -> Iterator[tuple[str, os.stat_result]]:
-    """Every name in the host's folder, parents first, short of what other mounts cover."""
-    pending = [""]
-    while pending:
-        prefix = pending.pop()
-        try:
-            for entry in list(os.scandir(f"{target}/{prefix}")):
-                with suppress(FileNotFoundError):
-                    yield prefix + entry.name, entry.stat(follow_symlinks=False)
-                    if (
-                        entry.is_dir(follow_symlinks=False)
-                        and f"{target}/{prefix}{entry.name}" not in below
-                    ):
-                        pending.append(f"{prefix}{entry.name}/")
-        except FileNotFoundError:
-            continue
-        except PermissionError:
-            unread.append(prefix)
-
-
 def _new_layer(
     run_folder: str,
     target: str,
@@ -129,15 +112,14 @@ def _new_layer(
     warn: Callable[[str], None],
 ) -> Layer:
     layer = held.new_layer(run_folder, held.OVERLAY, target)
-    unread: list[str] = []
-    found = dict(_survey(target, below, unread))
-    layer.before.update((name, held.stamp(status)) for name, status in found.items())
     why = overlay_fault(layer)
-    if not why and any((s.st_uid, s.st_gid) != (os.getuid(), os.getgid()) for s in found.values()):
+    _, unread, owners = survey.take(layer, below)
+    if owners - {(os.getuid(), os.getgid())} and not why:
         why = "an overlay cannot change files of another user or group"
     if why:
         warn(f"copying {target} for review, because {why}")
-        unread += _copy(layer, found, below, warn)
+        with tree.batch():
+            unread += _copy(layer, below, warn)
         layer = layer._replace(kind=held.COPY)
     if unread:
         more = f" and {len(unread) - 5} more" if len(unread) > 5 else ""
@@ -147,25 +129,20 @@ def _new_layer(
     return layer._replace(made=os.stat(layer.files).st_ctime_ns - 1)
 
 
-def _copy(
-    layer: Layer,
-    found: dict[str, os.stat_result],
-    below: set[str],
-    warn: Callable[[str], None],
-) -> list[str]:
+def _copy(layer: Layer, below: set[str], warn: Callable[[str], None]) -> list[str]:
     """Returns the names that may not be read."""
-    unread = []
+    unread, found = [], sorted(layer.before.items())
     next_report = time.monotonic() + _PROGRESS_SECONDS
-    for done, (name, status) in enumerate(found.items()):
+    for done, (name, (mode, *_)) in enumerate(found):
         source, copy = f"{layer.target}/{name}", f"{layer.files}/{name}"
         try:
-            if stat.S_ISDIR(status.st_mode):
+            if stat.S_ISDIR(mode):
                 os.mkdir(copy, 0o700)
             elif source in below:
                 os.mknod(copy)  # a mount point: what is hidden is never copied
-            elif stat.S_ISLNK(status.st_mode):
+            elif stat.S_ISLNK(mode):
                 os.symlink(os.readlink(source), copy)
-            elif stat.S_ISREG(status.st_mode):
+            elif stat.S_ISREG(mode):
                 _clone(source, copy)
             else:
                 raise FileNotFoundError
@@ -175,11 +152,11 @@ def _copy(
         if time.monotonic() > next_report:
             warn(f"copied {done} of {len(found)} files")
             next_report += _PROGRESS_SECONDS
-    for name in reversed(layer.before):
-        status, copy = found[name], f"{layer.files}/{name}"
-        os.utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns), follow_symlinks=False)
-        if not stat.S_ISLNK(status.st_mode):
-            os.chmod(copy, status.st_mode & 0o1777)
+    for name, (mode, _, mtime, *_) in reversed([each for each in found if each[0] in layer.before]):
+        copy = f"{layer.files}/{name}"
+        os.utime(copy, ns=(mtime, mtime), follow_symlinks=False)
+        if not stat.S_ISLNK(mode):
+            os.chmod(copy, mode & 0o1777)
     return unread
 
 
