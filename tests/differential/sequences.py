@@ -70,3 +70,23 @@ def sequence(seed):
             branch=choose.choice(_BRANCHES),
         ).split(" | ")
     return name, commands
+
+
+def users_edits(seed):
+    """For the host, beside a review. Each line that they write starts with `user-`."""
+    choose = random.Random(-seed)
+    edits = []
+    for number in range(8):
+        file = choose.choice(("notes", "src/app", "src/new", "src/feature", "src/n3", "n5", "mine"))
+        edits.append(f"mkdir -p src; echo user-{number} >> {file}")
+        edits += choose.choice(
+            (
+                *([],) * 3,
+                [f"git add {file}"],
+                [f"git add {file}; git commit -m user{number}"],
+                [f"git add {file}; git commit -m user{number}"],
+                [f"git mv {file} moved{number}"],
+                [f"git switch -c user{number}"],
+            )
+        )
+    return edits

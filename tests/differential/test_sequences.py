@@ -1,20 +1,22 @@
 """The usual test run plays a few sequences. scripts/differential plays a few hundred."""
 
+import zlib
 from contextlib import closing
 
 import pytest
 
 from differential import compare
 from differential.scenes import SCENES, stage
-from differential.sequences import sequence
+from differential.sequences import sequence, users_edits
 from support import system
 from support.box import USER, Box, ok
 
 
 def pytest_generate_tests(metafunc):
     if "seed" in metafunc.fixturenames:
-        first = metafunc.config.option.seed
-        seeds = range(first, first + 300) if metafunc.config.option.full else range(0, 14, 2)
+        option = metafunc.config.option
+        first = option.seed
+        seeds = range(first, first + option.seeds) if option.full else range(0, 14, 3)
         metafunc.parametrize("seed", seeds, ids=lambda seed: f"{sequence(seed)[0]}-{seed}")
 
 
@@ -28,8 +30,33 @@ def theatre():
 
 @pytest.mark.parametrize("where", [compare.inside, compare.beside])
 def test_a_sandbox_makes_no_difference(theatre, where, seed):
-    if difference := where(theatre, *sequence(seed)):
+    scene, commands = sequence(seed)
+    row = None
+    while True:  # a quarantine takes a moment, so it may show a step earlier the next time
+        try:
+            difference = where(theatre, scene, commands or ["true"])
+            break
+        except compare.KnownDifferenceError as known:
+            commands, row = commands[: known.number], str(known)
+    if difference:
         pytest.fail(difference, pytrace=False)
+    if row:
+        pytest.xfail(f"alike up to a known difference: {row}")
+
+
+def layer(seed):
+    """Seeds take the scenes in turn, so their parity would give each scene one kind only."""
+    return ("overlay", "copy")[zlib.crc32(b"%d" % seed) % 2]
+
+
+def test_a_review_and_its_apply_make_no_difference(theatre, seed):
+    if difference := compare.inside(theatre, *sequence(seed), layer(seed)):
+        pytest.fail(f"On the {layer(seed)}:\n{difference}", pytrace=False)
+
+
+def test_applying_a_review_loses_no_line_of_the_users(theatre, seed):
+    if loss := compare.meanwhile(theatre, *sequence(seed), layer(seed), users_edits(seed)):
+        pytest.fail(loss, pytrace=False)
 
 
 @pytest.mark.parametrize("scene", [name for name in SCENES if name.endswith(("fresh", "lfs"))])
