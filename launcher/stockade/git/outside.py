@@ -25,6 +25,7 @@ _TAKES_VALUE = {"-C", "-c", "--git-dir", "--work-tree", "--namespace", "--config
 _NEWEST = 32
 _MAX_REPOS = 50
 _LOOKS = 200  # in one round of the watcher, so that a flood of opens cannot hold it up
+_UNSEEN_NANOSECONDS = 500_000_000
 _REMEMBERED_NANOSECONDS = 10_000_000_000
 
 
@@ -43,6 +44,7 @@ def command_of(argv: list[str]) -> str:
 class _Process(NamedTuple):
     folder: str
     began: int  # by the clock that stamps files
+    seen: int  # alive, for the last time
     pidfd: int
 
 
@@ -78,15 +80,24 @@ class OutsideGit:
             with suppress(OSError, StockadeError):  # again, since it is saved by rename
                 assert self._opens
                 self._opens.watch(f"{repo.common}/config", inotify.OPEN)
-        for pid, process in list(self.running.items()):
-            if wait_readable([process.pidfd], 0):
-                self._ended.append((self.running.pop(pid), time.time_ns()))
-                os.close(process.pidfd)
+        self._look_for_ends()
         oldest = time.time_ns() - _REMEMBERED_NANOSECONDS
         self._ended = [(process, end) for process, end in self._ended if end > oldest]
 
+    def _look_for_ends(self) -> None:
+        """A sandbox can keep the watcher busy, so a late look must not lengthen git's time."""
+        for pid, process in list(self.running.items()):
+            now = time.time_ns()
+            if wait_readable([process.pidfd], 0):
+                self._ended.append((process, min(now, process.seen + _UNSEEN_NANOSECONDS)))
+                del self.running[pid]
+                os.close(process.pidfd)
+            else:
+                self.running[pid] = process._replace(seen=now)
+
     def was_changing(self, path: str, moment: int) -> bool:
         """Was such a command at work in the path's repository?"""
+        self._look_for_ends()
         spans = [*self._ended, *((each, moment) for each in list(self.running.values()))]
         tops = [repo.top for repo in self._repos if repo.top and within(path, repo.top)]
         return any(
@@ -119,12 +130,13 @@ class OutsideGit:
             folder = os.readlink(f"{proc}/cwd")
             # Its start is given in whole ticks, and a file's stamp may lag by one.
             ticks = int(_read(f"{proc}/stat").rpartition(")")[2].split()[19]) - 1
-            booted = time.time_ns() - time.clock_gettime_ns(time.CLOCK_BOOTTIME)
+            now = time.time_ns()
+            booted = now - time.clock_gettime_ns(time.CLOCK_BOOTTIME)
             began = booted + ticks * 1_000_000_000 // os.sysconf("SC_CLK_TCK")
             try:
-                self.running[pid] = _Process(folder, began, kernel.pidfd_open(pid))
+                self.running[pid] = _Process(folder, began, now, kernel.pidfd_open(pid))
             except ProcessLookupError:
-                self._ended.append((_Process(folder, began, -1), time.time_ns()))
+                self._ended.append((_Process(folder, began, now, -1), now))
 
 
 def _read(path: str) -> str:

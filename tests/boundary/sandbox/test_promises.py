@@ -148,7 +148,8 @@ def test_the_gate_exits_without_the_whole_token(user_box, sent):
     """The gate alone: in a sandbox, the keeper would kill it before it could show this."""
     box = user_box
     launcher, far = socket.socketpair()
-    token = marshal.dumps(([b"touch", b"marker"], [b"/usr/bin/touch"], {}, bytes(box.project)))
+    command = [b"touch", b"marker"], [b"/usr/bin/touch"]
+    token = marshal.dumps((*command, {}, bytes(box.project), None))
     with launcher, far, open(os.devnull) as null:
         words = (sys.executable, "-IS", "-c", GATE.read_text(), far.fileno())
         gate = box.start(*words, pass_fds=[far.fileno()])

@@ -149,6 +149,7 @@ def test_a_sandbox_that_only_seems_idle_is_caught(user_box):
     deed = "wait_for('log'), mapped('log'), os.mkdir('new'), os.rename('log', 'new/.mcp.json')"
     print(deed, file=run.stdin, flush=True)
     os.kill(watcher, signal.SIGSTOP)
+    time.sleep(SETTLE)  # the user's git has ended, though the watcher may not have seen that
     make(box, "log", "7 bytes")
     assert run.stdout.readline() == "= (None, None, None, None)\n"
     os.kill(watcher, signal.SIGCONT)
