@@ -20,21 +20,21 @@ UNIT = Path(__file__).with_name("unit")
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="run tests/stress at full size")
     parser.addoption("--seed", type=int, default=1, help="for the choices of tests/stress")
-    parser.addoption(
-        "--as-root", action="store_true", help="repeat every test as root, not a sixth"
-    )
+    parser.addoption("--thorough", action="store_true", help="add slow tests, and all as root")
     parser.addoption("--seeds", type=int, default=300, help="how many sequences --full plays")
     parser.addoption("--bwrap", metavar="PATH", help="another bubblewrap to test with")
 
 
 def pytest_collection_modifyitems(config, items):
-    """Each `box` test runs as a user. Repeating all as root would take CI past its time."""
+    """With the slow tests, and every `box` test again as root, CI would run past its time."""
 
     def is_left_out(item):
+        if item.get_closest_marker("slow") or item.path.parent.name == "stress":
+            return True
         as_root = getattr(item, "callspec", None) and item.callspec.params.get("box") == 0
         return as_root and "root" not in item.originalname and zlib.crc32(item.name.encode()) % 6
 
-    if not (config.option.as_root or config.option.full):
+    if not (config.option.thorough or config.option.full):
         config.hook.pytest_deselected(items=list(filter(is_left_out, items)))
         items[:] = [item for item in items if not is_left_out(item)]
 

@@ -127,6 +127,7 @@ def test_a_job_that_must_not_run(user_box, base, inputs, words):
 
 
 @pytest.mark.skipif("STOCKADE_TEST_PYTHON" in os.environ, reason="the wheels are for that Python")
+@pytest.mark.slow
 def test_the_gitlab_example_installs_and_runs(user_box):
     box = user_box
     planted = "open('marker', 'w')"

@@ -230,7 +230,12 @@ def test_the_launchers_requests_are_logged_and_made_once(box, registry):
 
 @pytest.mark.parametrize(
     ("denied", "reached"),
-    [("api.test", 0), ("198.51.100.10", 0), ("other.test", 2), ("198.51.100.11", 2)],
+    [
+        ("api.test", 0),
+        pytest.param("198.51.100.10", 0, marks=pytest.mark.slow),
+        ("other.test", 2),
+        pytest.param("198.51.100.11", 2, marks=pytest.mark.slow),
+    ],
 )
 def test_the_launcher_sends_nothing_to_a_denied_host(user_box, registry, denied, reached):
     box = user_box
@@ -250,7 +255,15 @@ def test_the_launcher_keeps_to_a_denied_path(user_box, registry):
     assert [path for _, path, _, _ in registry.seen] == ["/simple/pip/"]
 
 
-@pytest.mark.parametrize("name", ["localhost", "127.0.0.1", "loop.wild.test", "198.51.100.1"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "localhost",
+        pytest.param("127.0.0.1", marks=pytest.mark.slow),
+        "loop.wild.test",
+        "198.51.100.1",
+    ],
+)
 def test_a_registry_cannot_lead_to_this_machine(user_box, registry, serve, name):
     local = serve(Web, "this-machine.test" if name == "198.51.100.1" else "localhost")
     registry.downloads.url = url = f"http://{name}:{local.port}"

@@ -118,7 +118,10 @@ def failing_git(box, fault):
     return choose
 
 
-@pytest.mark.parametrize("fault", ["echo 'fatal: injected' >&2; exit 128", "kill -9 $$"])
+@pytest.mark.parametrize(
+    "fault",
+    ["echo 'fatal: injected' >&2; exit 128", pytest.param("kill -9 $$", marks=pytest.mark.slow)],
+)
 def test_each_call_of_git_fails_in_turn(user_box, lived_in, fault):
     choose = failing_git(user_box, fault)
     count = choose(0)

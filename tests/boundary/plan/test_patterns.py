@@ -120,6 +120,7 @@ def test_more_matches_than_bubblewrap_could_mount(box, mode):
     check_scattered(box, 1600, mode)
 
 
+@pytest.mark.slow
 def test_twenty_thousand_scattered_matches(user_box):
     with system.tmpfs(user_box.home, user_box.uid, "500m"):  # on a disk, making them takes longest
         check_scattered(user_box, 20_000, "direct")

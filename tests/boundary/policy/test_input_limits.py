@@ -185,6 +185,7 @@ def test_a_graphs_bytes(check):
     refused(check(padded("", 256 * KIB)), "empty")
 
 
+@pytest.mark.slow
 def test_a_graphs_agents(check):
     def graph(count):
         others = "".join(f", a{n}: *a" for n in range(1, count))
@@ -200,6 +201,7 @@ def test_a_schemas_nesting(check_schema):
     refused(check_schema(nested(100_000)), "s.json:1", "too deeply")
 
 
+@pytest.mark.slow
 def test_a_schemas_values(check_schema):
     ok(check_schema({"anyOf": [{}] * 4998}))
     refused(check_schema({"anyOf": [{}] * 4999}), "s.json:1", "more than 5000 values")
