@@ -16,24 +16,23 @@ _ATTEMPTS = 3
 
 
 class _Counter:
-    """A reading, and since when it has stood. One that fails counts as a change."""
+    """A reading, and since when it has stood. One that fails is left out."""
 
     def __init__(self, read: Callable[[], object]) -> None:
         self._read = read
         self._value: object = None
         self._since = 0  # by the clock that stamps files
 
-    def sample(self) -> None:
+    def sample(self) -> bool:
         value = None
         with suppress(OSError, StockadeError):
             value = self._read()
-        if value is None or value != self._value:
+        if value is not None and value != self._value:
             self._value, self._since = value, time.time_ns()
+        return value is not None
 
     def stood_since(self, moment: int) -> bool:
-        if self._since < moment:
-            self.sample()
-        return self._since < moment
+        return self._since < moment and self.sample() and self._since < moment
 
 
 class Activity:
@@ -96,10 +95,11 @@ class Activity:
     def _read_stored(self) -> int | None:
         """A parent takes over a child's count. So children are read first, and none is missed."""
         for _ in range(_ATTEMPTS):
-            with suppress(OSError):  # one is ending
+            with suppress(OSError):  # one is ending, and cannot be read until it is reaped
                 texts = [_read(f"{process}/io") for process in reversed(self.processes())]
                 counts = [int(text.split(b"write_bytes:")[1].split()[0]) for text in texts]
                 return sum(counts) if counts else None
+            time.sleep(0.002)
         return None
 
     def _count_ended(self) -> int:
