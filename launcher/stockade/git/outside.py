@@ -17,7 +17,7 @@ from stockade.git.repos import Repo
 from stockade.linux import inotify, kernel
 from stockade.linux.children import wait_readable
 
-_CHECKS_OUT = {
+CHECKS_OUT = {
     *("am", "checkout", "cherry-pick", "merge", "pull"),
     *("rebase", "reset", "restore", "revert", "switch"),
 }
@@ -39,6 +39,11 @@ def command_of(argv: list[str]) -> str:
             if word in _TAKES_VALUE:
                 next(words, "")
     return ""
+
+
+def command_in(process: str) -> str:
+    """The same, for a folder of /proc."""
+    return command_of(_read(f"{process}/cmdline").split("\0"))
 
 
 class _Process(NamedTuple):
@@ -121,10 +126,7 @@ class OutsideGit:
 
     def _examine(self, pid: int) -> None:
         proc = f"/proc/{pid}"
-        if (
-            pid in self.running
-            or command_of(_read(f"{proc}/cmdline").split("\0")) not in _CHECKS_OUT
-        ):
+        if pid in self.running or command_in(proc) not in CHECKS_OUT:
             return
         if os.readlink(f"{proc}/ns/pid") == os.readlink("/proc/self/ns/pid"):
             folder = os.readlink(f"{proc}/cwd")

@@ -59,14 +59,15 @@ def pass_over(store: Store, names: Collection[str], skip: bool) -> None:
     update(store, option, "-z", "--stdin", data=data)
 
 
-def pass_over_unchanged(store: Store, files: dict[str, os.stat_result]) -> None:
-    """Set the bit on those that are as the index has them, and clear it on the others."""
+def pass_over_unchanged(store: Store, files: dict[str, os.stat_result]) -> list[str]:
+    """Set the bit on those that are as the index has them. Clear and list the others."""
     entries = _entries(store, files)
     if stale := [name for name, (_, fresh) in entries.items() if not fresh]:
         pass_over(store, [name for name in stale if entries[name][0]], False)
         store.run("add", "--refresh", "--", *(f":(literal){name}" for name in stale), seconds=60)
         entries = _entries(store, files)
     pass_over(store, [name for name, (skip, fresh) in entries.items() if fresh and not skip], True)
+    return [name for name, (_, fresh) in entries.items() if not fresh]
 
 
 def _entries(store: Store, files: dict[str, os.stat_result]) -> dict[str, tuple[bool, bool]]:

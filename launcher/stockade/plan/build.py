@@ -66,8 +66,8 @@ def build(
     extra = [
         *git.private(run),
         *git.scrubbed(),
-        *git.own([*(path for path in hidden if within(path, places.workspace)), *copies.ignored]),
         *copies.mounts(tracked),
+        *git.own([*(path for path in hidden if within(path, places.workspace)), *copies.ignored]),
         *etc.account(places.home, rules),
         *files,
         *_generated(policy, rules),

@@ -5,7 +5,7 @@ import stat
 from collections.abc import Iterable, Iterator
 
 from stockade.fs.links import resolve
-from stockade.fs.paths import enclosing
+from stockade.fs.paths import enclosing, within
 from stockade.git.settings import ignore_line
 from stockade.plan.access import GRANTS, Access
 from stockade.plan.gitsettings import GitSettings
@@ -13,7 +13,7 @@ from stockade.plan.model import Mount, Type
 from stockade.plan.repos import Repositories
 from stockade.plan.rules import Resolver
 from stockade.policy.model import Kind, Origin
-from stockade.state.copies import CONFIG
+from stockade.state.copies import CONFIG, FILE
 
 _COPIES = "/run/stockade/git"
 
@@ -80,7 +80,14 @@ class GitFiles:
         # Without these lines `git add -A` would stage a mask, or stop at an unreadable one.
         ignored = b"".join(ignore_line(p.removeprefix(self._places.workspace)) for p in hidden)
         origin = Origin("git's settings inside")
+        fixed = (
+            rule.path
+            for rule in self._rules.of(Kind.GUARD, Kind.PROTECT)
+            if stat.S_ISREG(rule.mode) and within(rule.path, self._places.workspace)
+            if "/.git/" not in f"{rule.path}/"
+        )
+        waits = any(copy.kind == FILE for copy in self._resolver.copies)
         return [
             Mount(Type.FILE, path, origin, folder=False, content=content)
-            for path, content in self.settings.files(ignored).items()
+            for path, content in self.settings.files(ignored, fixed, waits).items()
         ]

@@ -3,16 +3,17 @@
 import os
 import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 from stockade import lazy
 from stockade.fs.files import read_regular
 from stockade.fs.links import resolve
-from stockade.git import config, repos
+from stockade.git import config, read_only, repos
 from stockade.git.config import INCLUDE, Entry
 from stockade.git.settings import HostGit
 from stockade.plan.environment import GIT_CONFIG, Environment
+from stockade.plan.model import GIT_WAITS
 from stockade.plan.rules import Resolver
 from stockade.plan.tools import Tools
 from stockade.policy.model import Kind, Origin
@@ -40,7 +41,7 @@ class GitSettings:
         self._resolver, self._host = resolver, host
         self._untrusted = resolver.untrusted
         self._files: dict[str, bytes] = {}
-        self._hidden = b""
+        self._hidden = self._attributes = b""
         self._names: dict[str, str] = {}
         self.left_out: dict[str, tuple[str, str]] = {}  # by key: why, and the file that sets it
 
@@ -107,14 +108,20 @@ class GitSettings:
                 named += (("hook", hook) for hook in hooks if os.path.islink(hook))
         resolver.links += tools.links
 
-    def files(self, hidden: bytes) -> dict[str, bytes]:
-        """By their paths inside. `hidden` has the lines that every ignore list gets."""
-        self._hidden = hidden
-        entries = [each for entry in self._defaults() for each in self._inside(*entry, "")]
+    def files(self, hidden: bytes, fixed: Iterable[str], waits: bool) -> dict[str, bytes]:
+        """By their paths inside. Every ignore list gets `hidden`; git cannot replace `fixed`."""
+        self._hidden, self._attributes = hidden, read_only.attributes(fixed)
+        entries: list[Entry] = []
+        if self._attributes:
+            entries += (*read_only.SETTINGS, (_ATTRIBUTES, self._attribute_list("")))
+        entries += (each for entry in self._defaults() for each in self._inside(*entry, ""))
         for path in self._host.outer:
             entries += self._carried(path)
         # A worktree that is not visible inside looks abandoned.
         entries.append(("gc.worktreepruneexpire", "never"))
+        if waits:
+            entries.append(("include.path", GIT_WAITS))
+            self._files[GIT_WAITS] = b"# Git may wait here while Stockade readies the index.\n"
         return self._files | {GIT_CONFIG: config.render(entries)}
 
     def _carried(self, path: str) -> list[Entry]:
@@ -134,6 +141,8 @@ class GitSettings:
             value = self._ignore_list(path, source)
         elif key in (*_FILES, *_FOLDERS) or _AUTHORITIES.fullmatch(key):
             why = self._missing(path)
+            if key == _ATTRIBUTES and self._attributes and os.path.isabs(path) and not why:
+                value = self._attribute_list(path)
         elif _PROXY.fullmatch(key):
             why = "connections go through the gateway"
         elif (program := config.program(key, value)) and self._lost(program):
@@ -163,6 +172,15 @@ class GitSettings:
             self._leave_out(_IGNORE, why, source)
         name = "/run/stockade/gitignore" + f".{len(self._files)}" * bool(self._files)
         self._files[name] = content + self._hidden
+        return name
+
+    def _attribute_list(self, path: str) -> str:
+        """The user's own lines come last, and so win. Their file is one that is visible inside."""
+        found = resolve(path) if path else None
+        regular = found and stat.S_ISREG(found.mode) and os.access(found.path, os.R_OK)
+        content = read_regular(found.path, _MAX_IGNORE) if found and regular else b""
+        name = f"/run/stockade/gitattributes.{len(self._files)}"
+        self._files[name] = self._attributes + content
         return name
 
     def _missing(self, path: str) -> str:

@@ -14,6 +14,8 @@ from stockade.plan.environment import Environment
 from stockade.policy.model import Origin, PathRule, Policy
 from stockade.state.baseline import Baseline
 
+GIT_WAITS = "/run/stockade/git-waits"  # see run/inside_git.py
+
 
 class Type(Enum):
     """What a mount shows."""

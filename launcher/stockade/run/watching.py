@@ -8,12 +8,13 @@ import stat
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
+from typing import TYPE_CHECKING
 
 from stockade.errors import StockadeError
 from stockade.fs import modes, tree
 from stockade.linux import inotify, kernel
 from stockade.linux.children import wait_readable
-from stockade.plan.model import Plan
+from stockade.plan.model import GIT_WAITS, Plan
 from stockade.run.beside import Beside
 from stockade.run.context import Context
 from stockade.run.person import Person
@@ -21,6 +22,9 @@ from stockade.sandbox.interface import Waiting
 from stockade.state.events import Remount
 from stockade.workspace.protect.cleanup import Cleanup
 from stockade.workspace.protect.sweep import Sweeper
+
+if TYPE_CHECKING:
+    from stockade.run.inside_git import InsideGit
 
 # Git writes a file in pieces of this size. One that ends there may not be finished.
 _PIECE = 16384
@@ -38,6 +42,7 @@ class Loop:
         self._launcher = launcher
         self._events = inotify.Inotify()
         self._unfinished: dict[str, float] = {}
+        self._git: InsideGit | None = None
         self._touched = False
         self._ended = False
         self._closed: set[str] = set()
@@ -69,6 +74,13 @@ class Loop:
                     # If it is another user's, the sandbox cannot list or open it up either.
                     with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
                         self._enter(folder, mask)
+                if self._cleanup.pins.paths:
+                    from stockade.run.inside_git import InsideGit
+
+                    config = f"/proc/{int(pid)}/root{GIT_WAITS}"
+                    self._git = InsideGit(config, self._cleanup.pins, self._mounts.activity)
+                    stack.callback(self._git.lease.close)
+                    self._git.attend()
                 if self._released(ready):
                     self._restore_mounts(None)
                     self._watch()
@@ -105,6 +117,8 @@ class Loop:
     def _watch(self) -> None:
         poller = select.poll()
         poller.register(self._init, select.POLLIN)
+        if self._git:
+            poller.register(self._git.lease.descriptor, select.POLLIN)
         ready: dict[int, int] = {}
         events: list[inotify.Event] = []
         while self._init not in ready and not self._sweeper.faults:
@@ -113,7 +127,7 @@ class Loop:
             resting[self._person.descriptor] = select.POLLIN
             for descriptor, mask in (self._mounts.interest() | resting).items():
                 poller.register(descriptor, mask)
-            busy = self._busy(events) or self._beside.busy
+            busy = self._busy(events) or self._beside.busy or self._cleanup.pins.passing_over_edits
             ready = dict(poller.poll((_BUSY_SECONDS if busy else _IDLE_SECONDS) * 1000))
             self._person.accept()
             self._restore_mounts(ready)
@@ -122,6 +136,8 @@ class Loop:
             if not self._busy(events):
                 self._quiet = began
             self._cleanup.sync()
+            if self._git:
+                self._git.attend()
             if not self._sweeper.faults:
                 self._beside.attend()
 

@@ -235,6 +235,74 @@ def test_git_leaves_the_tree_alone_if_it_cannot_replace_a_single_file(box, comma
     )
 
 
+@pytest.mark.parametrize("attributes", ["", ".config/git/attributes"])
+@pytest.mark.parametrize("name", [".mcp.json", "my notes.txt"])
+def test_a_patch_to_a_single_file_is_refused_before_any_other_is_removed(
+    user_box, name, attributes
+):
+    box = user_box
+    branches(box, name)
+    if attributes:
+        box.write(box.home / attributes, "f.txt mine\n")
+    before = snapshot(box.project, skip=[".git"])
+    profile = box.profile(f"filesystem: {{protect: ['{box.project}/my notes.txt']}}")
+    done = box.sh("git diff HEAD main | git -c a.b=c apply; git check-attr -a f.txt", *profile)
+    assert ok(done) == "f.txt: mine: set\n" * bool(attributes)
+    assert f"{name} is protected" in done.stderr
+    assert snapshot(box.project, skip=[".git"]) == before
+    ok(box.sh("git diff HEAD main -- file | git apply", *profile))
+    assert (box.project / "file").read_text() == "two\n"
+
+
+EDIT = " M .mcp.json\n"
+
+
+def with_an_edit(box):
+    branches(box, ".mcp.json")
+    box.write(".mcp.json", "the user's\n")
+    box.write("f.txt", "edited\n")
+
+
+@pytest.mark.parametrize(
+    ("command", "left"),
+    [
+        ("git stash", ""),
+        ("git status; git stash -u && git stash pop", " M f.txt\n"),
+        ("git -c alias.undo='reset --hard' undo", ""),
+        ("git restore .", ""),
+        ("git checkout -- .", ""),
+        ("git rebase --autostash --force-rebase HEAD~", " M f.txt\n"),
+    ],
+)
+def test_git_completes_around_the_users_edit_in_a_single_file(box, command, left):
+    with_an_edit(box)
+    assert ok(box.sh(f"({command}) >/dev/null && git status --short")) == EDIT + left
+    assert (box.project / ".mcp.json").read_text() == "the user's\n"
+    assert box.git("status", "--short") == EDIT + left
+
+
+def test_the_users_edit_can_be_committed_inside_and_the_host_still_sees_the_next(user_box):
+    box = user_box
+    with_an_edit(box)
+    run = box.spawn("git stash -q; git commit -qam mine; echo ready; read x; git stash -q")
+    assert box.git("show", "HEAD:.mcp.json") == "the user's\n"
+    box.write(".mcp.json", "again\n")
+    box.write("file", "changed\n")
+    system.until(lambda: EDIT in box.git("--no-optional-locks", "status", "--short"))
+    run.communicate("\n", timeout=60)
+    assert (run.returncode, box.git("status", "--short")) == (0, EDIT)
+
+
+def test_pre_commit_sets_other_edits_aside_beside_the_users_edit(user_box):
+    box, tool = user_box, system.TOOLS / "pre-commit"
+    with_an_edit(box)
+    hook = "{id: a, name: a, entry: 'grep -qx topic f.txt', language: system}"
+    box.write(".pre-commit-config.yaml", f"repos: [{{repo: local, hooks: [{hook}]}}]")
+    box.git("add", ".pre-commit-config.yaml")
+    script = f"({tool}/bin/pre-commit install && git commit -m x) >&2 && git status --short"
+    assert ok(box.sh(script, "--read", tool)) == EDIT + " M f.txt\n"
+
+
 def test_the_host_goes_on_using_a_single_tracked_file(user_box):
     box = user_box
     branches(box, ".mcp.json")

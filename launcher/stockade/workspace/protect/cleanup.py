@@ -38,7 +38,7 @@ class Cleanup:
         self.sweeper = Sweeper(record.baseline, record.refs, folder, git, state, report)
         self._next_sync = time.monotonic() + 0.1
         self.mirrors = [copies.mirror(each, git, state, folder) for each in record.baseline.copies]
-        self._pins = Pins(record, git, state, self.sweeper.notice)
+        self.pins = Pins(record, git, state, self.sweeper.notice)
 
     @classmethod
     def start(
@@ -64,9 +64,9 @@ class Cleanup:
             record.save(self._path)
             fcntl.flock(os.open(self._path, os.O_RDONLY), fcntl.LOCK_EX)  # until this process ends
             for repo, names in record.passed_over.items():
-                hidden = [name for name in names if f"{repo.top}/{name}" not in self._pins.paths]
+                hidden = [name for name in names if f"{repo.top}/{name}" not in self.pins.paths]
                 tracking.pass_over(Store(repo, git, state), hidden, True)
-            self._pins.renew(quiet_seconds=0)
+            self.pins.renew(quiet_seconds=0)
         return self
 
     def sync(self) -> None:
@@ -76,7 +76,7 @@ class Cleanup:
                 with self.sweeper.carrying_on(copy.path):
                     mirror.sync(self.sweeper)
             with self.sweeper.carrying_on("the protected files that git tracks"):
-                self._pins.renew(quiet_seconds=1)
+                self.pins.renew(quiet_seconds=1)
             self._next_sync = began + max(0.1, min(50 * (time.monotonic() - began), 2))
 
     def _of_others(self, repo: Repo) -> set[str]:

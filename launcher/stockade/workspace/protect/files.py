@@ -73,9 +73,22 @@ class Pins:
         self._record, self._git, self._state, self._notice = record, git, state, notice
         self.paths = {copy.path for copy in record.baseline.copies if copy.kind == FILE}
         self._seen: dict[Repo, list[held.Stamp]] = {}
+        self.edited: dict[Repo, list[str]] = {}
+        self.passing_over_edits = False
+
+    def pass_over_edits(self, skip: bool) -> None:
+        """For the time of a git command inside that would try to replace them."""
+        if skip != self.passing_over_edits:
+            self.passing_over_edits = skip
+            for repo, names in self.edited.items():
+                self._seen.pop(repo, None)
+                with suppress(StockadeError):  # the index is in use; `renew` mends the bits
+                    tracking.pass_over(Store(repo, self._git, self._state), names, skip)
 
     def renew(self, quiet_seconds: float) -> None:
         """It waits for a quiet moment, since a git that finds the index locked gives up."""
+        if self.passing_over_edits:
+            return
         for repo, passed_over in self._record.passed_over.items():
             if not (names := [n for n in passed_over if f"{repo.top}/{n}" in self.paths]):
                 continue
@@ -92,6 +105,9 @@ class Pins:
                 continue
             self._seen[repo] = stamps
             try:
-                tracking.pass_over_unchanged(Store(repo, self._git, self._state), found)
+                self.edited.pop(repo, None)
+                store = Store(repo, self._git, self._state)
+                if edited := tracking.pass_over_unchanged(store, found):
+                    self.edited[repo] = edited
             except StockadeError as error:  # the file is read-only either way
                 self._notice(f"{repo.top}/{names[0]}", f"git may misjudge it in this run: {error}")
