@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from enum import Enum
 from ipaddress import IPv4Network, IPv6Network
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from stockade.errors import StockadeError
 from stockade.policy import templates
@@ -142,10 +142,20 @@ class Remote(NamedTuple):
     user: str
 
 
+class Published(NamedTuple):
+    """A port of this machine's loopback that leads to one inside."""
+
+    host: int  # 0 for any that is free
+    inside: int
+
+    def __str__(self) -> str:
+        return str(self.host) if self.host == self.inside else f"{self.host}:{self.inside}"
+
+
 class Gateway(NamedTuple):
     """What the gateway enforces beside the host lists."""
 
-    publish: tuple[Setting[int], ...] = ()
+    publish: tuple[Setting[Any], ...] = ()
     ca: tuple[Setting[str], ...] = ()
     unlisted: Setting[str] = Setting("deny", Origin("the default"))
     ask_timeout: Setting[float] = Setting(60, Origin("the default"))
@@ -248,6 +258,7 @@ class Policy(NamedTuple):
     warnings: tuple[str, ...] = ()
     size: int = 0  # of its files, as `document.MAX_SIZE` counts
     entries: tuple[Entry, ...] = ()  # the `filesystem` rules of all but the built-in profiles
+    stand_ins: dict[str, Setting[str]] = {}  # noqa: RUF012  # a hidden file, and the one shown there
 
     def variables(self, environ: Mapping[str, str]) -> dict[str, Setting[str]]:
         """The values of `env.set`. A flag's text has been through the shell, and stays as it is."""

@@ -55,6 +55,7 @@ class Draft:
         self.network = NetworkDraft(home)
         self.names: dict[str, list[Setting[str]]] = {"pass": [], "deny": []}
         self.variables: dict[str, Setting[str]] = {}
+        self.stand_ins: dict[str, Setting[str]] = {}
         self.conventions = Conventions()
 
     def apply(
@@ -74,8 +75,11 @@ class Draft:
                 case "home":
                     self.scalars[key] = Setting(values.home_choice(node), node.origin)
                 case "filesystem":
-                    for name, entries in node.fields(_FILESYSTEM).items():
-                        self.paths += self._path_rules(entries, _FILESYSTEM[name], folder)
+                    for name, entries in node.fields((*_FILESYSTEM, "stand_in")).items():
+                        if name == "stand_in":
+                            self._stand_ins(entries, folder)
+                        else:
+                            self.paths += self._path_rules(entries, _FILESYSTEM[name], folder)
                 case "network":
                     for name, entries in node.fields(NETWORK_KEYS).items():
                         self.network.apply(name, entries, folder)
@@ -114,6 +118,14 @@ class Draft:
             if kind in _FILESYSTEM.values() and not is_builtin(node.origin.source):
                 self.entries.append(entry._replace(rule=rule))
         return rules
+
+    def _stand_ins(self, node: Node, folder: str) -> None:
+        for name, item in node.fields().items():
+            hidden = values.file_path(Node(name, item.origin, node.name), folder, self._home)
+            if hidden:
+                self.paths.append(PathRule(Kind.DENY, hidden, (), item.origin))
+                if shown := values.file_path(item, folder, self._home):
+                    self.stand_ins[hidden] = Setting(shown, item.origin)
 
     def _environment(self, node: Node) -> None:
         for key, entries in node.fields(("pass", "set", "deny")).items():
@@ -187,6 +199,7 @@ class Draft:
             env_deny=tuple(dict.fromkeys(self.names["deny"])),
             conventions=self.conventions,
             entries=tuple(dict.fromkeys(self.entries)),
+            stand_ins=dict(self.stand_ins),
             files=files,
             gateway=self.network.gateway,
             limits=dict(self.limits),
