@@ -47,6 +47,7 @@ class Resolver:
         self.copies: list[Copy] = []
         self.carried: list[str] = []
         self.toolchains: list[Toolchain] = []
+        self.tool_files: dict[str, str | bytes] = {}
         self.untrusted = Untrusted.of(policy, places, state)
 
     def written(self, *kinds: Kind, patterns: bool = False) -> list[PathRule]:
