@@ -116,6 +116,7 @@ def build(
         seeds=seeds,
         git_left_out=tuple((key, *rest) for key, rest in git.settings.left_out.items()),
         missing_folders=tuple(resolver.missing_folders),
+        tool_files=tuple(resolver.tool_files.items()),
         unmatched=frozenset(resolver.unmatched),
     )
 

@@ -100,6 +100,7 @@ class Plan(NamedTuple):
     unmatched: frozenset[PathRule] = frozenset()  # the policy's rules that name nothing at present
     git_left_out: tuple[tuple[str, str, str], ...] = ()  # a git setting, why, and its file
     missing_folders: tuple[str, ...] = ()  # of the host: a launch makes them, to mount them
+    tool_files: tuple[tuple[str, str | bytes], ...] = ()  # for the private home: a source, or text
 
     def in_kept_home(self, mounts: Iterable[Mount]) -> list[Mount]:
         """Those whose points lie in the private home that outlasts the run."""
