@@ -10,7 +10,7 @@ from stockade.host.untrusted import Untrusted
 from stockade.plan.access import Rules
 from stockade.plan.model import Mount, Type
 from stockade.policy import remotes
-from stockade.policy.credentials import MARK
+from stockade.policy.credentials import LOGIN_KINDS, MARK
 from stockade.policy.hosts import covers
 from stockade.policy.model import SHORTEST_PRIVATE, Credential, HostRule, Kind, Policy, Remote
 
@@ -41,7 +41,8 @@ def review(policy: Policy, rules: Rules) -> Iterator[str]:
             raise StockadeError(
                 f"no credential is named {name}", where=credential.origin, hint=hint
             )
-        for host in credential.hosts:
+        # A log-in also names hosts that only some of its agent's features use.
+        for host in credential.hosts if credential.source.kind not in LOGIN_KINDS else ():
             if not any(_meet(rule, host) for rule in policy.allow):
                 yield f"{host.origin}: {credential.name} is for {host}, which no rule allows"
     of_git = {rule for remote in gateway.git for rule in remotes.rules(remote)}

@@ -9,6 +9,8 @@ from stockade.policy.model import Credential, Source
 
 _KEYS = ("name", "from", "hosts", "optional", "exclusive", "file", "template")
 _KINDS = ("env", "file", "command")
+# Sources that no profile can name: a stored log-in, and one that `stockade login` is making.
+LOGIN_KINDS = STORED_LOGIN, NEW_LOGIN = "login", "new-login"
 MARK = re.compile(r"\{\{\s*([A-Za-z_][\w.-]*)\s*\}\}")  # in a template, a credential's placeholder
 
 

@@ -4,17 +4,20 @@ import json
 import os
 from collections.abc import Iterable
 from contextlib import ExitStack
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from stockade.errors import StockadeError
 from stockade.gateway.inspect.secrets import Secrets
 from stockade.linux.children import START_SECONDS, Child, wait_readable
 from stockade.plan import authorities, inspection
 from stockade.plan.model import Mount, Plan
-from stockade.policy.credentials import MARK
+from stockade.policy.credentials import LOGIN_KINDS, MARK
 from stockade.policy.model import Credential, Policy
 from stockade.run.context import Context
 from stockade.run.vault import Vault
+
+if TYPE_CHECKING:
+    from stockade.run.logins import Login
 
 
 def with_credentials(policy: Policy, credentials: Iterable[Credential]) -> Policy:
@@ -26,8 +29,18 @@ class Credentials:
 
     def __init__(self, plan: Plan, policy: Policy, run: Context, stack: ExitStack) -> None:
         self._plan, self._folder, self._stack = plan, run.folder, stack
-        self._vault = Vault(plan, run, stack)
-        self.placeholders = self._vault.placeholders
+        self._logins: dict[str, Login] = {}
+        for each in plan.environment.credentials:
+            if each.source.kind in LOGIN_KINDS:
+                from stockade.run import logins
+
+                self._logins[each.name] = logins.Login(each, plan, run)
+        others = [c for c in plan.environment.credentials if c.source.kind not in LOGIN_KINDS]
+        self._vault = Vault(others, plan, run, stack)
+        self.placeholders = [
+            *self._vault.placeholders,
+            *(login.placeholder for login in self._logins.values()),
+        ]
         self._stores: dict[str, int] = {}
         self._certificate, certificate = os.pipe()
         self.descriptors = [certificate, self._vault.descriptor]  # the gateway's
@@ -56,6 +69,9 @@ class Credentials:
     def _placeholder_file(self, mount: Mount) -> str:
         """Never a copy of the source: its other fields, such as a refresh token, are secret too."""
         here = [c for c in self.policy.gateway.credentials if inspection.mark(c) == mount.content]
+        for each in here:
+            if each.source.kind in LOGIN_KINDS:
+                return self._logins[each.name].file
         by_name = {each.credential.name: each.text for each in self.placeholders}
         if template := next(filter(None, (each.template for each in here)), None):
             return MARK.sub(lambda found: by_name.get(found[1], ""), template)
@@ -77,14 +93,20 @@ class Credentials:
         self._stack.callback(os.unlink, path)
         return mount._replace(source=path)
 
+    def settle(self, gate: int) -> None:
+        """Once the private home has its settings, and before the command starts."""
+        for login in self._logins.values():
+            login.settle(gate)
+
     def for_gateway(self) -> Secrets:
         """Runs in the gateway, so that no other process ever has the CA's key."""
         from stockade.gateway.inspect.authority import Authority
 
+        logins = [login.for_gateway(self.policy) for login in self._logins.values()]
         secrets, private = self._vault.take()
         authority = Authority()
         os.write(self.descriptors[0], authority.certificate)
-        return Secrets(authority, secrets, private, self._folder)
+        return Secrets(authority, [*secrets, *logins], private, self._folder)
 
     def install_authority(self, gateway: Child) -> None:
         if self._certificate not in wait_readable(

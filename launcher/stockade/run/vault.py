@@ -26,9 +26,10 @@ _MAX_PRIVATE = 8 * 1024 * 1024
 class Vault:
     """The launcher's handle. It never reads `descriptor`, which is for the gateway."""
 
-    def __init__(self, plan: Plan, run: Context, stack: ExitStack) -> None:
-        self._plan, self._state = plan, run.state
-        self._credentials = plan.environment.credentials
+    def __init__(
+        self, credentials: list[Credential], plan: Plan, run: Context, stack: ExitStack
+    ) -> None:
+        self._plan, self._state, self._credentials = plan, run.state, credentials
         self._env = {**os.environ, **plan.environment.set_by_policy(os.environ)}
         self.descriptor, self._writing = os.pipe()
         stack.callback(os.close, self.descriptor)

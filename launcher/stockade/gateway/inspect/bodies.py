@@ -17,6 +17,14 @@ def spool(body: Iterable[bytes], file: IO[bytes]) -> None:
             raise ValueError("its body is too large to be examined")
 
 
+def whole(body: Iterable[bytes], limit: int) -> bytes:
+    data = b""
+    for part in body:
+        if len(data := data + part) > limit:
+            raise ValueError("its body is too large to be examined")
+    return data
+
+
 def replay(file: IO[bytes]) -> Iterator[bytes]:
     file.seek(0)
     return iter(partial(file.read, WINDOW), b"")

@@ -7,9 +7,9 @@ from contextlib import ExitStack, contextmanager
 from functools import cached_property
 
 from stockade.errors import StockadeError
-from stockade.gateway.inspect import bodies, gitgate, leaks, masking
+from stockade.gateway.inspect import bodies, gitgate, leaks, masking, oauth
 from stockade.gateway.inspect.fingerprints import Index
-from stockade.gateway.inspect.secrets import Secret, Secrets
+from stockade.gateway.inspect.secrets import Ended, Secret, Secrets
 from stockade.gateway.journal import Journal, Refused
 from stockade.gateway.messages import Headers, Request, Response
 from stockade.gateway.rules.decide import Decision, Judge, Target, admits
@@ -79,6 +79,8 @@ class Exchange:
             if any(covers(rule, target.host, target.port) for rule in secret.credential.hosts)
         ]
         self._used: list[Secret] = []
+        self._sent: dict[Secret, str] = {}
+        self._granting: tuple[oauth.Grant, oauth.Fields] | None = None
         self._logged: tuple[str, str | None] = ("-", None)  # the method and the path
         self._unanswered: list[Decision] = []  # at most one: a list, as `pop` is atomic
         self.scan = leaks.Scan(self._index) if self._index else None
@@ -121,6 +123,12 @@ class Exchange:
         try:
             if self._index or (gate.pushes and gate.limits):
                 request = self._examine_body(request)
+            if grant := self._grant_for(request):
+                body = bodies.whole(request.body or (), oauth.MAX_BYTES)
+                if answer := self._token_request(grant, oauth.decode(body)):
+                    self._log(decision._replace(reason="answered by the gateway"), answer.status)
+                    return answer
+                request = request._replace(body=request.body and [body])
         except gitgate.Declined as declined:
             self._log(declined.decision, declined.answer.status)
             return declined.answer
@@ -128,6 +136,7 @@ class Exchange:
             raise self.refuse(str(error)) from None
         request = request._replace(headers=self._swap_credentials(request.headers))
         self._unanswered.append(decision)
+        self._url = b"https://" + request.authority + request.path.encode()
         return request
 
     def _search_head(self, request: Request) -> None:
@@ -209,14 +218,51 @@ class Exchange:
                 scan.feed(part)
         return request._replace(headers=headers, body=request.body and bodies.replay(file))
 
+    def _grant_for(self, request: Request) -> oauth.Grant | None:
+        """The credential to whose token server this goes."""
+        (_, host, port), path = self._target, urlpaths.normalise(request.path.partition("?")[0])
+        for grant in (each for each in self._secrets if isinstance(each, oauth.Grant)):
+            url = grant.token_url
+            if self._secure and covers(url, host, port) and admits(url, request.method, path):
+                return grant
+        return None
+
+    def _token_request(self, grant: oauth.Grant, fields: oauth.Fields) -> Response | None:
+        self._granting = (grant, fields)
+        with self._reading_a_secret():
+            if not (answer := grant.token_request(fields)):
+                return None
+        status = (400, b"Bad Request") if "error" in answer else (200, b"OK")
+        headers = Headers([(b"Content-Type", oauth.CONTENT_TYPES["json"])])
+        return Response(*status, headers, [oauth.encode(answer, "json")])
+
+    def _token_reply(self, grant: oauth.Grant, fields: oauth.Fields, reply: Response) -> Response:
+        body, headers = reply.body or (), reply.headers
+        if headers.get(b"content-encoding").lower() == b"gzip":
+            body, headers = bodies.gunzipped(body), headers.without(b"content-encoding")
+        try:
+            text = grant.token_reply(fields, bodies.whole(body, oauth.MAX_BYTES))
+        except (ValueError, OSError, RecursionError) as error:
+            why = getattr(error, "strerror", None) or str(error)
+            raise self._pipeline.journal.unreachable(self._target, why) from None
+        headers = headers.with_only(b"content-length", b"%d" % len(text))
+        return reply._replace(headers=headers, body=[text])
+
+    @contextmanager
+    def _reading_a_secret(self) -> Iterator[None]:
+        try:
+            yield
+        except Ended as error:
+            raise self.refuse(Decision(False, str(error), hint=error.hint)) from None
+        except StockadeError as error:
+            raise self._pipeline.journal.unreachable(self._target, str(error)) from None
+
     def _swap_credentials(self, headers: Headers) -> Headers:
         shown = headers.get(b"authorization").partition(b" ")[2]
         for secret in self._used:
-            try:
-                real = secret.value().encode()
-            except StockadeError as error:
-                raise self._pipeline.journal.unreachable(self._target, str(error)) from None
-            headers = masking.put_in(headers, secret.placeholder.encode(), real)
+            with self._reading_a_secret():
+                real = self._sent[secret] = secret.value()
+            headers = masking.put_in(headers, secret.placeholder.encode(), real.encode())
         hidden = {
             form: secret.placeholder.encode()
             for secret in self._secrets
@@ -231,11 +277,15 @@ class Exchange:
 
     def response(self, response: Response) -> Response:
         """What the sandbox gets of an interim or final one. An unchanged body comes back unread."""
+        if response.status >= 200 or response.status == 101:
+            self.log_answer(response.status)
+        if self._granting and response.status // 100 == 2 and response.body:
+            response = self._token_reply(*self._granting, response)
         status, reason, headers, body = response
-        if status >= 200 or status == 101:
-            self.log_answer(status)
-        for secret in self._used if status == 401 else ():
-            secret.rejected()
+        if status == 401 and any([each.rejected(value) for each, value in self._sent.items()]):  # noqa: C419
+            # The client sends it again, so no request's body need be kept here.
+            status, reason = 307, b"Temporary Redirect"
+            headers = headers.with_only(b"location", self._url)
         if mask := self.mask:
             reason = mask.whole(reason)
             headers = Headers((mask.whole(name), mask.whole(value)) for name, value in headers)

@@ -22,13 +22,17 @@ if TYPE_CHECKING:  # cryptography is slow to import
 _MAX_BYTES = 1024 * 1024
 _COMMAND_SECONDS = 60
 _RETRY_SECONDS = 5  # a sandbox that provokes 401s must not have the command run without pause
-_REMEMBERED = 8
+REMEMBERED = 8
 
 
 class Missing(StockadeError):
     """The source has no value. The message never quotes what it holds."""
 
     failed = False  # it may have one, and could not be read
+
+
+class Ended(StockadeError):
+    """Only the user can bring the value back, so a client gains nothing by trying again."""
 
 
 def make_placeholder(name: str, value: str) -> str:
@@ -71,11 +75,13 @@ class Secret:
             if source.kind == "file" or time.time() > self._read_at + lasts:
                 self._value = self._read()
                 self._read_at, self._rejected = time.time(), False
-                self.known = [*dict.fromkeys((self._value, *self.known))][:_REMEMBERED]
+                self.known = [*dict.fromkeys((self._value, *self.known))][:REMEMBERED]
             return self._value
 
-    def rejected(self) -> None:
+    def rejected(self, value: str) -> bool:
+        """A server answered 401 to this value. Returns whether to try again at once."""
         self._rejected = True
+        return False
 
     def _missing(self, why: str, *, failed: bool = False) -> Missing:
         message = f"the credential {self.credential.name} is missing: {why}"
