@@ -7,6 +7,7 @@ Anything else, and every mistake, goes to click, which is built from the same ta
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from stockade.errors import StockadeError
 from stockade.policy.layers import Flag
 
 
@@ -36,10 +37,16 @@ POLICY = (
     _sets("filesystem.write", "--write", "PATH", "Grant reading and writing."),
     _sets("filesystem.protect", "--protect", "PATH", "Keep a path read-only."),
     _sets("filesystem.deny", "--deny", "PATH", "Hide a path."),
+    _sets("filesystem.stand_in", "--stand-in", "PATH=FILE", "Hide PATH, and show FILE there."),
     _sets("network.allow", "--allow-host", "HOST", "Allow HOST[:PORT], *.DOMAIN or a range."),
     _sets("network.deny", "--deny-host", "HOST", "Refuse a host, whatever allows it."),
     _sets("network.forward", "--forward", "PORT", "Reach this machine's loopback PORT inside."),
-    _sets("network.publish", "--publish", "PORT", "Reach the sandbox's PORT from this machine."),
+    _sets(
+        "network.publish",
+        "--publish",
+        "PORT",
+        "Open a port inside to this machine. Also HOST:INSIDE.",
+    ),
     _sets("env", "--env", "NAME[=VALUE]", "Pass or set a variable."),
     _sets("home", "--home", "HOME", "project, temporary or shared:NAME."),
     _sets("seccomp", "--seccomp", "POLICY", "default, strict, nested or a file."),
@@ -47,9 +54,10 @@ POLICY = (
     Option("--review", None, "Hold every change back until it is applied."),
     Option("--no-project-profile", None, "Leave out stockade.yaml."),
 )
+LINE = Option("-c", "STRING", "Run a shell line.")
 RUN = (
     *POLICY,
-    Option("-c", "STRING", "Run a shell line."),
+    LINE,
     Option("--audit", "FILE", "Append the audit log to FILE as well."),
     Option("--resume", "RUN", "Go on from the changes that a review run holds, or the latest."),
     Option("--fail-on-block", None, "Exit 123, not 0, if anything was refused or quarantined."),
@@ -75,12 +83,24 @@ def read_plain_run(arguments: Sequence[str]) -> dict[str, Any] | None:
     return given | {"words": tuple(rest)} if (given["c"] is None) == bool(rest) else None
 
 
+def argv(given: dict[str, Any]) -> tuple[str, ...]:
+    return tuple(given["words"]) or ("/bin/sh", "-c", "--", given["c"])
+
+
 def as_layer(given: dict[str, Any]) -> Iterator[Flag]:
     if given["review"]:
         yield Flag("--review", ("workspace",), "review")
     for option in POLICY:
         for value in given[option.dest] if option.keys else ():
-            if option.keys != ("env",):
+            if option.dest == "stand_in":
+                path, _, file = value.partition("=")
+                if not (path and file):
+                    hint = "write it as in: --stand-in .env=.env.example"
+                    raise StockadeError(
+                        f"'{value}' is not PATH=FILE", where=option.names, hint=hint
+                    )
+                yield Flag(option.names, (*option.keys, path), file)
+            elif option.keys != ("env",):
                 yield Flag(option.names, option.keys, value)
             elif "=" in value:
                 name, _, text = value.partition("=")

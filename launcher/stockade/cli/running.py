@@ -6,12 +6,12 @@ import signal
 from collections.abc import Callable
 from typing import Any
 
-from stockade.cli import closing, loading
+from stockade.cli import closing, flags, loading
 from stockade.errors import EXIT_BLOCKED, StockadeError
 from stockade.host import locations
 from stockade.messages import say
 from stockade.run import session
-from stockade.state import held, runs
+from stockade.state import events, held, runs
 from stockade.state.folder import State
 
 
@@ -31,7 +31,7 @@ def run(given: dict[str, Any]) -> int:
 
 
 def _run(given: dict[str, Any]) -> int:
-    argv = given["words"] or ("/bin/sh", "-c", "--", given["c"])
+    argv = flags.argv(given)
     audit, resume = given["audit"], given["resume"]
     tell: Callable[..., None] = (lambda *_: None) if given["quiet"] else say
     state = loading.open_state()
@@ -45,8 +45,14 @@ def _run(given: dict[str, Any]) -> int:
         from stockade.cli import waiting
 
         waiting.mention(host.places.workspace, state)
+    said: list[str] = []
+
+    def warn(text: str) -> None:
+        said.append(text)
+        tell(text)
+
     try:
-        outcome = run.execute(tell)
+        outcome = run.execute(warn)
     finally:
         refused = closing.about_network(run.record, run.incidents(), tell)
         if refused and not given["quiet"]:
@@ -54,6 +60,13 @@ def _run(given: dict[str, Any]) -> int:
         # Files have been moved, so not even -q keeps quiet about that.
         refused += closing.about_files(run.record, run.incidents(), say)
         closing.about_review(run.record, state, tell)
+    hints = [event for event in run.incidents() if isinstance(event, events.Hint)]
+    if (hints or outcome.status) and not (given["quiet"] or outcome.exec_error):
+        from stockade.cli import mending
+
+        status = 0 if outcome.timed_out else outcome.status
+        if not mending.advise(run, status, hints, said, tell) and not refused:
+            mending.offer_learn(run, status, given, state, tell)
     if outcome.exec_error == errno.ENOENT:
         say(f"{argv[0]}: not found inside the sandbox", *closing.why_absent(argv[0], state))
     elif outcome.exec_error:

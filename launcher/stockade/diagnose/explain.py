@@ -10,6 +10,7 @@ from stockade.diagnose import network, unmatched
 from stockade.diagnose.answer import Answer, row
 from stockade.fs.links import resolve
 from stockade.fs.paths import enclosing, lineage
+from stockade.plan import outline
 from stockade.plan.access import Access
 from stockade.plan.model import Mount, Plan, Type
 from stockade.policy import hosts
@@ -57,6 +58,9 @@ def settings(policy: Policy) -> dict[str, Any]:
             ]
             for kind in list(Kind)[:7]
         },
+        "filesystem.stand_in": [
+            row(f"{path}={file}", origin) for path, (file, origin) in policy.stand_ins.items()
+        ],
         **network.settings(policy),
         "env.pass": [row(*setting) for setting in policy.env_pass],
         # Names alone: a value may have come from a secret variable.
@@ -153,6 +157,9 @@ def _path(plan: Plan, subject: str, path: str) -> Answer:
     if rule and rule.kind in (Kind.DENY, Kind.SECRET):
         access = Access.HIDDEN
     reason, origin = _PATH_REASONS[access], str(rule.origin) if rule else None
+    if real in mounts and (shown := outline.stand_in(plan, mounts[real])):
+        reason = f"the host's is hidden; {shown} is its read-only stand-in"
+        return Answer(subject, "path", Access.HIDDEN.value, reason, str(mounts[real].origin))
     if access.visible and real in mounts and mounts[real].type is Type.FILE:
         access, reason, origin = Access.READ, "a read-only copy", str(mounts[real].origin)
     elif access.visible and grant and grant.kind is Kind.SYSTEM and _root_only(real):

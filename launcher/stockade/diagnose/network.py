@@ -34,7 +34,10 @@ def settings(policy: Policy) -> dict[str, Any]:
     return {
         "network.allow": [row(str(rule), rule.origin) for rule in policy.allow],
         "network.deny": [row(str(rule), rule.origin) for rule in policy.deny],
-        "network.publish": [row(*setting) for setting in policy.gateway.publish],
+        "network.publish": [
+            row(port.host if port.host == port.inside else str(port), origin)
+            for port, origin in policy.gateway.publish
+        ],
         "network.ca": [row(*setting) for setting in policy.gateway.ca],
         "network.unlisted": _chosen(policy.gateway.unlisted),
         "network.ask_timeout": _chosen(policy.gateway.ask_timeout),

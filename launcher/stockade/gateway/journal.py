@@ -7,7 +7,7 @@ in the log many times is counted instead, and a log that still reaches its limit
 import os
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from stockade.gateway import EXIT_LOG_FULL, EXIT_NO_LOG
@@ -45,8 +45,14 @@ class _Repeats:
 class Journal:
     """Writes the gateway's events, from any thread."""
 
-    def __init__(self, log: AuditLog, limit: float = DEFAULT_LOG_LIMIT) -> None:
-        self._log = log
+    def __init__(
+        self,
+        log: AuditLog,
+        limit: float = DEFAULT_LOG_LIMIT,
+        tell: Callable[[events.Event], None] = lambda _: None,
+    ) -> None:
+        """`tell` gets each event too, once it is logged."""
+        self._log, self._tell = log, tell
         # The other half of a small disk stays for the quarantine, and for the user.
         self._room = min(limit, log.free_space() / 2)
         self._lock = threading.Lock()
@@ -72,6 +78,7 @@ class Journal:
                 self._count(event)
             else:
                 self._log.record(event)
+        self._tell(event)
 
     def connect(self, target: Target, decision: Decision) -> None:
         self.write(events.Connect(*_decided(target, decision)))

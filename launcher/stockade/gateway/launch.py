@@ -9,38 +9,35 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING
 
-from stockade.errors import StockadeError
-from stockade.gateway import control
+from stockade.gateway import PROXY_PORT, control
+from stockade.gateway.notes import Notes
 from stockade.gateway.transport import netns
 from stockade.gateway.transport.netns import Endpoint, Namespace
 from stockade.host.certificates import Trust
-from stockade.linux import kernel
+from stockade.linux import kernel, tcp
 from stockade.linux.children import die_with
-from stockade.policy.model import Policy
+from stockade.policy.model import Policy, Published
 from stockade.state.audit import AuditLog
+from stockade.state.events import Publish
 
 if TYPE_CHECKING:
     from stockade.gateway.inspect.secrets import Secrets
 
 Sockets = dict[socket.socket, Endpoint]
+Ports = dict[Published, Publish]  # as they were asked for, and as they are
 
 
-def listen_outside(policy: Policy, folder: str, stack: ExitStack) -> Sockets:
+def listen_outside(policy: Policy, folder: str, stack: ExitStack) -> tuple[Sockets, Ports]:
     """In the launcher: the control socket and the published ports. The stack closes them."""
     sockets = {stack.enter_context(control.listen(folder, stack)): Endpoint("control")}
+    ports = {}
     for port, origin in dict(policy.gateway.publish).items():
-        try:
-            for each in netns.on_loopback(netns.listen, port):
-                sockets[stack.enter_context(each)] = Endpoint("publish", "sandbox", port)
-        except OSError as error:
-            raise StockadeError(
-                f"cannot publish port {port}: {error.strerror}",
-                where=origin,
-                hint="choose a port above 1023"
-                if isinstance(error, PermissionError)
-                else f"choose another port, or see what has it: ss -ltnp sport = {port}",
-            ) from None
-    return sockets
+        from stockade.gateway.transport import published
+
+        number, listeners = published.listen(port, origin)
+        ports[port] = Publish(number, port.inside, str(origin))
+        sockets |= {stack.enter_context(each): end for each, end in listeners.items()}
+    return sockets, ports
 
 
 def listen_inside(policy: Policy, resolver: str) -> Sockets:
@@ -51,6 +48,9 @@ def listen_inside(policy: Policy, resolver: str) -> Sockets:
     sockets = {here.dns(resolver): Endpoint("dns")}
     for place in {place for rule in policy.allow for place in netns.unnamed(rule)}:
         sockets |= here.listeners(*place)
+    for family in (socket.AF_INET, socket.AF_INET6):
+        with suppress(OSError):  # without these, only hints are lost
+            sockets[tcp.resets(family, but=PROXY_PORT)] = Endpoint("resets")
     return sockets
 
 
@@ -58,8 +58,10 @@ def serve(
     policy: Policy,
     trust: Trust,
     sockets: Sockets,
+    ports: Ports,
     namespace: int,
     log: AuditLog,
+    notes: Notes,
     secrets: "Callable[[], Secrets] | None",
 ) -> None:
     """In the gateway's process, until SIGTERM. It inspects only if it can ask for secrets."""
@@ -68,7 +70,7 @@ def serve(
     # The sockets already queue connections, so this import need not delay the command.
     from stockade.gateway.server import Server
 
-    Server(policy, trust, sockets, maker, log, taken).serve()
+    Server(policy, trust, sockets, ports, maker, log, notes, taken).serve()
 
 
 def _socket_maker(namespace: int) -> Namespace:

@@ -10,8 +10,11 @@ from typing import TYPE_CHECKING
 from stockade.gateway import FLUSH_SECONDS, MAX_CLIENTS, control
 from stockade.gateway.admit import Admission, Link
 from stockade.gateway.journal import Journal, Refused, Unreachable
+from stockade.gateway.lookout import LOOK_SECONDS, Lookout
+from stockade.gateway.notes import Notes
 from stockade.gateway.protocols.socks import VERSION as SOCKS_VERSION
 from stockade.gateway.questions import Questions
+from stockade.gateway.refusals import Refusals
 from stockade.gateway.routes import socks, tunnel
 from stockade.gateway.routes.control import Control
 from stockade.gateway.routes.direct import Stub
@@ -20,8 +23,9 @@ from stockade.gateway.transport import dial, relay
 from stockade.gateway.transport.listeners import Listeners
 from stockade.gateway.transport.netns import Endpoint, Namespace
 from stockade.host.certificates import Trust
-from stockade.policy.model import DEFAULT_LOG_LIMIT, Policy
+from stockade.policy.model import DEFAULT_LOG_LIMIT, Policy, Published
 from stockade.state.audit import AuditLog
+from stockade.state.events import Publish
 
 if TYPE_CHECKING:
     from stockade.gateway.inspect.secrets import Secrets
@@ -35,14 +39,17 @@ class Server:
         policy: Policy,
         trust: Trust,
         listeners: dict[socket.socket, Endpoint],
+        ports: dict[Published, Publish],
         namespace: Namespace,
         log: AuditLog,
+        notes: Notes,
         secrets: "Secrets | None",
     ) -> None:
         asks = policy.gateway.unlisted.value == "ask"
         questions = Questions(policy.gateway.ask_timeout.value) if asks else None
         limit = policy.limits.get("log")
-        self._journal = Journal(log, limit.value if limit else DEFAULT_LOG_LIMIT)
+        refusals = Refusals(notes, policy.managed.locks)
+        self._journal = Journal(log, limit.value if limit else DEFAULT_LOG_LIMIT, refusals.note)
         self._admission = Admission(Judge.of(policy, dial.is_local), self._journal, questions)
         threading.excepthook = lambda died: self._journal.fault(died.exc_value or Exception())
         self._inspector = None
@@ -52,13 +59,15 @@ class Server:
 
             pipeline = Pipeline(policy, trust, secrets, self._admission.judge, self._journal)
             self._inspector = Inspector(pipeline)
-        self._published = dict(policy.gateway.publish)
+        self._published = ports
         self._namespace = namespace
         self._listeners = Listeners()
         self._listeners.add(listeners)
         self._stub = Stub(self._admission, self._listeners, namespace)
-        lock = policy.managed.locks.get("network.allow")
-        self._control = Control(self._admission, self._listeners, namespace, lock, bool(secrets))
+        self._lookout = Lookout(self._admission, self._listeners, namespace, refusals, notes)
+        self._control = Control(
+            self._admission, self._listeners, namespace, ports, policy.managed.locks, bool(secrets)
+        )
         self._clients: set[socket.socket] = set()
 
     def serve(self) -> None:
@@ -77,14 +86,17 @@ class Server:
 
     def _attend(self) -> None:
         while True:
-            for listener, endpoint in self._listeners.ready(None):
+            for listener, endpoint in self._listeners.ready(LOOK_SECONDS):
                 if endpoint.route == "stop":
                     self._finish()
                     return
                 if endpoint.route == "dns":
                     self._stub.answer(listener)
+                elif endpoint.route == "resets":
+                    self._lookout.reset(listener)
                 else:
                     self._accept(listener, endpoint)
+            self._lookout.look()
 
     def _accept(self, listener: socket.socket, endpoint: Endpoint) -> None:
         try:
@@ -138,7 +150,8 @@ class Server:
             proxy.serve(client, greeting, data, self._admission, self._inspector)
 
     def _publish(self, visitor: socket.socket, target: Target) -> None:
-        origin = self._published[target.port]
+        port = visitor.getsockname()[1]
+        origin = next(each.rule for each in list(self._published.values()) if each.port == port)
         self._journal.connect(target, Decision(True, f"published by {origin}"))
         try:
             server = self._namespace.connect(target.port)
@@ -160,4 +173,5 @@ class Server:
             self._inspector.pipeline.finish()
         for link in list(links):
             link.report()
+        self._lookout.finish()
         self._journal.finish()

@@ -1,16 +1,25 @@
 """Loads a policy on this machine: the layers, with trust in the project's and the registries."""
 
 import os
+import re
 from typing import Any
 
 from stockade.errors import StockadeError
-from stockade.host import trust
+from stockade.fs.links import present
+from stockade.host import locations, trust
 from stockade.policy import layers
 from stockade.policy.document import Node, as_data
 from stockade.policy.model import Places, Policy
 from stockade.policy.sources import Sources
 from stockade.state.folder import State, digest
 from stockade.state.trust import Trust
+
+
+def own_file(places: Places) -> str:
+    """The user's own profile for one project. A repository's worktrees share it."""
+    key = locations.project_key(places.workspace)
+    label = re.sub(r"[^A-Za-z0-9_-]", "_", os.path.basename(key))[:40]
+    return os.path.join(places.config, layers.PROJECTS, f"{label}-{digest(key)[:24]}.yaml")
 
 
 def load(request: layers.Request, places: Places, state: State) -> Policy:
@@ -27,7 +36,8 @@ def load(request: layers.Request, places: Places, state: State) -> Policy:
 
         return registry_rules.add(policy, places, state, ask=request.ask)
 
-    policy, ceiling = layers.merge(request, places, state, vet)
+    own = own_file(places) if present(os.path.join(places.config, layers.PROJECTS)) else None
+    policy, ceiling = layers.merge(request, places, state, vet, own)
     policy = with_registries(policy)
     if ceiling:
         from stockade.policy import managed

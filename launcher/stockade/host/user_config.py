@@ -1,4 +1,4 @@
-"""Adds a host to a profile's `network.allow`, leaving its comments and layout as they are."""
+"""Adds a host or port to a profile's `network`, leaving its comments and layout as they are."""
 
 import json
 import os
@@ -12,32 +12,31 @@ from stockade.fs.files import read_regular, write_atomically
 from stockade.fs.links import present
 from stockade.policy.document import MAX_BYTES, as_data, measured_tree
 
-_KEYS = ("network", "allow")
 
-
-def save_host(path: str, host: str) -> None:
+def save(path: str, key: str, entry: str, new: str = "") -> None:
+    """`new` is the text that a file starts with."""
     path = os.path.realpath(path)  # a dotfile manager's link stays a link
     try:
-        text = read_regular(path, MAX_BYTES).decode("utf-8-sig") if present(path) else ""
-        edited = with_host(text, host)
+        text = read_regular(path, MAX_BYTES).decode("utf-8-sig") if present(path) else new
+        edited = with_host(text, entry, key)
     except ValueError:
-        hint = f"add {json.dumps(host)} under network.allow yourself"
+        hint = f"add {json.dumps(entry)} under network.{key} yourself"
         raise StockadeError(f"cannot add a rule to {path}", hint=hint) from None
     write_atomically(path, edited.encode())
 
 
-def with_host(text: str, host: str) -> str:
+def with_host(text: str, host: str, key: str = "allow") -> str:
     """Raises ValueError unless the result means the same as before, plus that host."""
     # Our own reader goes first, since PyYAML's sets no limit on aliases or nesting.
     with suppress(AttributeError, StockadeError, yaml.YAMLError):
         wanted = _or(_meaning(text), {})
         network = _or(wanted.get("network"), {})
-        listed = _or(network.get("allow"), [])
+        listed = _or(network.get(key), [])
         listed = listed if isinstance(listed, list) else [listed]
         if host in listed:
             return text
-        wanted["network"] = network | {"allow": [host, *listed]}
-        edited = _insert(text, json.dumps(host))
+        wanted["network"] = network | {key: [host, *listed]}
+        edited = _insert(text, key, json.dumps(host))
         if len(edited.encode()) <= MAX_BYTES and _meaning(edited) == wanted:
             return edited
     raise ValueError("an unusual layout")
@@ -52,12 +51,12 @@ def _or(value: Any, empty: Any) -> Any:
     return empty if value in (None, "~") else value
 
 
-def _insert(text: str, entry: str) -> str:
+def _insert(text: str, listed: str, entry: str) -> str:
     node = yaml.compose(text, yaml.SafeLoader)
     if node is None:
-        return f"{text}\nnetwork:\n  allow:\n    - {entry}\n".lstrip("\n")
-    values = (f"{{allow: [{entry}]}}", f"[{entry}]")
-    for key, value in zip(_KEYS, values, strict=True):
+        return f"{text}\nnetwork:\n  {listed}:\n    - {entry}\n".lstrip("\n")
+    values = (f"{{{listed}: [{entry}]}}", f"[{entry}]")
+    for key, value in zip(("network", listed), values, strict=True):
         child = next((child for name, child in node.value if name.value == key), None)
         if child is None:
             return _first_in(text, node, f"{key}: {value}")

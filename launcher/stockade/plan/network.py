@@ -52,7 +52,12 @@ def _proxy_faults(environ: Mapping[str, str]) -> Iterator[str]:
 
 def _check_ports(policy: Policy) -> None:
     forwarded = {rule.ports[0]: rule.origin for rule in policy.allow if rule.host in LOCALHOST}
-    published = dict(policy.gateway.publish)
+    published = {port.inside: origin for port, origin in policy.gateway.publish}
+    taken: dict[int, int] = {}
+    for (host, inside), where in policy.gateway.publish:
+        if host and taken.setdefault(host, inside) != inside:
+            message = f"this machine's port {host} already leads to port {taken[host]} inside"
+            raise StockadeError(message, where=where, hint=f"choose another, or 0:{inside}")
     if origin := (forwarded | published).get(PROXY_PORT):
         raise StockadeError(
             f"port {PROXY_PORT} is the proxy's inside the sandbox",

@@ -14,6 +14,7 @@ from stockade.policy.sources import BASE, PROFILES, Sources, is_builtin, names_i
 
 PROJECT_PROFILE = "stockade.yaml"
 USER_PROFILE = "config.yaml"
+PROJECTS = "projects"  # beside it, with a profile of the user's for each
 MANAGED_POLICY = "/etc/stockade/policy.yaml"
 
 
@@ -121,17 +122,24 @@ class Layers:
 
 
 def merge(
-    request: Request, places: Places, cache: Cache, vet: Callable[[dict[str, bytes]], None]
+    request: Request,
+    places: Places,
+    cache: Cache,
+    vet: Callable[[dict[str, bytes]], None],
+    own: str | None = None,
 ) -> tuple[Policy, Policy | None]:
     """All the layers together, and the managed policy alone, whose locks are still to enforce.
 
     `vet` raises unless the project's files are trusted. It gets none if the project has no profile.
+    `own` is where the user's own profile for this project would be.
     """
     layers = Layers(places, cache)
     ceiling = layers.add_managed() if _present(*os.path.split(MANAGED_POLICY)) else None
     layers.add_agent(request.command)
     if _present(places.config, USER_PROFILE):
         layers.add_file(os.path.join(places.config, USER_PROFILE))
+    if own and _present(*os.path.split(own)):
+        layers.add_file(own)
     flag = Origin("--profile")
     askers = [p if isinstance(p, Node) else Node(p, flag, "--profile") for p in request.profiles]
     named = [(None if isinstance(a.value, dict) else layers.locate(a), a) for a in askers]

@@ -6,7 +6,7 @@ from stockade.errors import StockadeError
 from stockade.policy import values
 from stockade.policy.document import Node
 from stockade.policy.hosts import host_rules, parse_port
-from stockade.policy.model import Gateway, HostRule, Kind, PathRule, Setting
+from stockade.policy.model import Gateway, HostRule, Kind, PathRule, Published, Setting
 from stockade.policy.sources import REGISTRIES, names_in
 
 NETWORK_KEYS = (
@@ -34,14 +34,18 @@ class NetworkDraft:
             case "deny":
                 self.deny += host_rules(node, deny=True, keys=("methods", "paths"))
             case "forward":
-                self.allow += (HostRule("localhost", (port,), at) for port, at in _ports(node))
+                self.allow += (
+                    HostRule("localhost", (forwarded(item, text),), item.origin)
+                    for item, text in _texts(node)
+                )
             case "registries":
                 known = sorted(names_in(REGISTRIES))
                 self.registries += (
                     Setting(item.choice(*known), item.origin) for item in node.items()
                 )
             case "publish":
-                self.gateway = gateway._replace(publish=(*gateway.publish, *_ports(node)))
+                ports = (Setting(published(item, text), item.origin) for item, text in _texts(node))
+                self.gateway = gateway._replace(publish=(*gateway.publish, *ports))
             case "ca":
                 self.gateway = gateway._replace(ca=(*gateway.ca, *self._files(node, folder)))
             case "unlisted":
@@ -96,11 +100,27 @@ def _whole_hosts(node: Node) -> Iterator[HostRule]:
         yield rule
 
 
-def _ports(node: Node) -> Iterator[Setting[int]]:
+def _texts(node: Node) -> Iterator[tuple[Node, str]]:
     for item in node.items():
         if (text := values.expand(item, item.text())) is not None:
-            try:
-                yield Setting(parse_port(text.strip()), item.origin)
-            except ValueError:
-                hint = "write one number from 1 to 65535 an entry: it is the same port on each side"
-                raise item.error(f"'{text}' is not a port", hint) from None
+            yield item, text
+
+
+def forwarded(node: Node, text: str) -> int:
+    try:
+        return parse_port(text.strip())
+    except ValueError:
+        hint = "write one number from 1 to 65535 an entry: it is the same port on each side"
+        raise node.error(f"'{text}' is not a port", hint) from None
+
+
+def published(node: Node, text: str) -> Published:
+    host, colon, inside = (part.strip() for part in text.rpartition(":"))
+    try:
+        port = parse_port(inside)
+        return Published(port if not colon else 0 if host == "0" else parse_port(host), port)
+    except ValueError:
+        hint = "write PORT or HOST:INSIDE, such as 18000:8000; 0:8000 picks a free port"
+        if host.strip("0123456789"):
+            hint += "\nit is always on this machine's loopback, so give no address"
+        raise node.error(f"'{text}' is not a port", hint) from None

@@ -1,6 +1,5 @@
-"""What runs hold back for the user, and the user's answers: `stockade approve` and `allow`."""
+"""What runs hold back for the user, and the user's answers: `stockade approve`."""
 
-import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -10,9 +9,8 @@ from stockade.errors import StockadeError, nearest
 from stockade.gateway import control
 from stockade.git import packs, protocol
 from stockade.host import locations, profiles
-from stockade.policy.document import Node
-from stockade.policy.hosts import host_rule, join_port, split_url
-from stockade.policy.model import Origin, Policy
+from stockade.policy.hosts import join_port
+from stockade.policy.model import Policy
 from stockade.run import handoffs
 from stockade.state import graphs, pushes, runs
 from stockade.state.folder import State
@@ -26,37 +24,6 @@ class Waiting(NamedTuple):
     facts: dict[str, Any]  # id, kind and run, and what is particular to the kind
     lines: list[str]
     answer: Callable[[bool], object]
-
-
-class Allowed(NamedTuple):
-    """A new rule, the run that got it, and the file that keeps it."""
-
-    rule: str
-    run: str | None
-    saved: str | None
-
-
-def allow(
-    host: str, workspace: str | None, name: str | None, save: bool, state: Callable[[], State]
-) -> Allowed:
-    """Saving needs neither a live run nor a state folder, unless a run is named."""
-    rule = host_rule(Node(host, Origin("stockade allow"), "HOST"), host, deny=False)
-    places = locations.locate(workspace)
-    run = saved = None
-    try:
-        run = runs.find(state(), places.workspace, name, live=True)
-    except StockadeError:
-        if name or not save:
-            raise
-    if run:
-        control.call(run.folder, "allow", host)
-    if save:
-        from stockade.host.user_config import save_host
-
-        url = split_url(host.strip())  # without a password that was pasted along
-        text = f"{url[0]}://{url[1]}{url[2].partition('?')[0]}" if url else host.strip()
-        save_host(saved := os.path.join(places.config, "config.yaml"), text.replace("${", "$${"))
-    return Allowed(str(rule), run.id if run else None, saved)
 
 
 def waiting(

@@ -14,6 +14,7 @@ from stockade.linux.children import Child, die_with, wait_readable
 from stockade.plan.model import Plan
 from stockade.policy.model import Policy
 from stockade.run.bridge import Bridge
+from stockade.run.briefing import Briefing
 from stockade.run.context import Context
 
 
@@ -27,13 +28,15 @@ class Network:
         self._plan, self._run, self._stack = plan, run, stack
         self._socat = plan.untrusted.require("socat", "socat")
         self._running = ExitStack()
-        self._sockets = launch.listen_outside(policy, run.folder, stack)
+        self._sockets, self._ports = launch.listen_outside(policy, run.folder, stack)
         self.credentials = None
         if policy.inspects:
             from stockade.run.credentials import Credentials
 
             self.credentials = Credentials(plan, policy, run, stack)
             self.policy = self.credentials.policy
+        self._briefing = Briefing(plan, self.policy, run.folder, stack)
+        self.mounts = self._briefing.mounts
 
     def attach(self, namespace: int) -> None:
         self._namespace = namespace
@@ -47,7 +50,12 @@ class Network:
         for listener, endpoint in self._bridge.check().items():
             self._sockets[self._stack.enter_context(listener)] = endpoint
 
-    def start_gateway(self) -> None:
+    def start_gateway(self, gate: int = 0) -> None:
+        """`gate` is the pid of the checked process."""
+        self._announce_ports()
+        self._briefing.watch_env_files(gate)
+        notes = self._briefing.notes
+        watched = [] if notes.opens is None else [notes.opens]
         launcher, trust, log = os.getpid(), self._plan.network.trust, self._run.log
         credentials = self.credentials if self.policy.inspects else None
 
@@ -56,22 +64,32 @@ class Network:
             die_with(launcher)
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
             secrets = credentials.for_gateway if credentials else None
-            launch.serve(self.policy, trust, self._sockets, self._namespace, log, secrets)
+            launch.serve(
+                self.policy, trust, self._sockets, self._ports, self._namespace, log, notes, secrets
+            )
 
-        keep = [self._namespace, *(each.fileno() for each in self._sockets), *log.descriptors]
+        queues = [*(each.fileno() for each in self._sockets), *watched]
+        keep = [self._namespace, *queues, *log.descriptors, notes.boundary, notes.refusals]
         gateway = Child(
             "the gateway", serve, keep + (credentials.descriptors if credentials else [])
         )
         self.helpers.append(gateway)
-        self._stack.callback(self._stop, gateway)
+        self._stack.callback(self._stop, gateway, queues)
         self._stack.callback(self._running.close)  # first: the gateway carries socat's last bytes
         if credentials:
             credentials.install_authority(gateway)
 
-    def _stop(self, gateway: Child) -> None:
+    def _announce_ports(self) -> None:
+        for asked, each in self._ports.items():
+            self._run.log.record(each)
+            text = f"port {each.inside} is published as localhost:{each.port}"
+            os.write(self._briefing.notes.boundary, f"- {text}\n".encode())
+            if not asked.host:
+                self._run.warn(text)
+
+    def _stop(self, gateway: Child, queues: list[int]) -> None:
         """What a command sent just before it exited may still be on its way."""
         deadline = time.monotonic() + FLUSH_SECONDS
-        queues = [each.fileno() for each in self._sockets]
         while wait_readable(queues, 0) and time.monotonic() < deadline and not gateway.ended(0.002):
             pass
         kernel.pidfd_send_signal(gateway.pidfd, signal.SIGTERM)

@@ -42,6 +42,9 @@ class Person:
                     self._launcher, self.present = peer, terminal
                 case ["pause"]:
                     self.callers.append(peer)
+                case ["hint", *hint] if self._launcher:
+                    self._launcher.send("hint", *hint)
+                    peer.close()
                 case _:
                     peer.close()
 

@@ -52,11 +52,21 @@ class Prompt:
                     self._ask(number, text)
                 case ["say", text] if not (self._terminal and self._terminal.held):
                     self._warn(text)
+                case ["hint", text, terminal_only]:
+                    self._hint(text, terminal_only)
                 case ["withdraw"]:
                     self.dismiss()
                 case []:
                     self._listening = False
         return was_open or self.open
+
+    def _hint(self, text: str, terminal_only: bool) -> None:
+        """One that would spoil a program's picture is left to the run's summary."""
+        if not (self._terminal and 2 in self._terminal.streams):
+            if not terminal_only:
+                self._warn(text)
+        elif not self.open:
+            self._terminal.between_lines(lambda: self._warn(text))
 
     def _ask(self, number: int, text: str) -> None:
         self.dismiss()

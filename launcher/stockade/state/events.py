@@ -76,6 +76,33 @@ class Allow(NamedTuple):
     rule: str
 
 
+class Publish(NamedTuple):
+    """A port of this machine starts to lead to one inside."""
+
+    port: int
+    inside: int
+    rule: str
+
+
+class Hint(NamedTuple):
+    """Something inside meets the boundary with no request to refuse. A flag would mend it."""
+
+    kind: str
+    value: str
+    hint: str
+
+    @property
+    def cause(self) -> str:
+        several = "," in self.value
+        return {
+            "listening": "a server listens on port {}, inside the sandbox only",
+            "called": "the sandbox called localhost:{}, and cannot reach this machine's",
+            "hidden": "one of {} was opened, and is hidden"
+            if several
+            else "{} was opened, and is hidden",
+        }[self.kind].format(self.value)
+
+
 class Unreachable(NamedTuple):
     """An allowed host cannot be reached."""
 
@@ -155,7 +182,7 @@ class Agent(NamedTuple):
 Decided = Connect | Lookup | Request
 Traffic = Decided | Ask | Unreachable | Close
 FileEvent = Quarantine | Commit | Notice | Remount | Cover | Relink
-Event = Start | End | Traffic | Allow | Error | FileEvent | Agent
+Event = Start | End | Traffic | Allow | Publish | Hint | Error | FileEvent | Agent
 
 _TYPES = {kind.__name__.lower(): kind for kind in get_args(Event)}
 _OMITTED = (("count", 1), ("error", None))

@@ -84,7 +84,7 @@ def test_host_rules(load, written, rule):
         ("network:\n  allow: {host: a.test, paths: repos/*}", 2, "starts with /"),
         ("network:\n  allow: {paths: /a}", 2, "add host"),
         ("network:\n  trusted: https://a.test/v1", 2, "whole host"),
-        ("network:\n  publish: 8080:80", 2, "same port on each side"),
+        ("network:\n  forward: 8080:80", 2, "same port on each side"),
         ("network:\n  unlisted: aks", 2, "did you mean 'ask'?"),
         ("credentials:\n- {name: A}", 2, "name and hosts"),
         ("credentials:\n- {name: A, hosts: '*'}", 2, "anyone"),

@@ -1,22 +1,53 @@
 import click
 
 from stockade.cli import options, output
-from stockade.run import approvals
+from stockade.run import widening
 
 
 @click.command("allow")
 @options.workspace_option
 @click.option("--run", "name", metavar="RUN", help="Another run than the workspace's latest.")
-@click.option("--save", is_flag=True, help="Also keep the rule in your config.yaml.")
+@click.option(
+    "--publish",
+    metavar="PORT",
+    multiple=True,
+    help="Reach the sandbox's PORT from this machine. Also HOST:INSIDE.",
+)
+@click.option(
+    "--forward", metavar="PORT", multiple=True, help="Reach this machine's loopback PORT inside."
+)
+@click.option(
+    "--save", is_flag=True, help="Also keep the rule in your config.yaml, for every project."
+)
+@click.option("--project", is_flag=True, help="Also keep the rule, for this project alone.")
 @options.json_option
-@click.argument("host")
-def command(workspace: str | None, name: str | None, save: bool, as_json: bool, host: str) -> None:
-    """Let a running sandbox reach HOST, written as for --allow-host."""
-    allowed = approvals.allow(host, workspace, name, save, options.open_state)
+@click.argument("host", required=False)
+def command(
+    workspace: str | None,
+    name: str | None,
+    publish: tuple[str, ...],
+    forward: tuple[str, ...],
+    save: bool,
+    project: bool,
+    as_json: bool,
+    host: str | None,
+) -> None:
+    """Let a running sandbox reach HOST, written as for --allow-host, or open a port."""
+    asked = [("allow", host)] if host is not None else []
+    asked += [*(("publish", port) for port in publish), *(("forward", port) for port in forward)]
+    if len(asked) != 1:
+        raise click.UsageError("give one HOST, --publish PORT or --forward PORT")
+    [(key, text)] = asked
+    keep = "project" if project else "user" if save else None
+    allowed = widening.allow(key, text, workspace, name, keep, options.open_state)
     if as_json:
         output.as_json(allowed._asdict())
         return
-    if allowed.run:
+    if allowed.port:
+        inside = allowed.rule.rpartition(":")[2]
+        output.line(f"Port {inside} of run {allowed.run} is now at localhost:{allowed.port}")
+    elif allowed.run:
         output.line(f"Run {allowed.run} may now reach {allowed.rule}")
     if allowed.saved:
-        output.line(f"Saved in {allowed.saved}, for later runs in every workspace")
+        scope = "this project" if project else "every workspace"
+        output.line(f"Saved in {allowed.saved}, for later runs in {scope}")

@@ -3,7 +3,7 @@ from typing import Any
 
 import click
 
-from stockade.cli import closing, loading, options, output
+from stockade.cli import closing, flags, loading, options, output
 from stockade.diagnose.learn import propose, trace, tracer
 from stockade.messages import say
 from stockade.run import session
@@ -11,13 +11,17 @@ from stockade.run import session
 
 @click.command("learn", context_settings={"allow_interspersed_args": False})
 @options.policy_options
+@options.adding([flags.LINE])
 @options.json_option
-@click.argument("words", metavar="[--] COMMAND...", nargs=-1, required=True)
-def command(as_json: bool, words: tuple[str, ...], **given: Any) -> None:
+@click.argument("words", metavar="[--] COMMAND...", nargs=-1)
+def command(as_json: bool, **given: Any) -> None:
     """Run a command confined, then print as YAML the rules that it lacked.
 
     The command's output goes to standard error. Read the rules before you use them.
     """
+    if (given["c"] is None) != bool(given["words"]):
+        raise click.UsageError("give either a command or -c STRING")
+    words = flags.argv(given)
     closing.about_crashes(loading.open_state())
     policy, host = options.load(given, words[0])
     run = session.Run(session.Request(policy, words, streams={1: 2}), host)

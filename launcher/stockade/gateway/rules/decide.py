@@ -10,6 +10,7 @@ from stockade.policy.model import HostRule, Policy
 
 Host = str | Address
 UNLISTED = "no rule allows it"
+ALLOW_FLAG = "to allow it: --allow-host "
 
 
 class Target(NamedTuple):
@@ -32,7 +33,7 @@ class Decision(NamedTuple):
 def allow_flag(host: Host, port: int) -> str:
     target = host if port in (80, 443) and str(host) not in LOCALHOST else join_port(host, port)
     quoted = f"'{target}'" if "[" in str(target) else target
-    return f"to allow it: --allow-host {quoted}"
+    return f"{ALLOW_FLAG}{quoted}"
 
 
 def gated(remote: HostRule) -> HostRule:

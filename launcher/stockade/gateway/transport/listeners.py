@@ -2,7 +2,7 @@
 
 import select
 import socket
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from stockade.gateway.transport.netns import Endpoint
 
@@ -13,12 +13,18 @@ class Listeners:
     def __init__(self) -> None:
         self._poller = select.epoll()
         self._open: dict[int, tuple[socket.socket, Endpoint]] = {}
+        self._followed: dict[int, Callable[[int], None]] = {}
 
     def add(self, listeners: dict[socket.socket, Endpoint]) -> None:
         for listener, endpoint in listeners.items():
             listener.setblocking(False)
             self._open[listener.fileno()] = (listener, endpoint)
             self._poller.register(listener, select.EPOLLIN)
+
+    def follow(self, descriptor: int, reader: Callable[[int], None]) -> None:
+        """Have `ready` call the reader whenever something other than a socket is readable."""
+        self._followed[descriptor] = reader
+        self._poller.register(descriptor, select.EPOLLIN)
 
     def close(self, listener: socket.socket) -> None:
         self._poller.unregister(listener)
@@ -34,3 +40,5 @@ class Listeners:
         for descriptor, _ in self._poller.poll(seconds):
             if found := self._open.get(descriptor):
                 yield found
+            elif descriptor in self._followed:
+                self._followed[descriptor](descriptor)

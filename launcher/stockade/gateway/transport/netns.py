@@ -13,6 +13,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from stockade.gateway import DNS_ADDRESS
+from stockade.linux import tcp
 from stockade.policy.hosts import LOCALHOST
 from stockade.policy.model import HostRule
 
@@ -24,7 +25,7 @@ _RTM_NEWADDR, _IFA_LOCAL, _CREATE_OR_REPLACE = 20, 2, 0x505
 class Endpoint(NamedTuple):
     """What a connection to one of the gateway's listeners asks for."""
 
-    route: str  # proxy, direct, forward, publish, dns or control
+    route: str  # proxy, direct, forward, publish, dns, resets or control
     host: str = ""
     port: int = 0
 
@@ -47,7 +48,7 @@ def on_loopback(listener: Callable[[str, int], socket.socket], port: int) -> lis
     """Listen on IPv4 and, where the machine has it, on IPv6."""
     sockets = [listener(LOOPBACKS[0], port)]
     try:
-        sockets.append(listener(LOOPBACKS[1], port))
+        sockets.append(listener(LOOPBACKS[1], sockets[0].getsockname()[1]))
     except OSError as error:
         if error.errno not in NO_IPV6:
             sockets[0].close()
@@ -72,6 +73,8 @@ def make_here(kind: str, address: str, port: int) -> socket.socket:
         made = socket.socket(type=socket.SOCK_DGRAM)
         made.bind((address.encode(), port))
         return made
+    if kind == "asker":
+        return tcp.asker()
     if kind == "client":
         return socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET)
     if kind == "address":
@@ -120,6 +123,9 @@ class Namespace:
 
     def listen(self, address: str, port: int) -> socket.socket:
         return self._make("listen", address, port)
+
+    def asker(self) -> socket.socket:
+        return self._make("asker", "", 0)
 
     def connect(self, port: int) -> socket.socket:
         """To a server inside, on whichever loopback address it has chosen."""

@@ -11,6 +11,8 @@ from stockade.plan.model import Plan, Type
 from stockade.policy.hosts import LOCALHOST
 from stockade.policy.model import GPU, Kind, Policy
 
+_ANY = "that is picked at the start"
+
 
 class Reach(NamedTuple):
     """What one agent can read and write that another might too."""
@@ -48,10 +50,12 @@ def reach(plan: Plan, policy: Policy) -> Reach:
         if host.host in LOCALHOST:
             # A model's server does not pass one client's words to another; a published port does.
             others[f"the published port {host.ports[0]}"] = Access.READ
+            if host.ports[0] >= 1024:  # the kernel could pick that very one
+                others.setdefault(f"the published port {_ANY}", Access.READ)
             if not properties.trusted(host, policy):
                 others[f"port {host.ports[0]}"] = Access.WRITE
     for port, _ in policy.gateway.publish:
-        others[f"the published port {port}"] = Access.WRITE
+        others[f"the published port {port.host or _ANY}"] = Access.WRITE
     for remote in sorted(policy.gateway.git, key=lambda each: bool(each.push and not each.hold)):
         access = Access.WRITE if remote.push and not remote.hold else Access.READ
         others[f"the repository {remote.host.host}{remote.path}"] = access

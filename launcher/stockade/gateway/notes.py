@@ -1,0 +1,27 @@
+"""What a launch hands its gateway so that it can explain the boundary, inside and to the user."""
+
+import os
+from typing import NamedTuple
+
+BOUNDARY, REFUSALS = "/run/stockade/boundary.md", "/run/stockade/refusals"
+REFUSALS_HEAD = (
+    "# What Stockade refused in this run, newest last. The commands work only outside,\n"
+    "# so ask the user to run them in another terminal. The kernel refuses files without a trace\n"
+    f"# here: for those, see {BOUNDARY}.\n"
+).encode()
+
+
+class Notes(NamedTuple):
+    """The two files that the sandbox can read, open for appending, and what else is watched."""
+
+    folder: str  # the run's
+    boundary: int
+    refusals: int
+    opens: int | None = None  # readable once one of the hidden .env files has been opened
+    env_files: tuple[str, ...] = ()  # from the folder where the command starts
+    stand_in: str = ""  # a likely value for --stand-in
+
+    @property
+    def allow(self) -> str:
+        """The command that widens this very run, from any folder."""
+        return f"stockade allow --run {os.path.basename(self.folder).rpartition('-')[2]}"
