@@ -39,6 +39,10 @@ def load(request: layers.Request, places: Places, state: State) -> Policy:
     own = own_file(places) if present(os.path.join(places.config, layers.PROJECTS)) else None
     policy, ceiling = layers.merge(request, places, state, vet, own)
     policy = with_registries(policy)
+    if policy.agents:
+        from stockade.host import logins
+
+        policy = logins.add(policy, places, state)
     if ceiling:
         from stockade.policy import managed
 
