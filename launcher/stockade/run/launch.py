@@ -61,6 +61,8 @@ def sandbox(plan: Plan, run: Context) -> Iterator[Sandbox]:
             checked = waiting.check()
             network.check()
             home.seed(plan, checked.pid)
+            if network.credentials:
+                network.credentials.settle(checked.pid)
             prctl.set_dumpable(0)
             network.start_gateway()
             stack.callback(waiting.stop)  # before anything else, also when the boundary has failed
