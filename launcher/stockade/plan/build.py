@@ -73,6 +73,10 @@ def build(
         *_generated(policy, rules),
         *(device for device in resolver.devices if not _denied(rules, device)),
     ]
+    if policy.stand_ins:
+        from stockade.plan import stand_ins
+
+        extra += stand_ins.mounts(resolver, extra)
     store = _home_store(policy.home.value, places.workspace, state)
     tree = mounts.arrange(
         resolver, extra, store, reviewed if mode == "review" else (), copies.lifted

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from enum import Enum
 from ipaddress import IPv4Network, IPv6Network
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from stockade.errors import StockadeError
 from stockade.policy import templates
@@ -155,7 +155,7 @@ class Published(NamedTuple):
 class Gateway(NamedTuple):
     """What the gateway enforces beside the host lists."""
 
-    publish: tuple[Setting[Any], ...] = ()
+    publish: tuple[Setting[Published], ...] = ()
     ca: tuple[Setting[str], ...] = ()
     unlisted: Setting[str] = Setting("deny", Origin("the default"))
     ask_timeout: Setting[float] = Setting(60, Origin("the default"))

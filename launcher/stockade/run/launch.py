@@ -64,7 +64,7 @@ def sandbox(plan: Plan, run: Context) -> Iterator[Sandbox]:
             if network.credentials:
                 network.credentials.settle(checked.pid)
             prctl.set_dumpable(0)
-            network.start_gateway()
+            network.start_gateway(checked.pid)
             stack.callback(waiting.stop)  # before anything else, also when the boundary has failed
             watcher.begin()
             helpers = [*checked.helpers, *network.helpers, watcher.child]
@@ -92,7 +92,8 @@ def _prepare(
 
         for copy in plan.watch.baseline.copies:
             copies.prepare(copy, Git(plan.untrusted.program), run.state, run.folder, stack)
-    mounts, credentials = (*plan.mounts, *streams.input_mounts()), network.credentials
+    mounts = (*plan.mounts, *streams.input_mounts(), *network.mounts)
+    credentials = network.credentials
     environment = plan.environment.variables(
         os.environ, credentials.placeholders if credentials else ()
     )
