@@ -34,6 +34,14 @@ env:
     - FORCE_COLOR
     - COLUMNS
     - LINES
+    # These choose a tool's version, or its certificate authorities.
+    - GOTOOLCHAIN
+    - UV_PYTHON
+    - UV_PYTHON_PREFERENCE
+    - UV_NATIVE_TLS
+    - UV_SYSTEM_CERTS
+    - NODE_USE_SYSTEM_CA
+    - VIRTUAL_ENV
 
 # Only this file may have the key below. A pattern that starts with ** holds at every depth of the
 # workspace and of each granted folder, outside dependency folders.
@@ -252,44 +260,8 @@ builtin:
 
   dependency_folders: [node_modules, site-packages, __pycache__, .tox, .mypy_cache]
 
-  # When PATH, the command or the project's venv leads into one of an entry's folders, all of them
-  # become readable and its variables pass. The rest of such a tool's folder holds its credentials.
-  toolchains:
-    - read: [~/.pyenv/bin, ~/.pyenv/shims, ~/.pyenv/libexec, ~/.pyenv/plugins, ~/.pyenv/pyenv.d,
-             ~/.pyenv/versions, ~/.pyenv/version]
-      pass: [PYENV_VERSION]
-    - read: ["${PYENV_ROOT?}/bin", "${PYENV_ROOT?}/shims", "${PYENV_ROOT?}/libexec",
-             "${PYENV_ROOT?}/plugins", "${PYENV_ROOT?}/pyenv.d", "${PYENV_ROOT?}/versions",
-             "${PYENV_ROOT?}/version"]
-      pass: [PYENV_ROOT, PYENV_VERSION]
-    - read: [~/.local/share/uv/python, "${XDG_DATA_HOME?}/uv/python", "${UV_PYTHON_INSTALL_DIR?}"]
-    - read: [~/.cargo/bin, ~/.rustup, "${CARGO_HOME?}/bin", "${RUSTUP_HOME?}"]
-      pass: [RUSTUP_HOME, RUSTUP_TOOLCHAIN]
-    - read: [~/.local/share/mise/shims, ~/.local/share/mise/installs]
-    - read: [~/.asdf/bin, ~/.asdf/lib, ~/.asdf/shims, ~/.asdf/installs, ~/.asdf/plugins,
-             ~/.tool-versions]
-    - read: [~/.rbenv/bin, ~/.rbenv/shims, ~/.rbenv/libexec, ~/.rbenv/rbenv.d, ~/.rbenv/versions,
-             ~/.rbenv/version]
-    - read: [~/sdk]
-    - read: [~/.local/go, "${GOROOT?}"]
-    - read: [~/miniconda3/bin, ~/miniconda3/lib, ~/miniconda3/ssl, ~/miniconda3/envs]
-    - read: [~/miniforge3/bin, ~/miniforge3/lib, ~/miniforge3/ssl, ~/miniforge3/envs]
-    - read: [~/anaconda3/bin, ~/anaconda3/lib, ~/anaconda3/ssl, ~/anaconda3/envs]
-    - read: [~/.volta/bin, ~/.volta/tools]
-    - read: [~/.local/share/pnpm]
-    - read: [~/.claude/local]
-    - read: [~/.sdkman/candidates]
-      pass: [JAVA_HOME]
-    - read: ["${JAVA_HOME?}"]
-      pass: [JAVA_HOME]
-    - read: [/home/linuxbrew/.linuxbrew/bin, /home/linuxbrew/.linuxbrew/sbin,
-             /home/linuxbrew/.linuxbrew/lib, /home/linuxbrew/.linuxbrew/include,
-             /home/linuxbrew/.linuxbrew/share, /home/linuxbrew/.linuxbrew/opt,
-             /home/linuxbrew/.linuxbrew/Cellar]
-
-  # Any other installation (nvm, pipx, conda, a JDK) is its `bin` and these neighbours.
-  beside_bin: [lib, lib64, libexec, include, share, pyvenv.cfg, ssl/cacert.pem, ssl/cert.pem,
-               conf/security, jmods, release]
+  toolchains: []
+  beside_bin: []
 
   # Folders whose `bin` has neighbours that belong to no one installation.
   shared_prefixes: [/, "~", ~/.local, /tmp, /var, /var/tmp]

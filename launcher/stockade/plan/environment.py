@@ -1,15 +1,16 @@
 """The command's environment: an allowlist of the launcher's, and what the sandbox needs."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from stockade.errors import StockadeError
 from stockade.gateway import SHORTEST_SECRET
-from stockade.policy.model import WILDCARD, Credential, Origin, Policy, Setting, Toolchain
+from stockade.policy.model import WILDCARD, Credential, Origin, Policy, Setting
 from stockade.policy.patterns import matcher
 
 GIT_CONFIG = "/run/stockade/gitconfig"
 _OWN = Origin("set by Stockade")
+ToolVariable = tuple[Setting[str], str | None]  # a name, and its value unless it is the launcher's
 
 
 class Placeholder(NamedTuple):
@@ -45,14 +46,12 @@ class Environment:
     """The rules alone. No value of the launcher's is kept here, since any may be a secret."""
 
     def __init__(
-        self, policy: Policy, toolchains: Iterable[Toolchain], given: dict[str, str]
+        self, policy: Policy, toolchains: Sequence[ToolVariable], given: dict[str, str]
     ) -> None:
         self._policy = policy
-        self._passed = [
-            *policy.env_pass,
-            *(Setting(name, tool.origin) for tool in toolchains for name in tool.variables),
-        ]
-        self._own = {"TMPDIR": "/tmp", "GIT_CONFIG_SYSTEM": GIT_CONFIG, **given}
+        self._passed = [*policy.env_pass, *(name for name, value in toolchains if value is None)]
+        self._own = {name.value: value for name, value in toolchains[::-1] if value is not None}
+        self._own |= {"TMPDIR": "/tmp", "GIT_CONFIG_SYSTEM": GIT_CONFIG, **given}
         self.credentials = [
             each
             for each in policy.gateway.credentials

@@ -66,6 +66,10 @@ def arrange(
         mount.target: _held(mount) if mount.direct and enclosing(mount.target, reviewed) else mount
         for mount in (*_for_rules(rules, places.workspace, places.home, store, reviewed), *extra)
     }
+    mounts = {mount.target: mount for mount in resolver.tool_mounts} | mounts
+    for path, content in resolver.blanks.items():  # a tool may fail on a file that it cannot open
+        if path in mounts and mounts[path].type is Type.FILE:
+            mounts[path] = mounts[path]._replace(content=content)
     for target in needless(mounts.values()):
         mounts.pop(target, None)
     for link in resolver.links:

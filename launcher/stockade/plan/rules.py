@@ -11,10 +11,11 @@ from stockade.host.locations import refuse_home
 from stockade.host.untrusted import Untrusted
 from stockade.plan import devices, own
 from stockade.plan.access import GRANTS, Access, Rule, Rules
-from stockade.plan.model import Mount
-from stockade.plan.tools import Tools
+from stockade.plan.environment import ToolVariable
+from stockade.plan.model import Mount, Type
+from stockade.plan.tools import Search
 from stockade.policy import secrets
-from stockade.policy.model import GPU, Kind, Origin, PathRule, Policy, Toolchain
+from stockade.policy.model import GPU, Kind, Origin, PathRule, Policy
 from stockade.policy.patterns import covers
 from stockade.state.copies import Copy
 from stockade.state.folder import digest
@@ -46,7 +47,10 @@ class Resolver:
         self.missing_folders: list[str] = []
         self.copies: list[Copy] = []
         self.carried: list[str] = []
-        self.toolchains: list[Toolchain] = []
+        self.toolchains: list[ToolVariable] = []
+        self.tool_mounts: list[Mount] = []
+        self._denials: list[PathRule] | None = None
+        self.blanks: dict[str, bytes] = {}
         self.tool_files: dict[str, str | bytes] = {}
         self.untrusted = Untrusted.of(policy, places, state)
 
@@ -120,12 +124,16 @@ class Resolver:
 
     def denied(self, path: str) -> bool:
         """For what Stockade carries in by itself, a denial of any folder above it is enough."""
-        rules = [rule for rule in self.policy.paths if rule.kind is Kind.DENY]
-        real = [rule._replace(base=resolve(rule.base).path) for rule in rules]
-        return any(covers(rule, path) for rule in (*rules, *real))
+        return bool(self.denials(path))
+
+    def denials(self, path: str) -> set[PathRule]:
+        if self._denials is None:
+            rules = [rule for rule in self.policy.paths if rule.kind is Kind.DENY]
+            self._denials = [*rules, *(r._replace(base=resolve(r.base).path) for r in rules)]
+        return {rule for rule in self._denials if covers(rule, path)}
 
     def add_tools(self, search_path: str, command: str) -> None:
-        tools = Tools(self.policy.conventions, self.places, self.rules, self.untrusted)
+        tools = Search(self.policy, self.host, self.rules, self.untrusted, self.denials)
         for path in own.interpreter_files():
             tools.show(path, Origin("the Python that runs the gate"))
         for agent in self.policy.agents:
@@ -135,12 +143,23 @@ class Resolver:
             self.carried += (found.path for found in shown if found and found.folder)
         tools.search(search_path.split(":"), command)
         self.links += tools.links
-        self.toolchains = tools.used
+        self.toolchains, self.blanks = tools.variables, tools.blanks
+        self.warnings += tools.warnings
         hidden = {self.state.path, *(found.path for found in self._secrets.values())}
         for found, origin in tools.found.values():
             parent = os.path.dirname(found.path)
             if not enclosing(parent, tools.found) and not enclosing(found.path, hidden):
                 self.add(Kind.TOOL, found, origin)
+        for path in tools.blanks:
+            self.restrict(Kind.SECRET, path, Origin("a log-in among a tool's files"))
+        for path, content in tools.files.items():
+            if tools.at_home(path):
+                self.tool_files[path] = content
+            elif isinstance(content, bytes) and not self.rules.verdict(path).access.visible:
+                origin = Origin("a tool's settings")
+                self.tool_mounts.append(
+                    Mount(Type.FILE, path, origin, folder=False, content=content)
+                )
 
     def add_restrictions(self) -> None:
         for rule in self.written(Kind.DENY, Kind.PROTECT, Kind.GUARD, Kind.TRIPWIRE):

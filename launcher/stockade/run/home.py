@@ -72,7 +72,9 @@ def _make_point(
         with suppress(FileNotFoundError):
             found = stat.S_IFMT(os.lstat(name, dir_fd=parent).st_mode)
         if found != wanted or (link and os.readlink(name, dir_fd=parent) != link):
-            if found:
+            if link and found == wanted:  # a tool inside has switched it, and the host's counts
+                os.unlink(name, dir_fd=parent)
+            elif found:
                 aside = f"{name[:200]}.displaced-{os.urandom(3).hex()}"
                 os.rename(name, aside, src_dir_fd=parent, dst_dir_fd=parent)
                 warn(f"~{path} in the private home was in the way of a mount; it is now {aside}")
@@ -94,6 +96,10 @@ def _make_point(
 
 def seed(plan: Plan, gate: int) -> None:
     """What the agent saves there lasts until the user's own file changes."""
+    if plan.tool_files:
+        from stockade.run import toolfiles
+
+        toolfiles.bring(plan, gate)
     for path, content in plan.seeds:
         stamp = plan.home_store and f"{os.path.dirname(plan.home_store)}/seeded/{digest(path)}"
         *parents, name = path.split("/")[1:]

@@ -137,7 +137,7 @@ def test_a_pipx_agent_and_a_native_one_behind_local_bin(box):
     box.write(box.home / ".local/bin/.env")
     on_path(box, ".local/bin")
     done = box.sh("agent; native; cat ~/.local/share/app/token ~/.local/bin/.env")
-    assert done.stdout == "from the venv\nnative\n# Hidden by Stockade.\n"
+    assert done.stdout == "from the venv\nnative\n"
 
 
 def test_rustup_without_cargos_credentials(box):
