@@ -1,5 +1,5 @@
-# Chromium, Chrome and the tools that drive them, headless. Start the browser with --no-sandbox, or
-# add `seccomp: nested` to let it make its own sandbox inside this one.
+# Chromium, Chrome and the tools that drive them, headless.
+# Start the browser with --no-sandbox, or add `seccomp: nested` to let it make its own sandbox.
 version: 1
 env:
   pass: [PLAYWRIGHT_BROWSERS_PATH, PUPPETEER_EXECUTABLE_PATH, CHROME_BIN, CHROME_PATH]

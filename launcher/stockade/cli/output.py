@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 from stockade.messages import printable
 
@@ -24,12 +23,3 @@ def table(rows: Iterable[Sequence[str]], indent: str = "") -> None:
 
 def as_json(data: object) -> None:
     print(json.dumps(data, indent=2))
-
-
-def setting_rows(settings: dict[str, Any]) -> list[tuple[str, str, str]]:
-    return [
-        (key, str(entry["value"]), entry["rule"])
-        for key, entries in settings.items()
-        for entry in (entries if isinstance(entries, list) else [entries])
-        if entry
-    ]

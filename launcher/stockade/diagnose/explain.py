@@ -10,7 +10,7 @@ from stockade.diagnose import network, unmatched
 from stockade.diagnose.answer import Answer, row
 from stockade.fs.links import resolve
 from stockade.fs.paths import enclosing, lineage
-from stockade.plan import outline
+from stockade.plan import outline, stand_ins
 from stockade.plan.access import Access
 from stockade.plan.model import Mount, Plan, Type
 from stockade.policy import hosts
@@ -67,6 +67,16 @@ def settings(policy: Policy) -> dict[str, Any]:
         "env.set": [row(name, setting.origin) for name, setting in policy.env_templates.items()],
         "env.deny": [row(*setting) for setting in policy.env_deny],
     }
+
+
+def rows(policy: Policy) -> list[tuple[str, str, str]]:
+    """The settings, each as its key, its value and its rule."""
+    return [
+        (key, str(entry["value"]), entry["rule"])
+        for key, entries in settings(policy).items()
+        for entry in (entries if isinstance(entries, list) else [entries])
+        if entry
+    ]
 
 
 def _access(plan: Plan, mount: Mount) -> str:
@@ -186,6 +196,9 @@ def _path(plan: Plan, subject: str, path: str) -> Answer:
     hint = None
     if not access.visible and not (rule and rule.kind is Kind.DENY):
         hint = f"to grant it: --read {shlex.quote(real)}"
+        if real in mounts and mounts[real].content:  # a .env
+            flag = stand_ins.suggestion(os.path.relpath(real, plan.start), plan)
+            hint += f"; for made-up values instead: --stand-in {flag}"
     elif rule and rule.kind is Kind.GUARD:
         hint = f"to lift the protection, list {rule.path} under filesystem.unprotect"
     return Answer(subject, "path", verdict, reason, origin, hint)

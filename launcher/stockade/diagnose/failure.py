@@ -65,7 +65,7 @@ def _paths(plan: Plan, words: list[str]) -> Iterator[str]:
             yield f"{path} is {state}; to grant it: {_FLAGS[key]} {shlex.quote(path)}"
         elif key:
             yield f"{path} is {state}; to grant it, list it under {key}"
-        else:
+        elif not reason.startswith("denied"):  # the user asked for that
             yield f"{path} is {state} ({reason})"
 
 

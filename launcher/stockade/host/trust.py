@@ -28,5 +28,6 @@ def require(state: State, workspace: str, digests: dict[str, str]) -> None:
             raise StockadeError(
                 f"{path} " + ("has changed since it was trusted" if trusted else "is not trusted"),
                 hint=f"read it, then run: stockade trust -C {shlex.quote(workspace)}\n"
+                f"with --show, that only prints what {'has changed' if trusted else 'it grants'}\n"
                 "or leave it out with --no-project-profile",
             )

@@ -36,7 +36,7 @@ Start again with `--env NAME`, or `--stand-in .env=FILE` for a file of made-up v
 
 `stockade learn COMMAND`, outside, finds all that a command lacks.
 
-## Allowed or published for this run
+## Published ports, and what the user has allowed since the start
 
 """
 

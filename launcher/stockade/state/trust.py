@@ -13,6 +13,9 @@ class Trust(NamedTuple):
 
     workspace: str
     files: dict[str, str]  # each path, and the digest of its content
+    # Only for showing what has changed. An older record has neither.
+    texts: dict[str, str] = {}  # noqa: RUF012
+    rules: list[list[str]] = []  # noqa: RUF012  # each a key and a value
 
     def save(self, state: State) -> None:
         write_atomically(path(state, self.workspace), json.dumps(self._asdict(), indent=2).encode())
@@ -25,5 +28,6 @@ def path(state: State, workspace: str) -> str:
 def load(state: State, workspace: str) -> Trust:
     """With no record, or a damaged one, no file is trusted."""
     with suppress(FileNotFoundError, ValueError), open(path(state, workspace)) as file:
-        return Trust(workspace, json.load(file)["files"])
+        stored = json.load(file)
+        return Trust(workspace, stored["files"], stored.get("texts", {}), stored.get("rules", []))
     return Trust(workspace, {})

@@ -2,6 +2,8 @@
 
 import json
 import re
+import shutil
+from pathlib import Path
 
 import pytest
 
@@ -124,6 +126,25 @@ def test_on_a_terminal_the_hint_comes_between_lines(user_box):
     console.expect(r"stockade: .*allow --run \w+ --publish 3000\n\r")
     console.type("\x03")
     console.process.wait()
+
+
+def test_npm_run_dev_is_opened_and_reaches_the_hosts_server(user_box, serve):
+    box, api = user_box, serve(Web, "127.0.0.1")
+    box.env["PATH"] += f":{Path(shutil.which('node')).parent}"
+    box.write("package.json", '{"scripts": {"dev": "node server.js"}}')
+    box.write(
+        "server.js",
+        f"""
+        require("http").createServer((_, reply) => fetch("http://localhost:{api.port}")
+            .then(r => r.text(), () => "no API").then(text => reply.end(text))
+        ).listen(5173, "localhost")
+    """,
+    )
+    console = Console(box, STOCKADE, "run", "npm", "run", "dev")
+    follow_advice(box, console.expect(r"stockade allow .* --publish 5173")[0])
+    assert fetch(box, 5173) == "no API"
+    follow_advice(box, console.expect(rf"stockade allow .* --forward {api.port}")[0])
+    assert fetch(box, 5173) == "hello\n"
 
 
 def test_a_full_screen_program_is_not_written_over(user_box):

@@ -261,3 +261,20 @@ def test_a_variable_adds_no_authority_past_a_lock(user_box, manage, network):
     manage.write_text("locked: network.ca")
     done = box.sh(script)
     assert (ok(done), "locks network.ca" in done.stderr) == ("", True)
+
+
+def test_locks_hold_for_ports_that_are_opened_later_or_saved(user_box, manage, serve):
+    box, local = user_box, serve(Web, "127.0.0.1")
+    manage.write_text('locked: [network.allow, network.publish]\nnetwork: {publish: "8123:80"}')
+    ok(box.stockade("allow", "--project", "--publish", "8124:80"))
+    ok(box.stockade("allow", "--project", "--forward", str(local.port)))
+    script = f"echo ready; read x; curl -s {local.url}; curl -so /dev/null api.test"
+    launcher = box.spawn(f"{script}; cat /run/stockade/refusals")
+    assert "localhost:8123" in ok(box.stockade("allow", "--publish", "8123:80"))
+    for port in ("8124:80", "8123:81", "0:81"):
+        refused(box.stockade("allow", "--publish", port), "locks network.publish")
+    refused(box.stockade("allow", "--forward", str(local.port)), "locks network.allow")
+    assert box.host("curl", "localhost:8124").returncode == 7
+    told, errors = launcher.communicate("\n")
+    assert "only the administrator" in told and "stockade allow" not in told
+    assert errors.count("is dropped") == 2 and local.connections == 0

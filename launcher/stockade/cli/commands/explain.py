@@ -1,14 +1,18 @@
+import io
 import shlex
+from contextlib import redirect_stdout
 from typing import Any
 
 import click
 
-from stockade.cli import options, output
+from stockade.cli import layout, options, output, pager
+from stockade.cli.overview import summarise
 from stockade.diagnose import explain, unmatched
 from stockade.diagnose.answer import Answer
 from stockade.graph.check import properties
 from stockade.messages import say
 from stockade.plan.build import build
+from stockade.plan.model import Plan
 
 
 @click.command("explain")
@@ -38,29 +42,42 @@ def command(bwrap: bool, as_json: bool, subjects: tuple[str, ...], **given: Any)
     if as_json:
         output.as_json(overview | ({"bwrap": [w for s in steps for w in s]} if bwrap else {}))
         return
-    output.line(f"Workspace: {plan.workspace}")
-    output.line(f"Home:      {plan.home_store or 'temporary'}")
-    print("\nRule of Two (a run with all three can be talked into leaking)")
-    output.table(_property_rows(overview["rule_of_two"]), "  ")
-    print("\nPolicy")
-    output.table(output.setting_rows(overview["policy"]), "  ")
-    print("\nFiles (whatever is not listed is absent)")
-    output.table(((m["access"], m["path"], m["rule"]) for m in overview["mounts"]), "  ")
+    with redirect_stdout(text := io.StringIO()):
+        summarise(plan, overview["rule_of_two"])
+        _details(plan, overview, steps)
+    # Or the details would push the summary off the screen.
+    pager.show([text.getvalue().encode()], plan.workspace, host.state)
+
+
+def _details(plan: Plan, overview: dict[str, Any], steps: list[list[str]]) -> None:
+    if plan.home_store:
+        _heading(f"The private home is kept in {plan.home_store}")
+    _heading("Rule of Two (a run with all three can be talked into leaking)")
+    layout.table(_property_rows(overview["rule_of_two"]), "  ")
+    _heading("Policy")
+    layout.table(explain.rows(plan.policy), "  ")
+    _heading("Files (whatever is not listed is absent)")
+    layout.table(((m["access"], m["path"], m["rule"]) for m in overview["mounts"]), "  ")
     if overview["unmatched"]:
-        print(f"\n{unmatched.HEADING}")
-        output.table((list(each.values()) for each in overview["unmatched"]), "  ")
+        _heading(unmatched.HEADING)
+        layout.table((list(each.values()) for each in overview["unmatched"]), "  ")
     if overview["git_left_out"]:
-        print("\nGit settings that are left out")
-        output.table((list(each.values()) for each in overview["git_left_out"]), "  ")
+        _heading("Git settings that are left out")
+        layout.table((list(each.values()) for each in overview["git_left_out"]), "  ")
     if overview["overridden"]:
-        print("\nOverridden by the managed policy")
-        output.table(([line] for line in overview["overridden"]), "  ")
+        _heading("Overridden by the managed policy")
+        layout.table(([line] for line in overview["overridden"]), "  ")
     if overview["detected"]:
-        print("\nDetected, not prevented: quarantined if they appear (--review prevents them)")
-        output.table(((entry["value"], entry["rule"]) for entry in overview["detected"]), "  ")
-    if bwrap:
-        print("\nbubblewrap")
+        _heading("Detected, not prevented: quarantined if they appear (--review prevents them)")
+        layout.table(((entry["value"], entry["rule"]) for entry in overview["detected"]), "  ")
+    if steps:
+        _heading("bubblewrap")
         output.table(([shlex.join(step)] for step in steps), "  ")
+
+
+def _heading(text: str) -> None:
+    print()
+    layout.paragraph(text)
 
 
 def _property_rows(found: dict[str, list[dict[str, str]]]) -> list[tuple[str, str, str]]:
@@ -76,7 +93,8 @@ def _answers(answers: list[Answer], as_json: bool) -> None:
         output.as_json([answer._asdict() for answer in answers])
         return
     for answer in answers:
-        output.line(f"{answer.subject}: {answer.verdict}")
-        for detail in (answer.reason, answer.rule and f"rule: {answer.rule}", answer.hint):
-            if detail:
-                output.line(f"  {detail}")
+        layout.paragraph(f"{answer.subject}: {answer.verdict}")
+        for detail in filter(None, (answer.reason, answer.rule and f"rule: {answer.rule}")):
+            layout.paragraph(layout.cited(detail), "  ")
+        if answer.hint:
+            output.line(f"  {answer.hint}")  # in one piece, to be copied
