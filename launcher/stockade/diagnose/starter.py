@@ -2,9 +2,9 @@
 
 import os
 
-from stockade.diagnose import hints
+from stockade.diagnose import hints, trusting
 from stockade.errors import StockadeError
-from stockade.host import locations, profiles
+from stockade.host import locations
 from stockade.policy import layers
 from stockade.policy.model import Places
 from stockade.state.folder import State
@@ -32,5 +32,5 @@ def write(places: Places, state: State) -> tuple[str, list[str]]:
             file.write("\n".join((*lines, _REST)))
     except FileExistsError:
         raise StockadeError(f"{path} exists", hint="edit it, or remove it first") from None
-    profiles.trust_project(places, state)
+    trusting.examine(places, state).accept(state)
     return path, list(found)
