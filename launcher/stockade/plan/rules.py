@@ -2,6 +2,7 @@
 
 import os
 import stat
+from collections.abc import Callable
 
 from stockade.errors import StockadeError
 from stockade.fs.links import Link, Resolved, resolve
@@ -132,7 +133,9 @@ class Resolver:
             self._denials = [*rules, *(r._replace(base=resolve(r.base).path) for r in rules)]
         return {rule for rule in self._denials if covers(rule, path)}
 
-    def add_tools(self, search_path: str, command: str) -> None:
+    def add_tools(
+        self, search_path: str, command: str, more: Callable[[Search], object] | None = None
+    ) -> None:
         tools = Search(self.policy, self.host, self.rules, self.untrusted, self.denials)
         for path in own.interpreter_files():
             tools.show(path, Origin("the Python that runs the gate"))
@@ -141,6 +144,8 @@ class Resolver:
                 tools.show(path, agent.origin) for path in agent.carry if not self.denied(path)
             )
             self.carried += (found.path for found in shown if found and found.folder)
+        if more:
+            more(tools)
         tools.search(search_path.split(":"), command)
         self.links += tools.links
         self.toolchains, self.blanks = tools.variables, tools.blanks

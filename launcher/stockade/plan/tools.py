@@ -56,7 +56,11 @@ class Tools:
             path in self._shared
             or within(self.places.home, path)
             or within(self.places.workspace, path)
-            or within(path, self.places.workspace)
+            # With `workspace: none`, a run may start in the home or above it.
+            or (
+                within(path, self.places.workspace)
+                and not within(self.places.home, self.places.workspace)
+            )
             or enclosing(path, ("/proc", "/dev", "/sys")) is not None
         )
 
@@ -127,7 +131,7 @@ class Search(Tools):
             self._venv(os.path.join(self.places.workspace, name), trusted=False)
         named = os.path.join(self.places.start, command) if "/" in command else command
         if path := command and on_path(named):
-            self._program(path, Origin("the command"), trusted=True)
+            self.program(path, Origin("the command"), trusted=True)
             self._venv_of(path)
         for path, (found, _) in self.found.items():
             if found.folder:
@@ -189,9 +193,9 @@ class Search(Tools):
         with suppress(PermissionError):
             for entry in os.scandir(folder):
                 if entry.is_symlink() and "/" in os.readlink(entry):
-                    self._program(entry.path, origin, trusted=True)
+                    self.program(entry.path, origin, trusted=True)
 
-    def _program(self, path: str, origin: Origin, *, trusted: bool) -> None:
+    def program(self, path: str, origin: Origin, *, trusted: bool) -> None:
         found = resolve(path)
         if not stat.S_ISREG(found.mode) or not found.mode & 0o111 or path in self._seen:
             return
@@ -203,7 +207,7 @@ class Search(Tools):
         if interpreter := _interpreter(found.path):
             trusted = trusted and not self.untrusted.holds(found.path)
             self._venv(os.path.dirname(os.path.dirname(interpreter)), trusted=trusted)
-            self._program(interpreter, origin, trusted=trusted)
+            self.program(interpreter, origin, trusted=trusted)
 
     def _installation(self, folder: str, origin: Origin) -> None:
         """Show what the programs in a folder need beside them."""
@@ -250,7 +254,7 @@ class Search(Tools):
         trusted = trusted and not self.untrusted.holds(os.path.realpath(prefix))
         if trusted:
             self._installation(os.path.join(prefix, "bin"), origin)
-        self._program(os.path.join(prefix, "bin", "python"), origin, trusted=trusted)
+        self.program(os.path.join(prefix, "bin", "python"), origin, trusted=trusted)
         if base := re.search(rb"(?m)^home *= *(/[^\r\n\0]{0,1000})", config):
             self._toolchain(os.path.normpath(os.fsdecode(base[1])))
 

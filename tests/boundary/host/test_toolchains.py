@@ -313,3 +313,10 @@ def test_a_documented_layout(user_box, name):
     """
     assert inside(box, script) == "eight\n"
     assert box.sh(f"touch ~/{version}/planted").returncode
+
+
+def test_tools_are_found_with_no_workspace_from_the_home(user_box):
+    fake(user_box, "tools/bin/tool", "tool")
+    on_path(user_box, "tools/bin")
+    flags = user_box.profile("workspace: none")
+    assert ok(user_box.run(*flags, "tool", cwd=user_box.home)) == "tool\n"
