@@ -27,5 +27,15 @@ env:
     AIDER_ANALYTICS: false
     LITELLM_LOCAL_MODEL_COST_MAP: "True"
 agent:
+  instructions: {file: ~/.aider/stockade.md, from: []}
+  carry: [~/.aider.model.metadata.json]
   settings:
-    - {file: ~/.aider.conf.yml, drop: [set-env, env-file]}
+    - file: ~/.aider.conf.yml
+      commands: [lint-cmd, test-cmd, notifications-command]
+      paths: [read]
+      drop:
+        set-env: it may hold a secret; use env.set or credentials
+        env-file: it names a file of secrets; use credentials
+      set: {read: [~/.aider/stockade.md]}
+    - {file: ~/.aider/installs.json}
+  continue: {written: .aider.chat.history.md, with: [--restore-chat-history]}

@@ -45,7 +45,12 @@ def build(
     resolver.add_grants()
     reviewed = [places.workspace, *repositories.grant_metadata()] if mode != "none" else []
     resolver.add_devices()
-    resolver.add_tools(search_path or os.defpath, command)
+    agents = None
+    if policy.agents:
+        from stockade.plan.agents import AgentFiles
+
+        agents = AgentFiles(resolver)
+    resolver.add_tools(search_path or os.defpath, command, agents.show if agents else None)
     resolver.add_restrictions()
     git.settings.show_named_paths()
     if audit:
@@ -84,11 +89,7 @@ def build(
     copies.describe(tree)
     if limit := policy.limits.get("tmp"):
         tree = mounts.sized(tree, limit)
-    seeds: tuple[tuple[str, bytes], ...] = ()
-    if policy.agents:
-        from stockade.plan import settings
-
-        seeds = tuple(settings.seeds(resolver))
+    variables |= agents.variables if agents else {}
     given = {"HOME": places.home, "PWD": start, "STOCKADE_RUN": run, **variables}
     given |= git.settings.variables()
     if rules.verdict("/tmp").access is Access.READ:
@@ -117,7 +118,8 @@ def build(
         interpreter=own.interpreter(),
         untrusted=resolver.untrusted,
         warnings=tuple(dict.fromkeys(resolver.warnings)),
-        seeds=seeds,
+        agent_files=tuple(agents.copies()) if agents else (),
+        left_out=tuple(dict.fromkeys(agents.left_out)) if agents else (),
         git_left_out=tuple((key, *rest) for key, rest in git.settings.left_out.items()),
         missing_folders=tuple(resolver.missing_folders),
         tool_files=tuple(resolver.tool_files.items()),

@@ -2,9 +2,10 @@
 
 from stockade.policy import values
 from stockade.policy.document import Node, as_data
-from stockade.policy.model import Agent, Carried
+from stockade.policy.model import Agent, Setup
 
-_KEYS = ("carry", "settings", "project_folders", "login", "own_sandbox")
+_SETUP = ("folders", "carry", "code", "instructions", "settings", "history", "continue")
+_KEYS = (*_SETUP, "project_folders", "login", "own_sandbox")
 _OWN_SANDBOX = ("files", "on_if", "off_by", "refuse")
 
 
@@ -19,15 +20,10 @@ def parse(node: Node, home: str) -> Agent:
     def words(entries: Node | None) -> tuple[str, ...]:
         return tuple(item.text() for item in entries.items()) if entries else ()
 
-    settings = []
-    for item in fields["settings"].items() if "settings" in fields else ():
-        parts = item.fields(("file", "drop", "set", "unless_nested"))
-        changes = [as_data(parts[k].value if k in parts else {}) for k in ("set", "unless_nested")]
-        settings.append(Carried(paths(parts["file"])[0], words(parts.get("drop")), *changes))
     return Agent(
         node.origin,
-        carry=paths(fields.get("carry")),
-        settings=tuple(settings),
+        data={key: as_data(fields[key].value) for key in _SETUP if key in fields},
+        setup=Setup({}, {}, [], [], [], {}, [], [], []),
         project_folders=words(fields.get("project_folders")),
         login=paths(fields.get("login")),
         sandbox_files=words(own.get("files")),

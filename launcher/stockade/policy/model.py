@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from enum import Enum
 from ipaddress import IPv4Network, IPv6Network
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from stockade.errors import StockadeError
 from stockade.policy import templates
@@ -129,6 +129,7 @@ class Credential(NamedTuple):
     exclusive: bool = False
     file: str | None = None  # where a file with the placeholder appears inside
     template: str | None = None
+    carried: bool = False  # it was found in an agent's settings, and nobody declared it
 
 
 class Remote(NamedTuple):
@@ -165,14 +166,6 @@ class Gateway(NamedTuple):
     git: tuple[Remote, ...] = ()
 
 
-class Toolchain(NamedTuple):
-    """Folders that work together: using a program in any of them makes all of them readable."""
-
-    folders: tuple[str, ...]
-    variables: tuple[str, ...]
-    origin: Origin
-
-
 class Guard(NamedTuple):
     """An allowed system call that fails when all the conditions on its arguments hold."""
 
@@ -194,8 +187,6 @@ class Syscalls(NamedTuple):
 class Conventions(NamedTuple):
     """Lists of names from the base profile that steer the search for tools and secrets."""
 
-    toolchains: tuple[Toolchain, ...] = ()
-    beside_bin: tuple[str, ...] = ()
     shared_prefixes: tuple[str, ...] = ()
     dependency_folders: tuple[str, ...] = ()
     template_endings: tuple[str, ...] = ()
@@ -203,27 +194,36 @@ class Conventions(NamedTuple):
     local_settings: tuple[str, ...] = ()
 
 
-class Carried(NamedTuple):
-    """One of an agent's settings files, of which the private home gets a copy."""
+class Setup(NamedTuple):
+    """What was read of the user's own set-up of an agent. It holds no secret."""
 
-    file: str
-    drop: tuple[str, ...]
-    set: dict[str, str]  # by dotted key
-    unless_nested: dict[str, str]
+    variables: dict[str, str]  # the agent's folder variables that are set, with their values inside
+    moved: dict[str, str]  # those folders, and where they are outside
+    carry: list[str]  # readable inside
+    commands: list[tuple[list[str], str]]  # each with the setting that names it
+    paths: list[tuple[str, str]]
+    seeds: dict[str, bytes]  # copies for the private home
+    history: list[tuple[str, str, dict[str, Any]]]  # outside, inside, and the profile's entry
+    left_out: list[str]
+    warnings: list[str]
 
 
 class Agent(NamedTuple):
     """What an agent's built-in profile knows of its files and of its own sandbox."""
 
     origin: Origin
-    carry: tuple[str, ...]  # readable inside
-    settings: tuple[Carried, ...]
+    data: dict[str, Any]  # the keys that host/setup reads
+    setup: Setup
     project_folders: tuple[str, ...]  # protected ones that it writes, so they exist during a run
     login: tuple[str, ...]  # files that show a log-in made inside
     sandbox_files: tuple[str, ...]  # the project's files that can switch its own sandbox on
     sandbox_on_if: tuple[str, ...]
     sandbox_off_by: tuple[str, ...]  # arguments that overrule them
     sandbox_refused: tuple[str, ...]  # arguments that nothing can overrule
+
+    @property
+    def carry(self) -> list[str]:
+        return self.setup.carry
 
 
 class Managed(NamedTuple):

@@ -17,7 +17,6 @@ from stockade.policy.model import (
     Policy,
     Setting,
     Syscalls,
-    Toolchain,
 )
 from stockade.policy.network import NETWORK_KEYS, NetworkDraft
 from stockade.policy.sources import is_builtin
@@ -141,7 +140,9 @@ class Draft:
                     self.variables[name] = Setting(text, item.origin)
 
     def _builtin(self, node: Node) -> None:
-        fields = node.fields((*_BUILTIN_PATHS, "moved", *Conventions._fields))
+        fields = node.fields(
+            (*_BUILTIN_PATHS, "moved", "toolchains", "beside_bin", *Conventions._fields)
+        )
         for key, kind in _BUILTIN_PATHS.items():
             self.paths += self._path_rules(fields[key], kind, "")
         self.paths += list(self._moved(fields["moved"]))
@@ -152,14 +153,7 @@ class Draft:
         def words(entries: Node | None) -> tuple[str, ...]:
             return tuple(item.text() for item in entries.items()) if entries else ()
 
-        toolchains = []
-        for item in fields["toolchains"].items():
-            parts = item.fields(("read", "pass"))
-            found = folders(parts["read"])
-            toolchains.append(Toolchain(found, words(parts.get("pass")), item.origin))
         self.conventions = Conventions(
-            tuple(toolchains),
-            words(fields["beside_bin"]),
             folders(fields["shared_prefixes"]),
             words(fields["dependency_folders"]),
             words(fields["template_endings"]),

@@ -61,6 +61,10 @@ def sandbox(plan: Plan, run: Context) -> Iterator[Sandbox]:
             checked = waiting.check()
             network.check()
             home.seed(plan, checked.pid)
+            if plan.policy.agents:
+                from stockade.run import seeds
+
+                seeds.write(plan, checked.pid, run)
             if network.credentials:
                 network.credentials.settle(checked.pid)
             prctl.set_dumpable(0)

@@ -71,7 +71,7 @@ class Compiled:
         request = layers.Request(
             (_OWN_HOME, *agent.profiles), (), project_profile, agent.argv[0], self._ask
         )
-        policy = profiles.load(request, self.places, self.state)
+        policy = profiles.load(request, self.places, self.state, personal=False)
         argv = agent.argv
         if program := self._lone_program(agent, policy):
             path = os.path.realpath(program)
@@ -79,7 +79,9 @@ class Compiled:
             if runnable and within(path, self.places.workspace) and "*" not in path:
                 # As a layer, so that it is held to the same ceiling as any other grant.
                 grant = layers.Flag(PROGRAM.source, ("filesystem", "read"), path)
-                policy = profiles.load(request._replace(flags=[grant]), self.places, self.state)
+                policy = profiles.load(
+                    request._replace(flags=[grant]), self.places, self.state, personal=False
+                )
                 argv = (path, *argv[1:])
         return Job(policy._replace(env_templates=policy.env_templates | _VARIABLES), argv)
 
