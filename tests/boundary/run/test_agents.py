@@ -119,6 +119,20 @@ def test_asking_for_it_by_name_is_refused_unless_it_may_nest(user_box, serve):
     work(user_box, serve, sandboxed, "--seccomp", "nested")
 
 
+def test_claudes_own_sandbox_runs_inside_if_it_may_nest(user_box, serve):
+    box = user_box
+    box.write(box.home / ".claude/settings.json", '{"sandbox": {"enabled": true}}')
+    _, done = work(box, serve, claude, "--seccomp", "nested")
+    assert "SANDBOX_RUNTIME=1" in (box.project / "seen").read_text()
+    assert (done.stderr, box.git("status", "--short")) == ("", " M app.py\n?? seen\n")
+
+
+def test_a_permission_profile_of_codex_is_switched_off_too(user_box, serve):
+    text = 'default_permissions = "mine"\n[permissions.mine]\nextends = ":workspace"\n'
+    user_box.write(user_box.home / ".codex/config.toml", text)
+    work(user_box, serve, codex)
+
+
 def test_instructions_and_settings_come_in_without_secrets(box):
     mine = box.home / ".claude"
     box.write(mine / "CLAUDE.md", "instructions\n")
