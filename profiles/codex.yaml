@@ -33,12 +33,13 @@ agent:
         otel: it would send telemetry, often with a secret
       set:
         analytics.enabled: false
+        tui.show_tooltips: false  # it fetches them
         check_for_update_on_startup: false
         features.api_key_model_discovery: false
         features.daemon_auto_start: false
       # With plug-ins on, it tries to fetch its vendor's list of them at each start.
       unless_has: {plugins: {features.plugins: false}}
-      unless_nested: {sandbox_mode: danger-full-access}
+      unless_nested: {sandbox_mode: danger-full-access, default_permissions: ""}
     - file: ~/.codex/hooks.json
       commands: [hooks.**.command]
   history:
@@ -46,6 +47,6 @@ agent:
   continue: {written: ~/.codex/sessions/*/*/*/*.jsonl, with: [resume, "{id}"]}
   own_sandbox:
     files: [.codex/config.toml]
-    on_if: 'sandbox_mode *= *.(read-only|workspace-write)'
+    on_if: 'sandbox_mode *= *.(read-only|workspace-write)|default_permissions *='
     off_by: --config=sandbox_mode="danger-full-access"
     refuse: '\x00(--full-auto|(-s\x00?|--sandbox[=\x00]|sandbox_mode=.?)(read-only|workspace-write).?)(\x00|$)'

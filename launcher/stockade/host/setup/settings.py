@@ -249,7 +249,7 @@ def _words(value: Any) -> list[str]:
 
 
 def change(data: dict[str, Any], settings: dict[str, Any]) -> None:
-    """Set values by their dotted keys. A list is added to."""
+    """Set values by their dotted keys. A list is added to, and empty text removes the key."""
     for key, value in settings.items():
         *parents, name = key.split(".")
         table = data
@@ -258,5 +258,7 @@ def change(data: dict[str, Any], settings: dict[str, Any]) -> None:
             table = table[parent]
         if isinstance(value, list):
             table[name] = [*_words(table.get(name)), *value]
+        elif not value:
+            table.pop(name, None)
         else:
             table[name] = {"true": True, "false": False}.get(value, value)
