@@ -67,6 +67,11 @@ def _run(given: dict[str, Any]) -> int:
         status = 0 if outcome.timed_out else outcome.status
         if not mending.advise(run, status, hints, said, tell) and not refused:
             mending.offer_learn(run, status, given, state, tell)
+    if policy.agents and os.isatty(2):
+        from stockade.cli import continuing
+
+        if line := continuing.line(run.plan, run.record, argv):
+            tell(f"to continue the conversation: {line}")
     if outcome.exec_error == errno.ENOENT:
         say(f"{argv[0]}: not found inside the sandbox", *closing.why_absent(argv[0], state))
     elif outcome.exec_error:

@@ -22,7 +22,9 @@ def own_file(places: Places) -> str:
     return os.path.join(places.config, layers.PROJECTS, f"{label}-{digest(key)[:24]}.yaml")
 
 
-def load(request: layers.Request, places: Places, state: State) -> Policy:
+def load(request: layers.Request, places: Places, state: State, *, personal: bool = True) -> Policy:
+    """Unless it is `personal`, an agent gets none of the user's hooks, servers or conversations."""
+
     def vet(files: dict[str, bytes]) -> None:
         if files:
             trust.require(state, places.workspace, _digests(files))
@@ -41,7 +43,9 @@ def load(request: layers.Request, places: Places, state: State) -> Policy:
     policy = with_registries(policy)
     if policy.agents:
         from stockade.host import logins
+        from stockade.host.setup import reading
 
+        policy = reading.add(policy, places, state, personal=personal)
         policy = logins.add(policy, places, state)
     if ceiling:
         from stockade.policy import managed
