@@ -202,11 +202,21 @@ class Loop:
             return
         raise NotADirectoryError(folder)  # so that a scan goes on with the others
 
+    def _stays_empty(self, path: str) -> bool:
+        """An agent's own sandbox mounts on empty files. Taking one would lift that mount."""
+        if self._plan.policy.seccomp.value.user_namespaces:
+            with suppress(OSError, modes.ClosedError), tree.readable(path) as name:
+                self._events.watch(path, inotify.MODIFY | inotify.CLOSE_WRITE, by=name)
+                return not os.stat(name).st_size
+        return False
+
     def _examine(self, path: str, status: os.stat_result | None) -> None:
         deadline = self._unfinished.pop(path, None)
         if not status or not (rule := self._sweeper.suspect(path, status)):
             return
         if stat.S_ISREG(status.st_mode) and path not in self._sweeper.baseline.redirects:
+            if not status.st_size and self._stays_empty(path):
+                return
             if status.st_size % _PIECE == 0:
                 patience = _PIECE_SECONDS if status.st_size else _EMPTY_SECONDS
                 deadline = min(deadline or float("inf"), time.monotonic() + patience)

@@ -119,12 +119,20 @@ def test_asking_for_it_by_name_is_refused_unless_it_may_nest(user_box, serve):
     work(user_box, serve, sandboxed, "--seccomp", "nested")
 
 
-def test_claudes_own_sandbox_runs_inside_if_it_may_nest(user_box, serve):
+def test_claudes_own_sandbox_runs_inside_if_it_may_nest(user_box, serve, monkeypatch):
     box = user_box
+    monkeypatch.setitem(globals(), "SHELL", "sleep 1; stat -c %F .bashrc > seen")
     box.write(box.home / ".claude/settings.json", '{"sandbox": {"enabled": true}}')
     _, done = work(box, serve, claude, "--seccomp", "nested")
-    assert "SANDBOX_RUNTIME=1" in (box.project / "seen").read_text()
+    assert (box.project / "seen").read_text() == "character special file\n"  # its own mask
     assert (done.stderr, box.git("status", "--short")) == ("", " M app.py\n?? seen\n")
+
+
+def test_a_mount_point_of_an_inner_sandbox_stays_only_while_it_is_empty(user_box):
+    script = """touch .envrc .bashrc; sleep 1; ls -A; ln .envrc other; echo evil > other
+        while [ -e .envrc ]; do sleep .05; done"""
+    assert ok(user_box.sh(script, "--seccomp", "nested")) == ".bashrc\n.envrc\n"
+    assert [path.name for path in user_box.project.iterdir()] == ["other"]
 
 
 def test_a_permission_profile_of_codex_is_switched_off_too(user_box, serve):

@@ -182,6 +182,10 @@ class Sweeper:
         found = [entry for root in self.guards.roots for entry in self.scan(root)]
         markers = [path for path, _ in found if path.endswith(("/.git", "/HEAD"))]
         for path, status in found:
+            # Claude Code's own sandbox leaves this one empty, and then git reads nothing from it.
+            empty = stat.S_ISREG(status.st_mode) and (status.st_size, status.st_nlink) == (0, 1)
+            if empty and path.endswith("/.git/objects/info/alternates"):
+                continue
             if (rule := self.suspect(path, status)) and not self.committed(path, status):
                 self.take(path, rule)
         # Deepest first. Folders are left during the run, so that what is put in them is kept.
