@@ -69,7 +69,9 @@ def _merged(path: str, before: bytes, now: bytes, inside: bytes) -> bytes:
 
 def _with_changes(own: dict[str, Any], old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
     for key in old.keys() - new.keys():
-        own.pop(key, None)
+        tables = isinstance(old[key], dict) and isinstance(own.get(key), dict)
+        if not (tables and _with_changes(own[key], old[key], {})):
+            own.pop(key, None)
     for key, value in new.items():
         if isinstance(value, dict) and isinstance(own.get(key), dict):
             earlier = old.get(key)
