@@ -56,6 +56,8 @@ def some(lines: list[str]) -> list[str]:
 def about_network(record: Record, events: Events, tell: Tell) -> int:
     total, lines = summary.refusals(events)
     if lines:
+        if any("--allow-host" in line for line in lines):
+            lines.append("to keep a host for this project: stockade allow --project HOST")
         tell(*lines, f"log: {record.log_path}")
     return total
 

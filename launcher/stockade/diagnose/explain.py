@@ -120,6 +120,7 @@ def overview(plan: Plan) -> dict[str, Any]:
         "git_left_out": [
             {"value": key, "reason": why, "rule": file} for key, why, file in plan.git_left_out
         ],
+        "left_out": list(plan.left_out),
         "warnings": list(plan.warnings),
     }
 

@@ -1,6 +1,7 @@
 """Notices what fails inside with no request to the gateway, and says what would mend it.
 
-That is a call to a closed port, a server that this machine cannot reach, and a hidden .env.
+That is a call to a closed port, a server that this machine cannot reach, a hidden .env, and a file
+that is quarantined.
 """
 
 import os
@@ -16,6 +17,7 @@ from stockade.gateway.rules.decide import Target
 from stockade.gateway.transport.listeners import Listeners
 from stockade.gateway.transport.netns import LOOPBACKS, Namespace
 from stockade.linux import tcp
+from stockade.state import audit
 from stockade.state.events import Hint
 from stockade.workspace import channel
 
@@ -45,6 +47,7 @@ class Lookout:
         self._called: set[int] = set()  # in vain, since the last look
         self._given: list[Hint] = []
         self._unsaid: list[tuple[str, bool]] = []
+        self._log_read = notes.log_start
         self._next = time.monotonic() + LOOK_SECONDS
         if notes.opens is not None:
             listeners.follow(notes.opens, self._opened)
@@ -99,6 +102,11 @@ class Lookout:
         if time.monotonic() < self._next:
             return
         self._next = time.monotonic() + LOOK_SECONDS
+        with suppress(OSError):  # the watcher writes these, in a process of its own
+            log = os.path.join(self._notes.folder, audit.FILE_NAME)
+            taken, self._log_read = audit.quarantines(log, self._log_read)
+            for event in taken:
+                self._refusals.note(event)
         with suppress(OSError):
             before, self._served = self._served, self._serving()
             self._ever_served |= self._served

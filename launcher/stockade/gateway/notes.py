@@ -17,11 +17,17 @@ class Notes(NamedTuple):
     folder: str  # the run's
     boundary: int
     refusals: int
+    log_start: int  # where this execution's part of the audit log begins
     opens: int | None = None  # readable once one of the hidden .env files has been opened
     env_files: tuple[str, ...] = ()  # from the folder where the command starts
     stand_in: str = ""  # a likely value for --stand-in
 
     @property
+    def run(self) -> str:
+        """Enough of the run's id to name it."""
+        return os.path.basename(self.folder).rpartition("-")[2]
+
+    @property
     def allow(self) -> str:
         """The command that widens this very run, from any folder."""
-        return f"stockade allow --run {os.path.basename(self.folder).rpartition('-')[2]}"
+        return f"stockade allow --run {self.run}"

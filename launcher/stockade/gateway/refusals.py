@@ -50,6 +50,11 @@ class Refusals:
         elif isinstance(event, events.Ask):
             what = join_port(event.host, event.port)
             self.add(f"{what} waits for an answer", "the user can run: stockade approve")
+        elif isinstance(event, events.Quarantine):
+            self.add(
+                f"{event.path} was moved away, since the host would load or run it: {event.rule}",
+                f"to bring it back, the user can run: stockade apply --protected {self._notes.run}",
+            )
         elif isinstance(event, events.Allow):
             host, *limits = event.value.split()  # a path may hold a token
             self._granted(f"{host} is allowed now" + ", for some requests" * bool(limits))

@@ -12,7 +12,6 @@ from stockade.policy.document import Node, as_data
 from stockade.policy.model import Places, Policy
 from stockade.policy.sources import Sources
 from stockade.state.folder import State, digest
-from stockade.state.trust import Trust
 
 
 def own_file(places: Places) -> str:
@@ -52,19 +51,6 @@ def load(request: layers.Request, places: Places, state: State, *, personal: boo
 
         policy = managed.enforce(policy, with_registries(ceiling), places)
     return policy
-
-
-def load_project(places: Places, state: State) -> tuple[Policy, dict[str, str]]:
-    """The base and the workspace's profile alone, trusted or not, with that profile's digests."""
-    policy, files = layers.project_alone(places, state)
-    return policy, _digests(files)
-
-
-def trust_project(places: Places, state: State) -> tuple[Policy, list[str]]:
-    """Trust the workspace's profile as it is now. Returns what it grants, and its files."""
-    policy, digests = load_project(places, state)
-    Trust(places.workspace, digests).save(state)
-    return policy, list(digests)
 
 
 def check(document: Node, places: Places, state: State) -> None:

@@ -13,6 +13,7 @@ from stockade.plan import outline
 from stockade.plan.model import Mount, Plan, Type
 from stockade.plan.mounts import mask
 from stockade.policy.model import Origin, Policy
+from stockade.state import audit
 
 _ORIGIN = Origin("tells the sandbox of its boundary")
 _LISTED, _MAX_NAME = 40, 300
@@ -47,7 +48,8 @@ class Briefing:
     def __init__(self, plan: Plan, policy: Policy, folder: str, stack: ExitStack) -> None:
         self._plan, self._folder, self._stack = plan, folder, stack
         self.mounts: list[Mount] = []
-        self.notes = Notes(folder, self._file(BOUNDARY), self._file(REFUSALS))
+        logged = os.path.getsize(os.path.join(folder, audit.FILE_NAME))
+        self.notes = Notes(folder, self._file(BOUNDARY), self._file(REFUSALS), logged)
         text = "\n".join(_boundary(plan, policy)) + "\n" + _ADVICE.format(allow=self.notes.allow)
         os.write(self.notes.boundary, text.encode())
         os.write(self.notes.refusals, REFUSALS_HEAD)
@@ -112,7 +114,7 @@ def _boundary(plan: Plan, policy: Policy) -> Iterator[str]:
     yield from _section("Hidden, with a read-only stand-in in its place", files.stand_ins)
     if files.write:
         yield "\nA new file that the host would load or run, such as a git hook or .mcp.json, is"
-        yield "moved away at once, until the user approves it."
+        yield "moved away at once, until the user approves it. That is noted among the refusals."
     yield "\n## Network\n\nOnly TCP leaves, and only to these hosts."
     if policy.gateway.unlisted.value == "ask":
         yield "For any other, the connection waits while the user is asked."

@@ -89,7 +89,7 @@ class Network:
 
     def _stop(self, gateway: Child, queues: list[int]) -> None:
         """What a command sent just before it exited may still be on its way."""
-        deadline = time.monotonic() + FLUSH_SECONDS
+        deadline = time.monotonic() + 4 * FLUSH_SECONDS  # on a busy machine it may still be loading
         while wait_readable(queues, 0) and time.monotonic() < deadline and not gateway.ended(0.002):
             pass
         kernel.pidfd_send_signal(gateway.pidfd, signal.SIGTERM)

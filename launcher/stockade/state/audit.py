@@ -16,6 +16,7 @@ REGISTRY_ROUTE = "registry"  # the launcher's own requests, whose refusal is not
 # Text in a value cannot look like any of these, since its quotes are escaped.
 _LINE_START = b'{"v": '
 _ALLOWED, _CLOSED = b'"decision": "allow"', b'"event": "close"'
+_QUARANTINE = b'"event": "quarantine"'
 
 
 def new_run_id() -> str:
@@ -77,6 +78,21 @@ def incidents(path: str, warn: Callable[[str], None], start: int = 0) -> Iterato
             if line.rfind(_LINE_START) or (_ALLOWED not in line and _CLOSED not in line):
                 stored = (e for e in _parse(line, path, warn) if e.get("route") != REGISTRY_ROUTE)
                 yield from filter(None, map(events.from_json, stored))
+
+
+def quarantines(path: str, start: int) -> tuple[list[events.Quarantine], int]:
+    """Those from an offset on, and the offset to go on from. No other line is parsed."""
+    found: list[events.Quarantine] = []
+    with open(path, "rb") as file:
+        file.seek(start)
+        while lines := file.readlines(1 << 20):
+            for line in lines:
+                if not line.endswith(b"\n"):
+                    return found, start
+                start += len(line)
+                for stored in _parse(line, path, lambda _: None) if _QUARANTINE in line else ():
+                    found.append(events.Quarantine(stored["path"], stored["rule"]))
+    return found, start
 
 
 def follow(

@@ -86,6 +86,15 @@ def test_trust_shows_what_has_changed(user_box):
     assert "Nothing has changed" in ok(box.stockade("trust"))
 
 
+def test_trust_compares_with_what_init_wrote(user_box):
+    user_box.write("package.json", "{}")
+    ok(user_box.stockade("init"))
+    text = (user_box.project / "stockade.yaml").read_text()
+    user_box.write("stockade.yaml", text.replace("allow: []", "allow: [new.test]"))
+    changes = json.loads(ok(user_box.stockade("trust", "--json")))["changes"]
+    assert [each["value"] for each in changes["added"] + changes["removed"]] == ["new.test:443,80"]
+
+
 def test_profiles_describes_each(user_box):
     box, folder = user_box, user_box.home / ".config/stockade/profiles"
     texts = {

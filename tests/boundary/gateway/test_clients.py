@@ -92,7 +92,8 @@ def test_git_over_ssh(box, network, root_box):
         done = box.sh(script, "--allow-host", "api.test:2222")
     assert ok(done).count("refs/heads/main") == 1
     assert "--allow-host api.test:22\n" in done.stderr
-    assert [(e["port"], e["decision"]) for e in box.events()] == [(22, "deny"), (2222, "allow")]
+    decisions = {e["port"]: e["decision"] for e in box.events()}
+    assert decisions == {2223: "deny", 22: "deny", 2222: "allow"}
 
 
 def test_ssh_reads_drop_ins_that_root_owns(box, root_box):

@@ -75,6 +75,17 @@ def test_a_refusal_names_the_command_that_mends_it(box, serve):
     assert run.communicate("\n")[0] == f"hello\n- {server.target} is allowed now\n"
 
 
+def test_a_quarantined_file_is_explained(user_box):
+    box = user_box
+    script = f"echo [] > .mcp.json; {until_told('mcp')}; cp {REFUSALS} told; echo ready; read line"
+    run = box.spawn(script)
+    [command] = re.findall("the user can run: stockade (.*)", (box.project / "told").read_text())
+    assert not (box.project / ".mcp.json").exists()
+    ok(box.stockade(*command.split()))
+    run.communicate("\n")
+    assert (box.project / ".mcp.json").read_text() == "[]\n"
+
+
 def test_a_flood_keeps_the_file_small_and_the_newest_entry(user_box):
     source = f"""
         import socket

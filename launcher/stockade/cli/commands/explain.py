@@ -61,6 +61,9 @@ def _details(plan: Plan, overview: dict[str, Any], steps: list[list[str]]) -> No
     if overview["unmatched"]:
         _heading(unmatched.HEADING)
         layout.table((list(each.values()) for each in overview["unmatched"]), "  ")
+    if overview["left_out"]:
+        _heading("Left out of the agent's set-up")
+        layout.table(([line] for line in overview["left_out"]), "  ")
     if overview["git_left_out"]:
         _heading("Git settings that are left out")
         layout.table((list(each.values()) for each in overview["git_left_out"]), "  ")
