@@ -42,7 +42,8 @@ def review(policy: Policy, rules: Rules) -> Iterator[str]:
                 f"no credential is named {name}", where=credential.origin, hint=hint
             )
         # A log-in also names hosts that only some of its agent's features use.
-        for host in credential.hosts if credential.source.kind not in LOGIN_KINDS else ():
+        declared = credential.source.kind not in LOGIN_KINDS and not credential.carried
+        for host in credential.hosts if declared else ():
             if not any(_meet(rule, host) for rule in policy.allow):
                 yield f"{host.origin}: {credential.name} is for {host}, which no rule allows"
     of_git = {rule for remote in gateway.git for rule in remotes.rules(remote)}

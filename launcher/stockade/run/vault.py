@@ -66,6 +66,10 @@ class Vault:
 
     def _secret(self, credential: Credential) -> Secret:
         plan = self._plan
+        if credential.source.kind == "settings":
+            from stockade.host.setup import variables
+
+            return Secret(credential, plan.untrusted, self._env, variables.value(credential.source))
         if credential.source.kind != "registry":
             return Secret(credential, plan.untrusted, self._env)
         from stockade.host.registries import Manager

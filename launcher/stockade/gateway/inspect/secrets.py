@@ -68,7 +68,7 @@ class Secret:
 
     def value(self) -> str:
         source = self.credential.source
-        if source.kind == "registry":
+        if source.kind in ("registry", "settings"):
             return self._value
         with self._lock:
             lasts = min(source.ttl, _RETRY_SECONDS) if self._rejected else source.ttl
