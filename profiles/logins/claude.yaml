@@ -8,7 +8,11 @@ deny:
   # With the token, this would hand the sandbox a real API key.
   - {host: api.anthropic.com, paths: [/api/oauth/claude_cli/create_api_key]}
 keep:
-  ~/.claude.json: [oauthAccount, hasCompletedOnboarding]
+  ~/.claude.json: [oauthAccount]
+defaults:
+  ~/.claude.json: {hasCompletedOnboarding: true}  # its first start would ask to log in again
+moved:
+  ~/.claude.json: ${CLAUDE_CONFIG_DIR?}/.claude.json
 sandbox:
   env:
     deny: [CLAUDE_CONFIG_DIR]

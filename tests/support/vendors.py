@@ -25,7 +25,9 @@ TOKEN_URLS = {
 NAMES = (
     *(url.partition("/")[0] for url in TOKEN_URLS.values()),
     *("api.anthropic.com", "chatgpt.com", "cloudcode-pa.googleapis.com", "www.googleapis.com"),
+    "api.openai.com",
 )
+_CLAUDE_SCOPE = "user:profile user:inference"
 EMAIL = "someone@example.test"
 # Every token has this text, and no placeholder does. A script can search for it without holding it.
 MARK, PATTERN = "REALTOKEN", "REAL[T]OKEN"
@@ -46,15 +48,19 @@ class Vendor:
     def __init__(self):
         self.lasts = 3600
         self.shell = "true"  # what the model asks the agent to run
-        self.tokens, self.access, self.refresh = [], {}, {}
+        self.tokens, self.access, self.refresh = [], set(), {}
+        self.sessions = set()
         self.refreshes, self.reused, self.rejected, self.served = [], [], [], []
         self.outage = None  # a status with which to answer refreshes
         self.spent = lambda: None  # runs between retiring a refresh token and answering
+        self.serving = lambda url: None  # runs before each answer of the APIs
         self._codes, self._lock = {}, threading.Lock()
 
     def consent(self, url):
         """What the user does in the browser. Returns the address's fields, with a code."""
         fields = dict(parse_qsl(urlsplit(url).query), code=os.urandom(8).hex())
+        if short := re.search(r"\?z-([\w-]{43})$", url):  # Claude Code's has the challenge alone
+            fields |= {"code_challenge": short[1], "state": short[1], "scope": _CLAUDE_SCOPE}
         self._codes[fields["code"]] = fields
         return fields
 
@@ -106,12 +112,16 @@ class Vendor:
         if first or agent != "gemini":
             reply["refresh_token"] = opaque("sk-ant-ort01-" if agent == "claude" else "1//")
             self.refresh[reply["refresh_token"]] = client, scope
-        self.access[reply["access_token"]] = time.time() + self.lasts
+        self.access.add(reply["access_token"])
+        self._expiry = time.time() + self.lasts
         self.tokens += (value for key, value in reply.items() if key.endswith("_token"))
         return reply
 
-    def expired(self):
-        return all(end < time.time() for end in self.access.values())
+    def expire(self):
+        """Waits out the last token, which serves until then. The next one lasts an hour."""
+        system.until(lambda: time.time() > self._expiry)
+        self.access.clear()
+        self.lasts = 3600
 
     def revoke(self):
         self.access.clear()
@@ -131,15 +141,21 @@ class _Handler(Web):
             return self.json(*reversed(vendor.grant(agent, fields)))
         if url.endswith("/hello"):
             return self.json({})
+        if url.endswith(("/mcp", "/models")):
+            return self.json({}, 404)
         token = (self.headers["Authorization"] or "").removeprefix("Bearer ")
-        if vendor.access.get(token, 0) < time.time():
+        if token not in vendor.access:
             vendor.rejected.append(url)
             return self.json({"error": {"type": "authentication_error", "message": "no"}}, 401)
         vendor.served.append(url)
+        vendor.serving(url)
         if url.endswith("/v1/messages"):
             return messages_api([("Bash", {"command": vendor.shell})]).respond(self)
         if url.endswith("/responses"):
-            return responses_api([vendor.shell]).respond(self)
+            # Its bodies are zstd, so the turn cannot be read from them.
+            first = (session := self.headers["Session-Id"]) not in vendor.sessions
+            vendor.sessions |= {session} if self.command == "POST" else set()
+            return responses_api([vendor.shell] * first).respond(self)
         if url.endswith("GenerateContent"):
             return self.gemini()
         return self.json(_ANSWERS.get(re.split("[/:]", url)[-1], {"token": token}))
@@ -159,6 +175,15 @@ _ANSWERS = {
         "organization": {"uuid": "organization-1", "organization_type": "claude_max"},
     },
     "create_api_key": {"raw_key": f"sk-ant-api03-{MARK}"},
+    "check": {
+        "accounts": [
+            {
+                "id": "account-1",
+                "workspace_backend_origin": "https://chatgpt.com",
+                "account_routing_override": "NO_CONSTRAINT",
+            }
+        ]
+    },
     "tokeninfo": {"expires_in": 3600, "scope": "all"},
     "userinfo": {"email": EMAIL},
     "loadCodeAssist": {"currentTier": {"id": "standard-tier"}, "cloudaicompanionProject": "one"},

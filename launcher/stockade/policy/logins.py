@@ -14,7 +14,7 @@ from stockade.policy.sources import PROFILES, names_in
 
 LOGINS = os.path.join(PROFILES, "logins")
 _KEYS = (
-    *("command", "terminal", "sandbox", "file", "keep", "defaults"),
+    *("command", "terminal", "sandbox", "file", "key_field", "keep", "defaults", "moved"),
     *("token_url", "refresh_as", "hosts", "login_hosts", "deny"),
 )
 
@@ -28,8 +28,10 @@ class Recipe(NamedTuple):
     terminal: bool  # the command needs one
     sandbox: Node  # a profile for the sandbox that the command runs in
     file: str  # where the agent saves its tokens
+    key_field: str | None  # where it saves an API key in their place
     keep: dict[str, list[str]]  # in its other JSON files, the keys that belong to the log-in
     defaults: dict[str, dict[str, str]]  # JSON settings that select the log-in, by dotted key
+    moved: dict[str, str]  # where one of those files is instead, if the variable there is set
     token_url: HostRule  # with one method and one path
     refresh_as: str  # json or form
     hosts: tuple[HostRule, ...]  # that get the access token
@@ -69,8 +71,10 @@ def load(agent: str, home: str, cache: Cache) -> Recipe:
         terminal=bool(fields["terminal"].value) and values.boolean(fields["terminal"]),
         sandbox=fields["sandbox"],
         file=home + fields["file"].text()[1:],
+        key_field=fields["key_field"].value,
         keep={file: [key.text() for key in keys.items()] for file, keys in by_file("keep")},
         defaults={file: document.as_data(keys.value) for file, keys in by_file("defaults")},
+        moved={file: place.text() for file, place in by_file("moved")},
         token_url=token_url._replace(methods=("POST",), paths=(split_url(url) or ())[2:]),
         refresh_as=fields["refresh_as"].choice("json", "form"),
         hosts=hosts("hosts"),

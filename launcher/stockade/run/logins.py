@@ -13,10 +13,11 @@ from stockade.linux import forks
 from stockade.plan.access import Access
 from stockade.plan.environment import Placeholder
 from stockade.plan.model import Plan
-from stockade.policy import logins
+from stockade.policy import logins, templates
 from stockade.policy.credentials import NEW_LOGIN
 from stockade.policy.model import Credential, Policy
 from stockade.run.context import Context
+from stockade.run.inside import reach
 from stockade.state.logins import Store
 
 _MAX_BYTES = 16 * 1024 * 1024
@@ -62,28 +63,20 @@ class Login:
         """Tells the agent's other files in the private home that it is logged in, and as whom."""
         plan, defaults = self._plan, self._recipe.defaults
         kept = {plan.home + name: keys for name, keys in self._kept.items()}
-        for path in (*defaults, *kept):
+        variables = {n: v for each in plan.policy.agents for n, v in each.setup.variables.items()}
+        for usual in defaults | kept:
+            place = self._recipe.moved.get(usual, "")
+            path = templates.fill(place, variables, self._recipe.origin.error, False) or usual
             if plan.rules.verdict(path).access is not Access.PRIVATE:
                 continue  # the host's own file is never changed
             try:
                 with ExitStack() as stack:
-                    root = tree.hold(f"/proc/{gate}/root/", os.O_PATH, stack)
-                    _update(beneath(root, path, stack), kept.get(path, {}), defaults.get(path, {}))
+                    _update(reach(path, gate, stack), kept.get(usual, {}), defaults.get(usual, {}))
             except (OSError, ValueError, TypeError, AttributeError, RecursionError):
                 self._run.warn(
                     f"{path} in the private home is not a JSON file that can be changed, "
                     f"so {self._recipe.agent} may ask how to log in"
                 )
-
-
-def beneath(folder: int, path: str, stack: ExitStack) -> str:
-    """A name for a file in a sandbox's tree, with its folders made and no link among them."""
-    *parents, name = path.split("/")[1:]
-    for parent in parents:
-        with suppress(FileExistsError):
-            os.mkdir(parent, 0o700, dir_fd=folder)
-        folder = tree.hold(tree.by_descriptor(folder, parent), tree.FOLDER, stack)
-    return tree.by_descriptor(folder, name)
 
 
 def contents(path: str) -> bytes:
@@ -94,14 +87,22 @@ def contents(path: str) -> bytes:
     return b""
 
 
+def _agrees(found: Any, kept: Any) -> bool:
+    """An agent keeps the dates and counts of its account up to date. The names say whose it is."""
+    if isinstance(found, dict) and isinstance(kept, dict):
+        return all(found.get(key) == text for key, text in kept.items() if isinstance(text, str))
+    return bool(found == kept)
+
+
 def _update(path: str, kept: dict[str, Any], defaults: dict[str, str]) -> None:
     text = contents(path) or b"{}"
-    data = json.loads(text) | kept
+    data = json.loads(text)
+    data |= {key: value for key, value in kept.items() if not _agrees(data.get(key), value)}
     for key, value in defaults.items():
         *parents, name = key.split(".")
         table = data
         for parent in parents:
             table = table.setdefault(parent, {})
-        table.setdefault(name, value)
+        table.setdefault(name, value == "true" or value)
     if data != json.loads(text):
         write_atomically(path, json.dumps(data, indent=2).encode())

@@ -25,7 +25,7 @@ class Login(NamedTuple):
     """One agent's log-in. Only the first three fields are secret."""
 
     access: str
-    refresh: str
+    refresh: str  # empty for an API key
     client: dict[str, str]  # the fields by which the agent named itself to the token server
     issued: float
     expires: float | None  # None if the server did not say
@@ -44,7 +44,9 @@ class Login(NamedTuple):
     def due(self, rejected: str) -> bool:
         """Is it time for a refresh? `rejected` is an access token that was answered with 401."""
         now = time.time()
-        if 0 <= now - self.failed < (_PAUSE_SECONDS if self.ended else _RETRY_SECONDS):
+        if not self.refresh or 0 <= now - self.failed < (
+            _PAUSE_SECONDS if self.ended else _RETRY_SECONDS
+        ):
             return False
         if rejected == self.access and not (
             self.forced and 0 <= now - self.issued < _PAUSE_SECONDS

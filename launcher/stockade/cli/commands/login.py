@@ -10,8 +10,6 @@ from stockade.policy.logins import LOGINS
 from stockade.policy.sources import names_in
 from stockade.run import logging_in
 
-_TERMS = "your vendor's terms may forbid other software to hold a subscription's tokens"
-
 
 @click.command("login")
 @click.option("--remove", is_flag=True, help="Delete the stored log-in instead.")
@@ -30,7 +28,7 @@ def command(remove: bool, agent: str, words: tuple[str, ...]) -> int:
     Check your vendor's terms first: they may forbid other software to hold or pass on a
     subscription's tokens.
     """
-    host = facts.gather("/")
+    host = facts.gather(facts.open_state().path)  # no project has a say, or is shown
     if remove:
         if words:
             raise click.UsageError("--remove takes one agent")
@@ -40,7 +38,6 @@ def command(remove: bool, agent: str, words: tuple[str, ...]) -> int:
             output.line(f"Stockade holds no log-in for {agent}.")
         return 0
     attempt = logging_in.Attempt(agent, words, host)
-    say(f"{_TERMS}: check them first", "no browser opens by itself: open the address that follows")
     outcome, kept = attempt.execute(say)
     if kept:
         say(

@@ -98,7 +98,7 @@ class _Helper:
             if not login or not login.due(rejected):
                 return 0  # another run came first
             forced = rejected == login.access
-            status, reply = self._ask(server, login) if login.refresh else (0, {})
+            status, reply = self._ask(server, login)
             now, host = time.time(), self._recipe.token_url.host
             # Even a reply that is of no other use may have retired the last one.
             login = login._replace(refresh=oauth.token(reply, "refresh_token") or login.refresh)
@@ -108,11 +108,9 @@ class _Helper:
                 return status
             # The server's own words could quote a token.
             failure = f"{host} answered its refresh with {status}"
-            if not login.refresh:
-                failure = f"{host} gave it no refresh token"
-            elif not status:
+            if not status:
                 failure = f"{host} gave no valid answer, or its certificate is not trusted"
-            ended = status in (400, 401) or not login.refresh
+            ended = status in (400, 401)
             expires = now if ended and forced else login.expires
             save(login._replace(failure=failure, failed=now, ended=ended, expires=expires))
             return status

@@ -37,7 +37,9 @@ class NewLogin(Grant):
         fields, now = oauth.decode(reply), time.time()
         if not (access := oauth.token(fields, "access_token")):
             raise ValueError("its reply holds no access token")
-        refresh, shown = oauth.token(fields, "refresh_token"), oauth.with_placeholders(fields)
+        # Unless told, a client may suppose that its refresh token lasts a month.
+        shown = oauth.with_placeholders(fields | {"refresh_token_expires_in": 0})
+        refresh = oauth.token(fields, "refresh_token")
         client = {key: request[key] for key in _CLIENT if key in request}
         self._store.save(Login(access, refresh, client, now, oauth.expiry(fields, now), shown))
         self.known.insert(0, access)
