@@ -47,12 +47,12 @@ def _run(given: dict[str, Any]) -> int:
         waiting.mention(host.places.workspace, state)
     said: list[str] = []
 
-    def warn(text: str) -> None:
+    def hint(text: str) -> None:
         said.append(text)
         tell(text)
 
     try:
-        outcome = run.execute(warn)
+        outcome = run.execute(tell, hint=hint)
     finally:
         refused = closing.about_network(run.record, run.incidents(), tell)
         if refused and not given["quiet"]:

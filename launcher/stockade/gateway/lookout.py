@@ -7,6 +7,7 @@ that is quarantined.
 import os
 import socket
 import time
+from collections.abc import Mapping
 from contextlib import closing, suppress
 from ipaddress import ip_address
 
@@ -17,8 +18,9 @@ from stockade.gateway.rules.decide import Target
 from stockade.gateway.transport.listeners import Listeners
 from stockade.gateway.transport.netns import LOOPBACKS, Namespace
 from stockade.linux import tcp
+from stockade.policy.model import Published
 from stockade.state import audit
-from stockade.state.events import Hint
+from stockade.state.events import Hint, Publish
 from stockade.workspace import channel
 
 LOOK_SECONDS = 0.5
@@ -36,9 +38,11 @@ class Lookout:
         namespace: Namespace,
         refusals: Refusals,
         notes: Notes,
+        ports: Mapping[Published, Publish],
     ) -> None:
         self._admission, self._listeners = admission, listeners
         self._refusals, self._notes = refusals, notes
+        self._picked = [each for asked, each in ports.items() if not asked.host]
         self._inside: socket.socket | None = None
         with suppress(OSError):  # like all that follows, this is a comfort, so the run goes on
             self._inside = namespace.asker()
@@ -113,6 +117,10 @@ class Lookout:
             for port in sorted(before & self._served):
                 if port < _EPHEMERAL and not self._is_ours(port):
                     self._unpublished(port)
+            # Said at the start too, but a dev server may have cleared the screen since.
+            for each in [each for each in self._picked if each.inside in before & self._served]:
+                self._picked.remove(each)
+                self._unsaid.append((each.address, True))
             self.finish()
             while self._unsaid:
                 with closing(channel.connect(self._notes.folder)) as watcher:

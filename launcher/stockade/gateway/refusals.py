@@ -59,7 +59,7 @@ class Refusals:
             host, *limits = event.value.split()  # a path may hold a token
             self._granted(f"{host} is allowed now" + ", for some requests" * bool(limits))
         elif isinstance(event, events.Publish):
-            self._granted(f"port {event.inside} is published as localhost:{event.port}")
+            self._granted(event.address)
 
     def _advice(self, event: events.Decided) -> list[str]:
         if (hint := event.hint or "").startswith(ALLOW_FLAG):

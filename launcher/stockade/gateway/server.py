@@ -64,7 +64,7 @@ class Server:
         self._listeners = Listeners()
         self._listeners.add(listeners)
         self._stub = Stub(self._admission, self._listeners, namespace)
-        self._lookout = Lookout(self._admission, self._listeners, namespace, refusals, notes)
+        self._lookout = Lookout(self._admission, self._listeners, namespace, refusals, notes, ports)
         self._control = Control(
             self._admission, self._listeners, namespace, ports, policy.managed.locks, bool(secrets)
         )

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from stockade.fs.files import read_regular
 from stockade.fs.links import resolve
-from stockade.fs.paths import enclosing
+from stockade.fs.paths import enclosing, within
 from stockade.plan.access import GRANTS, Access, Rules
 from stockade.plan.model import Mount, Plan, Type
 from stockade.plan.rules import Resolver
@@ -23,15 +23,21 @@ def mounts(resolver: Resolver, others: Sequence[Mount]) -> list[Mount]:
     """`others` are those that show something else than the host's file."""
     rules, replaced, made = resolver.rules, {mount.target for mount in others}, []
     for path, (source, origin) in resolver.policy.stand_ins.items():
-        content, found = _content(source, origin, rules, replaced), resolve(path)
+        found, workspace = resolve(path), resolver.places.workspace
+        if within(path, workspace) and resolver.policy.workspace.value == "none":
+            continue
         if not found.mode:
-            resolver.warnings.append(f"{origin}: {path} does not exist, so it has no stand-in")
+            if not origin.line:  # a profile may be for many projects
+                resolver.warnings.append(f"{origin}: {path} does not exist, so it has no stand-in")
+        elif not resolve(source).mode:
+            resolver.warnings.append(f"{origin}: {source} does not exist, so {path} is only hidden")
         elif not stat.S_ISREG(found.mode):
             raise origin.error(f"{path} is not a file", "name each file that needs a stand-in")
         elif enclosing(found.path, replaced) or not _has_room(found.path, resolver):
             hint = "a stand-in is for a file in the workspace, or in another granted folder"
             raise origin.error(f"nothing can be shown at {found.path}", hint)
         else:
+            content = _content(source, origin, rules, replaced)
             made.append(Mount(Type.FILE, found.path, origin, folder=False, content=content))
     return made
 
@@ -72,6 +78,7 @@ def _content(source: str, origin: Origin, rules: Rules, replaced: set[str]) -> b
 
 def suggestion(name: str, plan: Plan) -> str:
     """A value for --stand-in, with the project's own template if it has one."""
+    # No link is followed: the sandbox reads this, and would learn what exists outside.
     templates = (name + ending for ending in plan.policy.conventions.template_endings)
-    found = next((t for t in templates if os.path.isfile(os.path.join(plan.start, t))), "FILE")
+    found = next((t for t in templates if os.path.lexists(os.path.join(plan.start, t))), "FILE")
     return shlex.quote(f"{name}={found}")

@@ -15,3 +15,4 @@ class Context(NamedTuple):
     log: AuditLog
     warn: Callable[[str], None]
     finds_downloads: bool  # registries may be asked where their downloads come from
+    hint: Callable[[str], None] = lambda _: None  # for advice while the command runs

@@ -82,10 +82,9 @@ class Network:
     def _announce_ports(self) -> None:
         for asked, each in self._ports.items():
             self._run.log.record(each)
-            text = f"port {each.inside} is published as localhost:{each.port}"
-            os.write(self._briefing.notes.boundary, f"- {text}\n".encode())
+            os.write(self._briefing.notes.boundary, f"- {each.address}\n".encode())
             if not asked.host:
-                self._run.warn(text)
+                self._run.warn(each.address)
 
     def _stop(self, gateway: Child, queues: list[int]) -> None:
         """What a command sent just before it exited may still be on its way."""

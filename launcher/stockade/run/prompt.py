@@ -20,7 +20,7 @@ class Prompt:
     """While it is open the sandbox is paused, and nothing passes to or from its terminal."""
 
     def __init__(self, run: Context, terminal: Terminal | None, stack: ExitStack) -> None:
-        self._warn, self._terminal = run.warn, terminal
+        self._warn, self._advise, self._terminal = run.warn, run.hint, terminal
         self._watcher = channel.connect(run.folder)
         self._watcher.send("launcher", terminal is not None)
         self._listening = True
@@ -64,9 +64,9 @@ class Prompt:
         """One that would spoil a program's picture is left to the run's summary."""
         if not (self._terminal and 2 in self._terminal.streams):
             if not terminal_only:
-                self._warn(text)
+                self._advise(text)
         elif not self.open:
-            self._terminal.between_lines(lambda: self._warn(text))
+            self._terminal.between_lines(lambda: self._advise(text))
 
     def _ask(self, number: int, text: str) -> None:
         self.dismiss()

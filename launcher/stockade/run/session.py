@@ -63,7 +63,10 @@ class Run:
             yield from audit.incidents(self.record.log_path, self._host.state.warn, self._log_start)
 
     def execute(
-        self, warn: Callable[[str], None], on_checked: Callable[[int], object] = lambda _: None
+        self,
+        warn: Callable[[str], None],
+        on_checked: Callable[[int], object] = lambda _: None,
+        hint: Callable[[str], None] = lambda _: None,
     ) -> Outcome:
         """`on_checked` gets the pid of the checked process, just before it becomes the command."""
         request, record, state = self.request, self.record, self._host.state
@@ -78,7 +81,7 @@ class Run:
             os.makedirs(record.folder, 0o700, exist_ok=True)
             record.hold(stack)
             log = stack.enter_context(recorded(record, info, copies))
-            context = Context(state, record.folder, log, warn, request.finds_downloads)
+            context = Context(state, record.folder, log, warn, request.finds_downloads, hint)
             try:
                 with launch.sandbox(plan, context) as sandbox:
                     outcome = command.execute(sandbox, request.argv, context, on_checked)

@@ -83,6 +83,10 @@ class Publish(NamedTuple):
     inside: int
     rule: str
 
+    @property
+    def address(self) -> str:
+        return f"port {self.inside} is published as localhost:{self.port}"
+
 
 class Hint(NamedTuple):
     """Something inside meets the boundary with no request to refuse. A flag would mend it."""

@@ -147,6 +147,16 @@ def test_npm_run_dev_is_opened_and_reaches_the_hosts_server(user_box, serve):
     assert fetch(box, 5173) == "hello\n"
 
 
+def test_a_picked_port_is_named_again_once_its_server_is_up(user_box):
+    script = f"echo cleared; {SERVER.format(3000)}"
+    console = Console(user_box, STOCKADE, "run", "--publish", "0:3000", "-c", script)
+    port = console.expect(r"(?s)cleared.*published as localhost:(\d+)\n")[1]
+    assert "Directory listing" in fetch(user_box, port)
+    assert (
+        f"localhost:{port} to port 3000" in user_box.start(STOCKADE, "log", "-f").stdout.readline()
+    )
+
+
 def test_a_full_screen_program_is_not_written_over(user_box):
     script = f"stty raw; {SERVER.format(3000)} & until grep -q 3000 /run/stockade/refusals"
     script += "; do sleep 0.1; done; sleep 0.5; echo last"

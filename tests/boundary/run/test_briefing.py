@@ -156,9 +156,13 @@ def test_mistakes_with_a_stand_in(user_box):
     box.host("mkfifo", "pipe")
     assert "does not exist" in box.run("--stand-in", ".env=values", "true").stderr
     box.write(".env")
+    done = box.run("--stand-in", ".env=nothing", "cat", ".env")
+    assert "only hidden" in done.stderr and CANARY not in ok(done)
+    for_all = "filesystem: {stand_in: {.env: values}}"
+    assert box.run(*box.profile(for_all), "true", cwd=box.outside).stderr == ""
+    assert box.run(*box.profile(f"{for_all}\nworkspace: none"), "true").stderr == ""
     for value, words in {
         ".env": "PATH=FILE",
-        ".env=nothing": "No such file",
         ".env=large": "larger than",
         ".env=pipe": "pipe",
         ".env*=values": "no pattern",
@@ -180,6 +184,8 @@ def test_a_failure_names_the_likely_grant(box):
     ok(box.sh(script, "--write", box.outside, "--env", "REGION", env=env))
     assert (box.outside / "new").read_text() == "north\n"
     assert f"--read '{data}'" in box.run("grep", f"--file={data}").stderr
+    template = box.write(box.outside / ".env.example")
+    assert f"--read {template}" in box.run("cat", template).stderr
     errors = box.run("cat", key).stderr
     assert "a built-in secret" in errors and "--read" not in errors
     assert "stockade" not in box.run("-q", "cat", data).stderr

@@ -11,7 +11,18 @@ from stockade.messages import say
 from stockade.state import audit, runs
 from stockade.state.events import from_json
 
-_DETAILS = ("program", "value", "method", "path", "status", "credential", "reason", "hint", "error")
+_DETAILS = (
+    "program",
+    "kind",
+    "value",
+    "method",
+    "path",
+    "status",
+    "credential",
+    "reason",
+    "hint",
+    "error",
+)
 
 
 @click.command("log")
@@ -60,6 +71,8 @@ def _sentence(event: dict[str, Any]) -> str:
     words = [event["time"][11:19], f"{event['event']:11}", event.get("decision")]
     if "host" in event:
         words.append(summary.target(event["host"], event.get("port", 0)))
+    if "inside" in event:
+        words.append(f"localhost:{event['port']} to port {event['inside']} inside")
     if "count" in event:
         words.append(f"({event['count']}x)")
     if "sent" in event:

@@ -96,9 +96,14 @@ class _Paths:
 
     def _objection(self, asked: str, found: Resolved, writes: bool) -> str | None:
         plan, places = self._plan, (asked, *(link.path for link in found.links))
+        templates = plan.policy.conventions.template_endings
         rules: list[Rule | PathRule] = []
         for path in places:
-            rules += (rule for rule, _ in self._patterns.entering(path)[0])
+            rules += (
+                rule
+                for rule, match in self._patterns.entering(path)[0]
+                if not (rule.kind is Kind.SECRET and match.endswith(templates))
+            )
             rules += self._anchored(path)
             for step in lineage(path):
                 rules += plan.rules.at.get(step, {}).values()
