@@ -1,22 +1,30 @@
-"""The HTTP proxy: CONNECT tunnels, and plain requests, one to a connection."""
+"""The HTTP proxy: CONNECT tunnels, and requests for a whole URL, one to a connection."""
 
+import re
 import socket
+from functools import cache
 from typing import TYPE_CHECKING
 
 from stockade.gateway.admit import Admission
 from stockade.gateway.journal import Refused, Unreachable
 from stockade.gateway.messages import Headers
 from stockade.gateway.protocols.http1 import RequestHead, ResponseHead, TooLarge, Writer
-from stockade.gateway.routes import tunnel
+from stockade.gateway.protocols.socks import VERSION_4
+from stockade.gateway.routes import socks, tunnel
 from stockade.gateway.routes.http1 import Connection
 from stockade.gateway.rules.decide import Decision, Target
 from stockade.gateway.transport import relay
 from stockade.gateway.transport.http1 import Reader, send_error
+from stockade.host.certificates import Trust
 from stockade.policy.hosts import parse_port, split_port, split_url
 
 if TYPE_CHECKING:
+    from ssl import SSLContext
+
     from stockade.gateway.routes.inspector import Inspector
 
+_SCHEMES = {"http": False, "ws": False, "https": True, "wss": True}  # and whether by TLS
+_MAX_CONNECT = 64 * 1024
 _ESTABLISHED = Writer(ResponseHead(200, b"Connection established", b"1.1", Headers()), b"CONNECT")
 
 
@@ -26,11 +34,15 @@ def serve(
     data: bytes,
     admission: Admission,
     inspector: "Inspector | None",
+    trust: Trust = Trust(None, ()),  # noqa: B008
 ) -> None:
+    if data.startswith(VERSION_4):
+        socks.serve_4(client, greeting, data, admission, inspector)
+        return
     reader = Reader(client)
     try:
-        request = reader.request(data, greeting)
-        route, authority, host, port = _destination(request)
+        request = reader.request(_plain_connect(data, greeting), greeting)
+        request, secure, host, port = _destination(request)
     except ValueError as error:
         reason = str(error) if isinstance(error, TooLarge) else "not a valid proxy request"
         hint = "" if data.partition(b"\n")[0].isascii() else "percent-encode the URL"
@@ -40,30 +52,56 @@ def serve(
         send_error(client, 400, str(refusal))
         return
     try:
-        link = admission.connect(route, host, port, client)
+        route = "connect" if secure or request.method == b"CONNECT" else "http"
+        link = admission.connect(route, host, port, client, plain=False if secure else None)
     except Refused as error:
         send_error(client, 403, f"refused {error}")
     except Unreachable as error:
         send_error(client, 502, f"cannot reach {error}")
     else:
         with link:
-            if route == "connect":
+            if request.method == b"CONNECT":
                 client.sendall(_ESTABLISHED.head)
                 tunnel.serve(client, link, inspector, reader.parser.rest)
                 return
-            # The server is told the name that was judged, whatever the client put in Host.
-            headers = Headers(((b"Host", authority.encode()), *request.headers.without(b"host")))
-            connection = Connection(client, link, inspector)
-            connection.handle(request._replace(headers=headers), reader, again=False)
+            # Some clients, such as axios and BusyBox's wget, leave TLS to the proxy.
+            secured = (lambda: link.start_tls(_verifier(trust))) if secure else None
+            Connection(client, link, inspector, secured).handle(request, reader, again=False)
 
 
-def _destination(request: RequestHead) -> tuple[str, str, str, int]:
-    target = request.target.decode("ascii")
+@cache
+def _verifier(trust: Trust) -> "SSLContext":
+    from stockade.gateway.transport import tls  # slow, and few runs need it
+
+    return tls.verifying_context(trust)
+
+
+def _plain_connect(data: bytes, greeting: relay.Greeting) -> bytes:
+    """A tunnel's headers say nothing, and clients leave out Host or announce a body there."""
+    while b"CONNECT ".startswith(data[:8]) and len(data) <= _MAX_CONNECT:
+        if end := re.search(rb"\n\r?\n", data):
+            line = data.partition(b"\n")[0].rstrip(b"\r")
+            return line + b"\r\nHost: -\r\n\r\n" + data[end.end() :]
+        data += greeting.read()
+    return data
+
+
+def _destination(request: RequestHead) -> tuple[RequestHead, bool, str, int]:
+    """The request as the server gets it, whether that is by TLS, and the host and port."""
+    target, headers = request.target.decode("ascii"), request.headers
     if request.method == b"CONNECT":
-        host, port = split_port(target)
-        return "connect", target, host, parse_port(port or "")
+        bare = target.count(":") > 1 and not target.startswith("[")  # older Pythons' IPv6
+        host, port = target.rsplit(":", 1) if bare else split_port(target)
+        return request, False, host, parse_port(port or "443")
+    if target.startswith("/"):
+        target = f"http://{headers.get(b'host').decode('ascii')}{target}"
     url = split_url(target)
-    if url is None or url[0] != "http":
-        raise ValueError("not a request for an http:// URL")
-    host, port = split_port(url[1])
-    return "http", url[1], host, parse_port(port or "80")
+    if url is None or url[0] not in _SCHEMES:
+        raise ValueError("not a request for a web address")
+    secure, authority = _SCHEMES[url[0]], url[1]
+    host, port = split_port(authority)
+    # The server is told the name that was judged, whatever the client put in Host.
+    headers = Headers(((b"Host", authority.encode()), *headers.without(b"host")))
+    path = url[2] if url[2].startswith("/") else f"/{url[2]}"
+    request = request._replace(target=path.encode(), headers=headers)
+    return request, secure, host, parse_port(port or ("443" if secure else "80"))

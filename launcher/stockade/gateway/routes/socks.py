@@ -1,6 +1,7 @@
-"""The SOCKS5 proxy."""
+"""The SOCKS proxy."""
 
 import socket
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from stockade.gateway.admit import Admission
@@ -24,28 +25,61 @@ def serve(
     while not (offer := socks.parse_offer(data)):
         data += greeting.read()
     methods, data = offer
-    if socks.NO_AUTHENTICATION not in methods:
+    if socks.NO_AUTHENTICATION in methods:
+        client.sendall(socks.VERSION + socks.NO_AUTHENTICATION)
+    elif socks.PASSWORD in methods:  # any will do
+        client.sendall(socks.VERSION + socks.PASSWORD)
+        while (rest := socks.after_login(data)) is None:
+            data += greeting.read()
+        client.sendall(socks.LOGGED_IN)
+        data = rest
+    else:
         client.sendall(socks.VERSION + socks.NO_METHOD)
         return
-    client.sendall(socks.VERSION + socks.NO_AUTHENTICATION)
     try:
         while not (request := socks.parse_request(data)):
             data += greeting.read()
     except ValueError:
         client.sendall(socks.reply(socks.UNKNOWN_ADDRESS))
         return
+    _connect(client, request, socks.reply, admission, inspector)
+
+
+def serve_4(
+    client: socket.socket,
+    greeting: relay.Greeting,
+    data: bytes,
+    admission: Admission,
+    inspector: "Inspector | None",
+) -> None:
+    try:
+        while not (request := socks.parse_request_4(data)):
+            data += greeting.read()
+    except ValueError:
+        client.sendall(socks.reply_4(socks.UNKNOWN_ADDRESS))
+        return
+    _connect(client, request, socks.reply_4, admission, inspector)
+
+
+def _connect(
+    client: socket.socket,
+    request: socks.Request,
+    reply: Callable[[int], bytes],
+    admission: Admission,
+    inspector: "Inspector | None",
+) -> None:
     if request.command != socks.CONNECT:
         decision = Decision(False, "SOCKS is for outgoing TCP only")
         admission.journal.connect(Target("socks", request.host, request.port), decision)
-        client.sendall(socks.reply(socks.NOT_SUPPORTED))
+        client.sendall(reply(socks.NOT_SUPPORTED))
         return
     try:
         link = admission.connect("socks", request.host, request.port, client)
     except Refused:
-        client.sendall(socks.reply(socks.NOT_ALLOWED))
+        client.sendall(reply(socks.NOT_ALLOWED))
     except Unreachable:
-        client.sendall(socks.reply(socks.HOST_UNREACHABLE))
+        client.sendall(reply(socks.HOST_UNREACHABLE))
     else:
         with link:
-            client.sendall(socks.reply(socks.SUCCEEDED))
+            client.sendall(reply(socks.SUCCEEDED))
             tunnel.serve(client, link, inspector, request.rest)
