@@ -19,13 +19,16 @@ network:
 """
 
 
-def write(places: Places, state: State) -> tuple[str, list[str]]:
-    """Write it and trust it. Returns its path, and the profiles that it extends."""
+def write(places: Places, state: State) -> tuple[str, dict[str, str]]:
+    """Write it and trust it. Returns its path, and each profile that it extends with a reason."""
     locations.refuse_home(places)
-    found = {manager.words("profile")[0]: sign for manager, sign in hints.in_use(places, state)}
+    found: dict[str, str] = {}
+    for manager, sign in hints.in_use(places, state):
+        found.setdefault(manager.words("profile")[0], sign)
     lines = ["# What a sandbox in this project may do. After a change, run: stockade trust"]
     lines += ("version: 1", "extends:" if found else "extends: []")
-    lines += (f"  - {name:24} # downloads for {sign}" for name, sign in found.items())
+    # A folder's name could end the comment, and add rules that are then trusted.
+    lines += (f"  - {name:24} # downloads for {ascii(sign)[1:-1]}" for name, sign in found.items())
     path = os.path.join(places.workspace, layers.PROJECT_PROFILE)
     try:
         with open(path, "x") as file:
@@ -33,4 +36,4 @@ def write(places: Places, state: State) -> tuple[str, list[str]]:
     except FileExistsError:
         raise StockadeError(f"{path} exists", hint="edit it, or remove it first") from None
     trusting.examine(places, state).accept(state)
-    return path, list(found)
+    return path, found

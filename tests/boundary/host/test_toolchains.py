@@ -5,6 +5,7 @@ import os
 import sys
 
 import pytest
+import yaml
 
 from support import managers, packages
 from support.box import CANARY, ok
@@ -320,3 +321,14 @@ def test_tools_are_found_with_no_workspace_from_the_home(user_box):
     on_path(user_box, "tools/bin")
     flags = user_box.profile("workspace: none")
     assert ok(user_box.run(*flags, "tool", cwd=user_box.home)) == "tool\n"
+
+
+def test_init_finds_each_part_of_a_project(user_box):
+    box = user_box
+    for name in ("api/pyproject.toml", "ui/package.json", "ui/node_modules/x/Cargo.toml"):
+        box.write(name, "")
+    box.write("a\nhome: temporary\n#/go.mod", "")
+    said = ok(box.stockade("init"))
+    assert "api/pyproject.toml, so it extends python" in said and "ui/package.json" in said
+    profile = yaml.safe_load((box.project / "stockade.yaml").read_text())
+    assert (profile["extends"], "home" in profile) == (["go", "node", "python"], False)
