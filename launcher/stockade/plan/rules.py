@@ -139,11 +139,6 @@ class Resolver:
         tools = Search(self.policy, self.host, self.rules, self.untrusted, self.denials)
         for path in own.interpreter_files():
             tools.show(path, Origin("the Python that runs the gate"))
-        for agent in self.policy.agents:
-            shown = (
-                tools.show(path, agent.origin) for path in agent.carry if not self.denied(path)
-            )
-            self.carried += (found.path for found in shown if found and found.folder)
         if more:
             more(tools)
         tools.search(search_path.split(":"), command)

@@ -1,4 +1,4 @@
-"""Prepares mount points and settings in the private home, which earlier sandboxes could write.
+"""Prepares mount points in the private home, which earlier sandboxes could write.
 
 bubblewrap before 0.12 follows links when it creates a mount point, so each one is made here first,
 one name at a time, following none.
@@ -11,11 +11,8 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from typing import IO
 
-from stockade.errors import StockadeError
 from stockade.fs import tree
-from stockade.fs.files import write_atomically
 from stockade.plan.model import Mount, Plan, Type
-from stockade.state.folder import digest
 from stockade.state.homes import MOUNT_POINTS, MountPoint, mount_points
 
 
@@ -95,35 +92,8 @@ def _make_point(
 
 
 def seed(plan: Plan, gate: int) -> None:
-    """What the agent saves there lasts until the user's own file changes."""
+    """The files of toolchains."""
     if plan.tool_files:
         from stockade.run import toolfiles
 
         toolfiles.bring(plan, gate)
-    for path, content in plan.seeds:
-        stamp = plan.home_store and f"{os.path.dirname(plan.home_store)}/seeded/{digest(path)}"
-        *parents, name = path.split("/")[1:]
-        with ExitStack() as stack:
-            folder = tree.hold(f"/proc/{gate}/root/", os.O_PATH, stack)
-            try:
-                for parent in parents:
-                    with suppress(FileExistsError):
-                        os.mkdir(parent, 0o700, dir_fd=folder)
-                    folder = tree.hold(tree.by_descriptor(folder, parent), tree.FOLDER, stack)
-                target = tree.by_descriptor(folder, name)
-                if stamp and _holds(stamp, content) and os.path.lexists(target):
-                    continue
-                write_atomically(target, content)
-            except OSError as error:
-                raise StockadeError(
-                    f"cannot write {path} in the private home: {error.strerror}",
-                    hint=f"remove what is in its way there, under {plan.home_store}",
-                ) from None
-        if stamp:
-            write_atomically(stamp, content)
-
-
-def _holds(path: str, content: bytes) -> bool:
-    with suppress(FileNotFoundError), open(path, "rb") as file:
-        return file.read() == content
-    return False
