@@ -57,6 +57,7 @@ builtin:
     - /lib32
     - /lib64
     - /libx32
+    - /var/lib/ca-certificates  # where openSUSE's links in /etc/ssl lead
     - /nix/store
     - /gnu/store
     - /run/current-system/sw
@@ -259,9 +260,6 @@ builtin:
     ~/.zsh_history: ${ZDOTDIR?}/.zsh_history
 
   dependency_folders: [node_modules, site-packages, __pycache__, .tox, .mypy_cache]
-
-  toolchains: []
-  beside_bin: []
 
   # Folders whose `bin` has neighbours that belong to no one installation.
   shared_prefixes: [/, "~", ~/.local, /tmp, /var, /var/tmp]

@@ -16,15 +16,24 @@ from stockade.policy.model import Policy
 BUNDLE_VARIABLES = (
     *("SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "GIT_SSL_CAINFO", "PIP_CERT"),
     *("AWS_CA_BUNDLE", "CARGO_HTTP_CAINFO", "NIX_SSL_CERT_FILE", "HTTPLIB2_CA_CERTS", "DENO_CERT"),
-    "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
+    *("GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", "HEX_CACERTS_PATH"),
 )
 SYSTEM_BUNDLES = (
     "/etc/ssl/certs/ca-certificates.crt",
     "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
     "/etc/ssl/ca-bundle.pem",
+    "/var/lib/ca-certificates/ca-bundle.pem",
+    "/etc/ssl/certs/ca-bundle.crt",
+    "/etc/pki/tls/cacert.pem",
     "/etc/ssl/cert.pem",
 )
-_JAVA_STORES = ("/etc/ssl/certs/java/cacerts", "/etc/pki/java/cacerts")
+JAVA_STORES = (
+    *("/etc/ssl/certs/java/cacerts", "/etc/pki/java/cacerts"),
+    *("/etc/pki/ca-trust/extracted/java/cacerts", "/var/lib/ca-certificates/java-cacerts"),
+)
+NODE = "NODE_EXTRA_CA_CERTS"
+_JAVA_OPTIONS = ("JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS", "JAVA_OPTS", "MAVEN_OPTS", "GRADLE_OPTS")
 MAX_BYTES = 4 * 1024 * 1024
 _BEGIN, _END = b"-----BEGIN CERTIFICATE-----", b"-----END CERTIFICATE-----"
 
@@ -34,6 +43,7 @@ class Trust(NamedTuple):
 
     system: str | None  # the machine's bundle
     extra: tuple[bytes, ...]  # certificates beyond it, in DER
+    named: tuple[str, ...] = ()  # the launcher's variables that name some of the bundle's own
 
 
 def parse(text: bytes) -> list[bytes]:
@@ -41,8 +51,24 @@ def parse(text: bytes) -> list[bytes]:
     return [binascii.a2b_base64(part.partition(_END)[0]) for part in text.split(_BEGIN)[1:]]
 
 
-def _read(path: str | None) -> list[bytes]:
-    return parse(read_regular(path, MAX_BYTES)) if path else []
+def in_java_store(store: bytes) -> list[bytes]:
+    """JKS, and PKCS #12 with no password, hold each as it is: two sequences, then a version."""
+    starts = re.finditer(rb"(?s)\x30\x82(..)\x30\x82..\xa0\x03\x02\x01", store)
+    return [store[at.start() : at.start() + 4 + int.from_bytes(at[1])] for at in starts]
+
+
+def _read(path: str | None, password: str = "changeit") -> list[bytes]:
+    text = read_regular(path, MAX_BYTES) if path else b""
+    if text.startswith(b"\xfe\xed\xfe\xed"):
+        return in_java_store(text)
+    if not re.match(rb"(?s)\x30(\x82..|\x83...)\x02\x01\x03", text):
+        return parse(text)
+    if found := in_java_store(text):
+        return found
+    from cryptography.hazmat.primitives.serialization import Encoding, pkcs12
+
+    others = pkcs12.load_key_and_certificates(text, password.encode())[2]
+    return [each.public_bytes(Encoding.DER) for each in others]
 
 
 def gather(
@@ -61,31 +87,39 @@ def gather(
             hint = "for a DER file, convert it: openssl x509 -inform der -in FILE -out FILE.pem"
             raise StockadeError(f"{path} holds no PEM certificate", where=origin, hint=hint)
     lock = policy.managed.locks.get("network.ca")
-    for path, name in dict(_settings(untrusted, environ, warn)).items():
-        if lock and path not in bundles:
-            warn(f"{name} is left out, as {lock} locks network.ca")
-            continue
-        try:
-            extra += _read(path) if path not in bundles else ()
-        except (OSError, ValueError):
-            warn(f"{name} names {path}, which cannot be read as certificates")
+    files: dict[str, list[str]] = {}
+    for path, name in _settings(untrusted, environ, warn):
+        files.setdefault(path, []).append(name)
     system = bundles[0] if bundles else None
-    known = set(_read(system)) if extra else ()
-    return Trust(system, tuple(each for each in dict.fromkeys(extra) if each not in known))
+    known = set(_read(system)) if extra or files.keys() - set(bundles) else set()
+    named = [name for path in bundles for name in files.pop(path, ())]
+    for path, names in files.items():
+        if lock:
+            warn(f"{names[0]} is left out, as {lock} locks network.ca")
+            continue
+        password = re.search(r"trustStorePassword=(\S+)", environ.get(names[0], ""))
+        try:
+            extra += (found := _read(path, password[1] if password else "changeit"))
+            named += names if known.intersection(found) else ()
+        except (OSError, ValueError):
+            warn(f"{names[0]} names {path}, which cannot be read as certificates")
+    added = tuple(each for each in dict.fromkeys(extra) if each not in known)
+    return Trust(system, added, tuple(name for name in (NODE, *BUNDLE_VARIABLES) if name in named))
 
 
 def _settings(
     untrusted: Untrusted, environ: Mapping[str, str], warn: Callable[[str], None]
 ) -> Iterator[tuple[str, str]]:
     """The files that the launcher's own variables name, each with its variable."""
-    named = {
-        environ.get(name, ""): name for name in ("NODE_EXTRA_CA_CERTS", *reversed(BUNDLE_VARIABLES))
-    }
+    named = [(environ.get(name, ""), name) for name in (*BUNDLE_VARIABLES, NODE)]
     for folder in environ.get("SSL_CERT_DIR", "").split(":"):
         if os.path.isdir(folder) and os.path.realpath(folder) != "/etc/ssl/certs":
             hashed = (name for name in os.listdir(folder) if re.fullmatch(r"\w{8}\.\d", name))
-            named |= {f"{folder}/{name}": "SSL_CERT_DIR" for name in hashed}
-    for path, name in named.items():
+            named += ((f"{folder}/{name}", "SSL_CERT_DIR") for name in hashed)
+    for name in filter(environ.get, _JAVA_OPTIONS):
+        stores = re.findall(r"-Djavax\.net\.ssl\.trustStore=[\"']?([^\s\"']+)", environ[name])
+        named += ((path, name) for path in stores)
+    for path, name in named:
         if path and (found := resolve(os.path.abspath(path))).exists:
             if untrusted.holds(found.path) or untrusted.planted(found):
                 warn(f"{name} is left out: a sandbox could write {path}; list it under network.ca")
@@ -94,7 +128,7 @@ def _settings(
 
 
 def java_stores(untrusted: Untrusted, environ: Mapping[str, str]) -> Iterator[str]:
-    yield from _JAVA_STORES
+    yield from JAVA_STORES
     java = untrusted.program("java")
     for home in (environ.get("JAVA_HOME"), java and os.path.dirname(os.path.dirname(java))):
         if home and os.path.isabs(home):

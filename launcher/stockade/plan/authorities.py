@@ -10,7 +10,7 @@ from stockade.host.certificates import MAX_BYTES, Trust
 from stockade.plan.access import Access
 from stockade.plan.model import Mount, Stores, Type
 from stockade.plan.rules import Resolver
-from stockade.policy.model import Origin
+from stockade.policy.model import Kind, Origin
 
 ORIGIN = Origin("the certificate authorities in use")
 _BUNDLE, _EXTRA = "/run/stockade/ca-bundle.pem", "/run/stockade/ca-extra.pem"
@@ -18,12 +18,20 @@ VARIABLES = dict.fromkeys(certificates.BUNDLE_VARIABLES, _BUNDLE) | {"NODE_EXTRA
 _JKS = b"\xfe\xed\xfe\xed\0\0\0\2"
 
 
+def variables(trust: Trust, *, own_files: bool) -> dict[str, str]:
+    """Node and Python have their own lists, so even a variable that adds nothing matters."""
+    if not own_files:
+        return dict.fromkeys(trust.named, trust.system or "")
+    return VARIABLES | dict.fromkeys(trust.named, _BUNDLE)
+
+
 def visible_stores(resolver: Resolver) -> Stores:
     def shown(paths: Iterable[str]) -> tuple[str, ...]:
         files = (found.path for found in map(resolve, paths) if stat.S_ISREG(found.mode))
         return tuple({p: 0 for p in files if resolver.rules.verdict(p).access is Access.READ})
 
-    java = certificates.java_stores(resolver.untrusted, resolver.host.environ)
+    java = [*certificates.java_stores(resolver.untrusted, resolver.host.environ)]
+    java += (f"{rule.path}/lib/security/cacerts" for rule in resolver.rules.of(Kind.TOOL))
     return Stores(shown(certificates.SYSTEM_BUNDLES), shown(java))
 
 
@@ -44,7 +52,8 @@ def _java_store(old: bytes, system: bytes, extra: tuple[bytes, ...]) -> bytes:
     if old.startswith(_JKS):
         count, entries, added = int.from_bytes(old[8:12]), old[12:-20], [*extra]
     else:
-        count, entries, added = 0, b"", [*certificates.parse(system), *extra]
+        held = certificates.in_java_store(old) or certificates.parse(system)
+        count, entries, added = 0, b"", [*held, *extra]
     for number, der in enumerate(added):
         alias = b"stockade-%06d" % number
         entries += struct.pack(">IH15sQH5sI", 2, 15, alias, 0, 5, b"X.509", len(der)) + der
