@@ -1,4 +1,4 @@
-# Downloads with maven. Its cache is in the private home.
+# Downloads with Maven and Gradle. Their caches are in the private home.
 version: 1
 network:
-  registries: [maven]
+  registries: [maven, gradle]

@@ -1,6 +1,6 @@
-# Downloads with npm. Its cache is in the private home.
+# Downloads with npm, pnpm, Yarn and Bun. Their caches are in the private home.
 version: 1
 network:
-  registries: [npm]
+  registries: [npm, pnpm, yarn, bun]
 env:
   pass: [NODE_ENV]

@@ -1,8 +1,7 @@
-# Downloads with pip. Its cache is in the private home.
+# Downloads with pip, uv and Poetry. Their caches are in the private home.
 version: 1
 network:
-  registries: [pip]
+  registries: [pip, uv, poetry]
 env:
-  pass: [VIRTUAL_ENV]
   set:
     PIP_DISABLE_PIP_VERSION_CHECK: 1

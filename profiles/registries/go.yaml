@@ -4,12 +4,19 @@ programs: [go]
 ask:
   - {words: [env]}
 ask_with: GOTOOLCHAIN=local
-files: [~/.config/go/env]
 variables: [GO]
-# The proxy serves the checksum database too.
 settings:
   - write: "GOPROXY={url}"
     find: "(?m)^GOPROXY=(?P<url>.*)"
+  - find: "(?m)^GOSUMDB='?(?P<host>[a-z0-9-]+(?:\\.[a-z0-9-]+)+)'?$"
+carry:
+  - from: ["${GOENV?}", "${XDG_CONFIG_HOME?}/go/env", ~/.config/go/env]
+    to: /run/stockade/goenv
+    format: lines
+    keep: &keep 'GO(SUMDB|PRIVATE|NOSUMDB|NOPROXY|INSECURE|TOOLCHAIN|FLAGS|EXPERIMENT)|CGO_ENABLED'
+  - keep: *keep
+  - {from: ["${NETRC?}", ~/.netrc], to: ~/.netrc, format: netrc,
+     users: '(?P<host>.*)/login', secrets: '(?P<host>.*)/password'}
 named: '(?m)^GOPROXY=(?P<url>.*)'
 joint: ","
 probes:

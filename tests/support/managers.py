@@ -75,5 +75,5 @@ def same(box, script, *flags, **options):
 
 
 def _home(box):
-    found = snapshot(box.home, skip=("stockade", "_logs"))
+    found = snapshot(box.home, skip=("stockade", "_logs", "telemetry"))
     return {name: each for name, each in found.items() if not os.path.isdir(box.home / name)}

@@ -4,6 +4,7 @@ A key is the names on the way to a value, joined by `/`. An item of a list is na
 `name` or `id`, or else by a number: `index/corp/url`, `settings/mirrors/mirror/0/url`.
 """
 
+import codecs
 import json
 import re
 from collections.abc import Iterable, Iterator
@@ -15,7 +16,9 @@ from stockade.fs.files import read_regular
 MAX_BYTES = 256 * 1024
 _ITEM = "\0"  # between a list's name and its item's
 _MAX_DEPTH, _MAX_VALUES = 16, 20_000
-_LITERAL = re.compile(r"""(?s)(/\*.*?\*/|//[^\n]*|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*')""")
+_QUOTES = "\"'"
+_PIECE = re.compile(r"""(?s)(/\*.*?\*/|//[^\n]*|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'|[{};\n])""")
+_PLACE = re.compile(r"https?://|^\s*(url|setUrl)\b")
 
 
 class Value(NamedTuple):
@@ -29,21 +32,23 @@ class Value(NamedTuple):
         return "/".join(self.path).replace(_ITEM, "/")
 
 
-def load(path: str, kind: str) -> list[Value]:
-    """Its messages never quote the file, which may hold a password."""
-    import codecs
+class Invalid(StockadeError):
+    """Never quotes the file, which may hold a password."""
 
+
+def load(path: str, kind: str, prefix: str = "") -> list[Value]:
+    """The prefix keeps the numbered items of several files apart."""
     data = read_regular(path, MAX_BYTES)
     wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     text = data.decode("utf-16" if wide else "utf-8-sig", "replace").replace("\r\n", "\n")
     try:
-        return parse(text, kind)
+        return _parse(text, kind, prefix)
     except Exception:  # each parser has errors of its own
         hint = "repair it: its tool cannot read it either"
-        raise StockadeError(f"{path} is not valid {kind.upper()}", hint=hint) from None
+        raise Invalid(f"{path} is not valid {kind.upper()}", hint=hint) from None
 
 
-def parse(text: str, kind: str) -> list[Value]:
+def _parse(text: str, kind: str, prefix: str) -> list[Value]:
     if kind == "lines":
         pairs = re.findall(
             r"""(?m)^[ \t]*"?([^\s#;="][^\s="]*)"?[ \t]*[= ][ \t]*(.*?)\s*?$""", text
@@ -53,7 +58,7 @@ def parse(text: str, kind: str) -> list[Value]:
     if kind == "netrc":
         return list(_netrc(text))
     if kind == "script":
-        return list(_script(text))
+        return list(_script(text, prefix))
     if kind == "toml":
         import tomllib
 
@@ -67,24 +72,24 @@ def parse(text: str, kind: str) -> list[Value]:
 
         tree = _of_elements([ElementTree.fromstring(text.lstrip())])
     values = []
-    for value in _flat((), tree):
+    for value in _flat((), tree, prefix):
         values.append(value)
         if len(values) > _MAX_VALUES:
             raise ValueError("aliases stand for too much")
     return values
 
 
-def _flat(path: tuple[str, ...], tree: Any) -> Iterator[Value]:
+def _flat(path: tuple[str, ...], tree: Any, prefix: str) -> Iterator[Value]:
     if len(path) > _MAX_DEPTH:
         raise ValueError("nested too deeply")
     if isinstance(tree, dict):
         for name, each in tree.items():
-            yield from _flat((*path, str(name)), each)
-    elif isinstance(tree, list) and _ITEM not in path[-1]:
+            yield from _flat((*path, str(name)), each, prefix)
+    elif isinstance(tree, list) and path and _ITEM not in path[-1]:
         for number, each in enumerate(tree):
             label = isinstance(each, dict) and (each.get("id") or each.get("name"))
-            label = label if isinstance(label, str) else number
-            yield from _flat((*path[:-1], f"{path[-1]}{_ITEM}{label}"), each)
+            label = label if isinstance(label, str) else f"{prefix}{number}"
+            yield from _flat((*path[:-1], f"{path[-1]}{_ITEM}{label}"), each, prefix)
     elif not isinstance(tree, list):
         yield Value(path, tree)
 
@@ -119,15 +124,31 @@ def _netrc(text: str) -> Iterator[Value]:
                 yield Value((host, word), value)
 
 
-def _script(text: str) -> Iterator[Value]:
-    """Code, and each string in it under the name before it. Comments are dropped."""
-    parts = _LITERAL.split(text)
-    for number, part in enumerate(parts):
-        if number % 2 == 0:
-            yield Value(("code", str(number)), part)
-        elif part[0] != "/":
-            name = re.search(r"(\w*)\W*$", parts[number - 1][-200:])
-            yield Value((name[1] if name else "", part[0], str(number)), part[1:-1])
+def _script(text: str, prefix: str) -> Iterator[Value]:
+    """Code and strings, by the innermost block that holds a URL and the statement so far.
+
+    A string's key also has its quotation mark. Comments are dropped.
+    """
+    pieces: list[tuple[tuple[int, ...], str, str]] = []
+    blocks: tuple[int, ...] = (0,)
+    statement = ""
+    for number, piece in enumerate(filter(None, _PIECE.split(text)), 1):
+        if piece.startswith(("//", "/*")):
+            continue
+        blocks = (*blocks, number) if piece == "{" else blocks
+        pieces.append((blocks, statement, piece))
+        blocks = (blocks[:-1] or blocks) if piece == "}" else blocks
+        if piece in "{};" or (piece == "\n" and not statement.rstrip().endswith(("=", "(", ":"))):
+            statement = ""
+        else:
+            statement = (statement + ('""' if piece[0] in _QUOTES else piece))[-500:]
+    places = {blocks[-1] for blocks, before, piece in pieces if _PLACE.search(before + piece)}
+    for number, (blocks, statement, piece) in enumerate(pieces):
+        block = prefix + str(next((each for each in blocks[::-1] if each in places), 0))
+        if len(piece) > 1 and piece[0] == piece[-1] in _QUOTES:
+            yield Value((block, statement, piece[0], str(number)), piece[1:-1])
+        else:
+            yield Value((block, statement, str(number)), piece)
 
 
 def dump(values: Iterable[Value], kind: str) -> str:
@@ -137,7 +158,7 @@ def dump(values: Iterable[Value], kind: str) -> str:
         return "".join(f"{json.dumps(each.key)} {json.dumps(each.value)}\n" for each in values)
     if kind == "script":
         return "".join(
-            value if len(path) == 2 else f"{path[1]}{value}{path[1]}" for path, value in values
+            value if len(path) == 3 else f"{path[2]}{value}{path[2]}" for path, value in values
         )
     tree: dict[str, Any] = {}
     for path, value in values:

@@ -110,5 +110,8 @@ class Environment:
         for credential, text, exposed in placeholders:
             if len(exposed) >= SHORTEST_SECRET:
                 values = {name: value.replace(exposed, text) for name, value in values.items()}
+            if credential.source.kind == "registry":
+                mark = f"{{{{{credential.name}}}}}"
+                values = {name: value.replace(mark, text) for name, value in values.items()}
             values[credential.name] = text
         return values

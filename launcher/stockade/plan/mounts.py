@@ -67,9 +67,12 @@ def arrange(
         for mount in (*_for_rules(rules, places.workspace, places.home, store, reviewed), *extra)
     }
     mounts = {mount.target: mount for mount in resolver.tool_mounts} | mounts
-    for path, content in resolver.blanks.items():  # a tool may fail on a file that it cannot open
-        if path in mounts and mounts[path].type is Type.FILE:
-            mounts[path] = mounts[path]._replace(content=content)
+    # A package manager may fail on settings that it cannot open.
+    of_registries = {each.origin for each in resolver.policy.registries}
+    for path, mount in mounts.items():
+        masked = mount.type is Type.FILE and mount.content is None
+        if masked and (path in resolver.blanks or mount.origin in of_registries):
+            mounts[path] = mount._replace(content=resolver.blanks.get(path, b""))
     for target in needless(mounts.values()):
         mounts.pop(target, None)
     for link in resolver.links:

@@ -19,7 +19,11 @@ def allowed(plan: Plan, state: State, log: AuditLog) -> Policy:
         return plan.policy
     for name, origin in dict(plan.policy.registries).items():
         manager = Manager(name, plan.home, state)
-        entries = manager.answer(plan.untrusted).entries if manager.probes() else []
+        entries = (
+            manager.answer(plan.untrusted).entries
+            if manager.probes() and manager.in_use(plan.untrusted)
+            else []
+        )
         for url in dict.fromkeys(entry.url for entry in entries if entry.url):
             if not (sites := download_sites(state, name, url)):
                 job = partial(_probe, plan, manager, url, origin, log)

@@ -181,7 +181,8 @@ def test_the_answer_is_kept_until_the_settings_change(user_box, registry):
         (
             "java",
             ".m2/settings.xml",
-            "<!-- <mirror><url>http://a.test</url> --><mirror><url>{}</url></mirror>",
+            "<settings><!-- <mirror><url>http://a.test</url> --><mirrors><mirror>"
+            "<mirrorOf>*</mirrorOf><url>{}</url></mirror></mirrors></settings>",
         ),
     ],
 )
@@ -192,7 +193,8 @@ def test_mirrors_named_in_a_file(user_box, registry, profile, name, text):
 
 
 def test_oversized_settings_are_refused_and_not_skipped(user_box, registry):
-    mirror = f"<mirror><url>{registry.url}</url></mirror>"
+    mirror = f"<mirror><mirrorOf>*</mirrorOf><url>{registry.url}</url></mirror>"
+    mirror = f"<settings><mirrors>{mirror}</mirrors></settings>"
     user_box.write(user_box.home / ".m2/settings.xml", mirror + " " * 300_000)
     done = user_box.sh("echo ran", "-p", "java")
     assert never_ran(done).stdout == ""

@@ -4,19 +4,18 @@ import re
 import signal
 from functools import cached_property
 from ssl import SSLContext
-from urllib.parse import quote, unquote_to_bytes, urljoin
+from urllib.parse import quote, urljoin
 
 from stockade.errors import StockadeError
 from stockade.gateway.admit import Admission
 from stockade.gateway.client import http
-from stockade.gateway.inspect import masking
 from stockade.gateway.journal import Journal, Refused, Unreachable
 from stockade.gateway.messages import Headers
 from stockade.gateway.protocols.http1 import RequestHead, ResponseHead
 from stockade.gateway.rules.decide import Decision, Host, Judge, Target
 from stockade.gateway.transport import dial, tls
 from stockade.host.certificates import Trust
-from stockade.host.registries import HIDDEN, USER_INFO, Manager
+from stockade.host.registries import USER_INFO, Manager
 from stockade.host.registry_rules import host_of
 from stockade.host.untrusted import Untrusted
 from stockade.policy.hosts import LOCALHOST, covers, parse_host, split_url
@@ -88,19 +87,14 @@ class Probe:
         """The credential's name and header, if the policy has kept it."""
         for each in self._policy.gateway.credentials:
             ours = (each.source.kind, each.source.words[0]) == ("registry", self._manager.name)
-            if not ours or not covers(each.hosts[0], *self._home):
+            if not ours or not any(covers(rule, *self._home) for rule in each.hosts):
                 continue
             login = each.source.words[1]
-            if (found := USER_INFO.search(login)) and login != self._url:
+            if USER_INFO.search(login) and login != self._url:
                 continue
-            secret = self._manager.login(login, self._untrusted)
-            if not re.fullmatch(r"[ -~]+", secret):
-                return None  # the launch refuses it, and says why
-            if not found:
-                return each.name, f"Bearer {secret}".encode()
-            user, _, password = found[1].partition(":")
-            pair = unquote_to_bytes(f"{user}:{password}").replace(HIDDEN.encode(), secret.encode())
-            return each.name, b"Basic " + masking.base64(pair)
+            header = self._manager.authorization(login, self._untrusted)[1]
+            # The launch refuses any other, and says why.
+            return (each.name, header.encode()) if re.fullmatch(r"[ -~]+", header) else None
         return None
 
     def _follow(self, steps: list[str], login: tuple[str, bytes] | None) -> bool:

@@ -33,7 +33,9 @@ def _basic(value: bytes) -> bytes | None:
 
 
 def carries(headers: Headers, placeholder: bytes) -> bool:
-    return any(placeholder in (_basic(value) or value) for _, value in headers)
+    return any(
+        placeholder in value or placeholder in (_basic(value) or b"") for _, value in headers
+    )
 
 
 def put_in(headers: Headers, placeholder: bytes, real: bytes) -> Headers:
