@@ -59,7 +59,7 @@ class Server:
 
             pipeline = Pipeline(policy, trust, secrets, self._admission.judge, self._journal)
             self._inspector = Inspector(pipeline)
-        self._published = ports
+        self._published, self._trust = ports, trust
         self._namespace = namespace
         self._listeners = Listeners()
         self._listeners.add(listeners)
@@ -147,7 +147,7 @@ class Server:
         else:
             from stockade.gateway.routes import proxy  # h11 is slow, and many runs never connect
 
-            proxy.serve(client, greeting, data, self._admission, self._inspector)
+            proxy.serve(client, greeting, data, self._admission, self._inspector, self._trust)
 
     def _publish(self, visitor: socket.socket, target: Target) -> None:
         port = visitor.getsockname()[1]

@@ -27,10 +27,10 @@ def build(resolver: Resolver) -> tuple[NetworkPlan, list[Mount], dict[str, str]]
 
         warnings += inspection.review(policy, rules)
         files += inspection.credential_files(policy, rules, resolver.untrusted)
-    if trust.extra or policy.inspects:
+    if own_files := bool(trust.extra or policy.inspects):
         stores = authorities.visible_stores(resolver)
         files += authorities.files(trust, stores)
-        variables |= authorities.VARIABLES
+    variables |= authorities.variables(trust, own_files=own_files)
     return NetworkPlan(address, trust, stores), files, variables
 
 
