@@ -8,7 +8,7 @@ import zipfile
 from urllib.parse import quote_from_bytes
 
 from fuzz import attempt, cut, target
-from stockade.gateway.inspect import fingerprints, leaks, masking
+from stockade.gateway.inspect import fingerprints, leaks, masking, oauth
 from stockade.gateway.messages import Headers
 from stockade.gateway.protocols import websocket as frames
 
@@ -45,6 +45,19 @@ def request_swap(data):
         assert masking.carries(swapped, REAL)
     assert masking.other_credential(Headers((*headers, (b"X-Api-Key", REAL))), "/", [PLACEHOLDER])
     return carried
+
+
+@target(
+    b'{"access_token": "eyJhIjoxfQ.eyJleHAiOjksImlhdCI6MX0.c2ln", "a": [{"id_token": "b"}]}',
+    b"access_token=sk-0123456789&expires_in=60&refresh_token=a%2Fb",
+)
+def token_reply(data):
+    fields = oauth.decode(data)
+    assert (oauth.expiry(fields, 1) or 2) >= 1
+    shown = attempt(oauth.with_placeholders, fields, refusal=RecursionError)
+    for name in ("access_token", "refresh_token", "id_token") if shown else ():
+        assert not oauth.token(fields, name) or shown[name] != fields[name]
+    return oauth.token(fields, "access_token")
 
 
 @target(b"a line that is long enough\nshort\nlines\nfollow it\n", b"12345678")

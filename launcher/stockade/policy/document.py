@@ -6,7 +6,7 @@ parser events because a loader would accept repeated keys and recurse without li
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from stockade.errors import StockadeError, nearest
 from stockade.policy.model import Origin
@@ -82,17 +82,35 @@ class Node:
         return fields
 
 
+class Repeat(NamedTuple):
+    """A key that a mapping has twice."""
+
+    key: str
+    line: int
+    earlier: Tree
+    earlier_line: int
+
+    def error(self, source: str) -> StockadeError:
+        hint = f"merge it with the one on line {self.earlier_line}"
+        return Origin(source, self.line).error(f"the key '{self.key}' is repeated", hint)
+
+
 class Document(Node):
     """The top value of a file."""
 
     size = 0  # as MAX_SIZE counts
+    repeats: tuple[Repeat, ...] = ()
 
 
-def parse(data: bytes, path: str, cache: Cache) -> Document:
-    if path.lower().endswith(".json"):
+def parse(data: bytes, path: str, cache: Cache, *, repeats: bool = False) -> Document:
+    """With `repeats`, a key's last value counts in JSON, and the caller must judge the others."""
+    if is_json := path.lower().endswith(".json"):
         data = _without_comments(data)
+    found: list[Any] | None = [] if repeats and is_json else None
     # Importing the parser takes a sixth of a start, so trees are kept by content.
-    (value, line), size = cache.cached(data, lambda: measured_tree(data, path))
+    ((value, line), size), repeated = cache.cached(
+        (data, found is None), lambda: (measured_tree(data, path, found), found)
+    )
     if value is None:
         raise StockadeError(
             "the file is empty",
@@ -100,7 +118,7 @@ def parse(data: bytes, path: str, cache: Cache) -> Document:
             hint="write 'version: 1' for a profile that adds nothing",
         )
     document = Document(value, Origin(path, line), "")
-    document.size = size
+    document.size, document.repeats = size, tuple(Repeat(*each) for each in repeated or ())
     return document
 
 
@@ -116,10 +134,10 @@ def _without_comments(data: bytes) -> bytes:
     return bare if bare.removeprefix(b"\xef\xbb\xbf").lstrip().startswith(b"{") else data
 
 
-def measured_tree(data: bytes, path: str) -> tuple[Tree, int]:
+def measured_tree(data: bytes, path: str, repeats: list[Any] | None = None) -> tuple[Tree, int]:
     import yaml
 
-    builder = _Builder(yaml.parse(_joined_surrogates(data), yaml.CSafeLoader), path)
+    builder = _Builder(yaml.parse(_joined_surrogates(data), yaml.CSafeLoader), path, repeats)
     try:
         return builder.document(), builder.size
     except UnicodeDecodeError:  # libyaml does not check all that a tag's %-escapes spell
@@ -142,7 +160,7 @@ def measured_tree(data: bytes, path: str) -> tuple[Tree, int]:
 
 
 def _joined_surrogates(data: bytes) -> bytes:
-    """JSON escapes an emoji as two halves, which YAML refuses."""
+    """JSON may hold what YAML refuses: an emoji escaped as two halves, and control characters."""
     import json
 
     def joined(found: re.Match[bytes]) -> bytes:
@@ -152,7 +170,8 @@ def _joined_surrogates(data: bytes) -> bytes:
         json.loads(data.decode("utf-8-sig"))
     except (ValueError, RecursionError):
         return data  # in YAML, a backslash is not always an escape
-    return re.sub(rb"\\\\|(\\u[dD][89abAB]..\\u[dD][c-fC-F]..)", joined, data)
+    controls = rb"\x7f|\xc2[\x80-\x9f]|\xe2\x80[\xa8\xa9]"
+    return re.sub(rb"\\\\|(\\u[dD][89abAB]..\\u[dD][c-fC-F]..|%s)" % controls, joined, data)
 
 
 def _syntax_hint(line: str) -> str:
@@ -171,7 +190,8 @@ def _too_deep(where: Origin | None) -> StockadeError:
 
 
 class _Builder:
-    def __init__(self, events: Iterator[Any], path: str) -> None:
+    def __init__(self, events: Iterator[Any], path: str, repeats: list[Any] | None) -> None:
+        self._repeats = repeats
         self._events = events
         self._path = path
         self._anchors: dict[str, tuple[Tree, int, int]] = {}  # each with its size and height
@@ -243,8 +263,10 @@ class _Builder:
             if not isinstance(key, str):
                 raise self._error(event, "a key must be a word", "put the value in quotes")
             if key in entries:
-                hint = f"merge it with the one on line {entries[key][1]}"
-                raise self._error(event, f"the key '{key}' is repeated", hint)
+                repeat = Repeat(key, line, *entries[key])
+                if self._repeats is None:
+                    raise repeat.error(self._path)
+                self._repeats.append(tuple(repeat))
             entries[key] = (self._tree(next(self._events), depth), line)
         return entries
 

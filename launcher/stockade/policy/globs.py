@@ -6,7 +6,7 @@ import re
 
 _MAX_CHOICES = 64
 _ESCAPE = r"\\[][?*(){}!#+|^$ \\]"
-_WILDCARD = r"\?|\[[^][/]++\]|\{[^{}/,]*+,[^{}/]*+\}"
+_WILDCARD = r"\?|\[[^][/]++\]|\{[^{},]*+,[^{}]*+\}"
 
 
 def _parts(text: str) -> list[str]:
@@ -38,8 +38,16 @@ def _choices(part: str) -> list[str]:
 
 def covering(text: str) -> list[str]:
     """Patterns that together match all that this one could mean, whichever files exist."""
+    if re.search(r"(?<!\\)\{[^{}]*+\{", text):  # braces within braces
+        return list(dict.fromkeys(each for outer in _once(text) for each in _once(outer)))
+    return _once(text)
+
+
+def _once(text: str) -> list[str]:
     choices = [_choices(part) if n % 2 else [part] for n, part in enumerate(_parts(text))]
     if math.prod(map(len, choices)) > _MAX_CHOICES:
+        if any(len(each) > 1 and re.match(r"\{.*/", each[0]) for each in choices):
+            return [re.sub(r"[^/]*[][{?*\\].*", "*", text, count=1, flags=re.DOTALL)]
         choices = [each if len(each) == 1 else ["*"] for each in choices]
     joined = ("".join(each) for each in itertools.product(*choices))
     return [re.sub(r"(?<=[^/*])\*+|\*++(?=[^/*])", "*", each) for each in joined]

@@ -5,18 +5,30 @@ Each entry keeps its line. Whatever has no equivalent is named in a warning.
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
-from stockade.fs.paths import within
-from stockade.policy import globs, values
-from stockade.policy.document import Node, Tree, as_tree
+from stockade.errors import StockadeError
+from stockade.fs.files import read_regular
+from stockade.fs.paths import PACKAGE, within
+from stockade.policy import domains, globs, values
+from stockade.policy.document import MAX_BYTES, Node, Tree, as_data, as_tree, measured_tree
+from stockade.policy.hosts import host_rule
+from stockade.policy.lost_denials import (
+    DENIALS,
+    refuse_lost_denial,
+    refuse_misspelled_rule,
+    refuse_overwritten,
+)
 from stockade.policy.model import WILDCARD, Kind, Origin, PathRule, Places
 from stockade.policy.patterns import covers
 
 MAX_RULES = 4000  # each grant is compared with each denial
 _MAX_PATH = 4096
 _WILDCARDS = "only * and ** are wildcards here"
+_NAMED = 3  # in one line of a run's warnings
+_EVERYWHERE = ("", "/", "/tmp", "/run", "/var/run")
+_DEVICES = r"/dev(/(null|zero|full|u?random|tty|ptmx|std(in|out|err)|(fd|pts|shm)(/.*)?))?"
 _PATH_KEYS = {
     "allowRead": "read",
     "allowWrite": "write",
@@ -24,16 +36,6 @@ _PATH_KEYS = {
     "denyWrite": "protect",
 }
 _GRANTS = {"Read": "read", "Edit": "write"}
-# Claude Code consults only Read and Edit. A denial under another tool's name is kept all the same.
-_DENIALS = {"Read": "deny"} | dict.fromkeys(
-    ("Edit", "Write", "MultiEdit", "NotebookEdit"), "protect"
-)
-_RESTRICTING = {
-    "deny": "permissions.deny",
-    "denyread": "filesystem.denyRead",
-    "denywrite": "filesystem.denyWrite",
-    "denieddomains": "network.deniedDomains",
-}
 _NEAREST = {
     "excludedCommands": "nothing runs outside; grant what those commands need",
     "allowUnsandboxedCommands": "nothing runs outside",
@@ -69,42 +71,32 @@ def recognise(document: Node) -> str | None:
     return "claude" if re.search(r"/settings(\.local)?\.json$", document.origin.source) else None
 
 
-def _refuse_lost_denial(node: Node, depth: int = 0) -> None:
-    """A list of denials under a key that is misspelled or out of place would be passed over."""
-    key = node.name.rpartition(".")[2]
-    letters = re.sub(r"[^a-z]", "", key.lower())
-    meant = next((name for word, name in _RESTRICTING.items() if letters.endswith(word)), None)
-    if meant and isinstance(node.value, list) and node.value and not re.match(r"(//|_) ?\w+$", key):
-        hint = f"write it as {meant}" + ", inside sandbox for Claude Code" * (meant[0] != "p")
-        raise node.error(f"the denials under '{node.name}' would not apply", hint)
-    for inner in node.fields().values() if isinstance(node.value, dict) and depth < 2 else ():
-        _refuse_lost_denial(inner, depth + 1)
+def _claude_credentials() -> dict[str, Any]:
+    """The entries of the built-in profile, by name."""
+    path = os.path.join(PACKAGE, "profiles", "claude.yaml")
+    profile = as_data(measured_tree(read_regular(path, MAX_BYTES), path)[0][0])
+    return {entry["name"]: entry for entry in profile["credentials"]}
 
 
-def _refuse_misspelled_rule(item: Node) -> None:
-    text = item.text().strip()
-    tools = {name.lower(): name for name in (*_DENIALS, "WebFetch")}
-    shape = re.fullmatch(r"(?s)([\w*:.-]+)(?:\((.*)\))?", text)
-    if text.startswith(("// ", "# ")) and "(" not in text:
-        return  # a comment, as JSON can have one
-    if not shape or (shape[2] is None and "." in text):
-        hint = "write one such as Read(./secrets/**), in straight quotes"
-    elif re.search(rf"\)[\s,;]*+({'|'.join(tools.values())})\(", text):
-        hint = "write each rule as a string of its own"
-    elif tools.get(shape[1].lower(), shape[1]) != shape[1]:
-        hint = f"write {tools[shape[1].lower()]}{text.removeprefix(shape[1])}"
-    elif shape[1] == "WebFetch" and shape[2] not in (None, "*") and shape[2][:7] != "domain:":
-        hint = "write WebFetch(domain:HOST)"
-    else:
-        return
-    raise item.error(f"'{text}' would deny nothing", hint)
+def _entries(node: Node) -> Iterator[Node]:
+    return (item for item in node.items(tilde=True) if item.value != "")
 
 
 class Converter:
     """Turns one settings file into a profile's tree."""
 
-    def __init__(self, document: Node, kind: str, places: Places) -> None:
+    def __init__(
+        self, document: Node, kind: str, places: Places, credentials: Collection[str] | None = None
+    ) -> None:
+        """`credentials` names those of the layers so far. None is for a profile to be printed."""
         self.warnings: list[str] = []
+        self._without: dict[str, list[tuple[Node, str, str]]] = {}  # no equivalent, by the hint
+        self._held = credentials
+        # Claude Code's rules bind its commands, and not itself. Here it is inside with them.
+        self._keys = _claude_credentials() if kind == "claude" and credentials != set() else {}
+        if credentials is not None:
+            self._keys = {name: each for name, each in self._keys.items() if name in credentials}
+        self._unspellable: list[Node] = []
         self._places = places
         self._source = document.origin.source
         self._lists: dict[tuple[str, ...], list[tuple[Any, int]]] = {}
@@ -115,6 +107,10 @@ class Converter:
         folder = os.path.dirname(self._source)
         project = os.path.basename(folder) == ".claude" and os.path.dirname(folder) != places.home
         self._anchor = os.path.dirname(folder) if project else folder
+        for repeat in getattr(document, "repeats", ()):
+            refuse_overwritten(repeat, self._source)
+            where = Origin(self._source, repeat.earlier_line)
+            self.warnings.append(f"{where}: '{repeat.key}' is set again on line {repeat.line}")
         fields = document.fields()
         if kind == "srt":
             self._anchor = places.workspace
@@ -127,15 +123,33 @@ class Converter:
                 self._unmatched(node, "it is the agent's own setting")
             self._keep_read_denials_on_top()
         self._keep_denials_on_top()
+        self._keep_host_denials_on_top()
+
+    def brief(self) -> list[str]:
+        """For each start. Settings hold hundreds of rules for prompts, so they share lines."""
+        lines = dict(zip(self.warnings, self.warnings, strict=True))
+        for hint, ((node, _, line), *others) in self._without.items():
+            if others:
+                names = [f"'{name[:60]}'" for _, name, _ in self._without[hint][:_NAMED]]
+                rest = len(others) + 1 - _NAMED
+                more = f" and {rest} more, which 'stockade import' lists," * (rest > 0)
+                lines |= {each: "" for _, _, each in others}
+                lines[line] = f"{node.origin}: {', '.join(names)}{more} have no equivalent{hint}"
+        return list(filter(None, lines.values()))
 
     def _warn(self, node: Node, text: str) -> None:
         self.warnings.append(f"{node.origin}: {text}")
 
+    def _no_equivalent(self, node: Node, name: str, nearest: str) -> None:
+        hint = f": {nearest}" * bool(nearest)
+        self._warn(node, f"'{name}' has no equivalent{hint}")
+        self._without.setdefault(hint, []).append((node, name, self.warnings[-1]))
+
     def _unmatched(self, node: Node, otherwise: str = "") -> None:
-        _refuse_lost_denial(node)
+        refuse_lost_denial(node)
         nearest = _NEAREST.get(node.name.rpartition(".")[2], otherwise)
         if node.name != "$schema":
-            self._warn(node, f"'{node.name}' has no equivalent" + f": {nearest}" * bool(nearest))
+            self._no_equivalent(node, node.name, nearest)
 
     def _add(self, key: str, value: object, node: Node, rules: int = 1) -> None:
         self._rules += rules
@@ -148,10 +162,10 @@ class Converter:
         for block in ("network", "filesystem", "credentials"):
             for key, node in (fields.pop(block).fields() if block in fields else {}).items():
                 if block == "filesystem" and key in _PATH_KEYS:
-                    for item in node.items(tilde=True):
-                        self._paths(_PATH_KEYS[key], self._sandbox_text(item), self._anchored, item)
+                    for item in _entries(node):
+                        self._sandbox_path(_PATH_KEYS[key], item)
                 elif key in ("allowedDomains", "deniedDomains", "deniedResolvedAddresses"):
-                    for item in node.items():
+                    for item in _entries(node):
                         self._host("allow" if key[0] == "a" else "deny", item.text(), item, ":*")
                 elif block == "credentials" and key in ("envVars", "files"):
                     for item in node.items():
@@ -161,6 +175,14 @@ class Converter:
         for key, node in fields.items():
             if key != "enabled" or node.value != "true":
                 self._unmatched(node, "the boundary is always on" * (key == "enabled"))
+
+    def _sandbox_path(self, key: str, item: Node) -> None:
+        text = self._sandbox_text(item)
+        if key == "deny" and self._keys and re.fullmatch(r"~/?|~/\*\*", text):
+            # As a rule, it would also keep the agent's own settings out.
+            self._warn(item, f"{text} needs no denial: the home is hidden, but for what is granted")
+        else:
+            self._paths(key, text, self._anchored, item)
 
     def _sandbox_text(self, item: Node) -> str:
         parts = item.fields() if isinstance(item.value, dict) else {}
@@ -184,14 +206,24 @@ class Converter:
             elif "*" in texts[0] or not os.path.lexists(self._absolute(place(texts[0]))):
                 self._warn(node, f"{_WILDCARDS}, so {text} is left out")
                 return
+        if key in ("deny", "protect"):
+            # Neither spelling means anything there, but it is plain what was to be hidden.
+            meant = (re.sub(r":\*$", "*", re.sub(r"^\$(HOME|\{HOME\})/", "~/", t)) for t in texts)
+            texts = list(dict.fromkeys((*texts, *meant)))
         for each in texts:
             self._path(key, place(each), node)
 
     def _path(self, key: str, path: str, node: Node) -> None:
         path = re.sub("^/+", "/", os.path.normpath(path))
-        granting = key in ("read", "write")
-        if granting and path.removesuffix("/**") in ("", "/", "/tmp"):
-            self._warn(node, f"{path} is not granted: name folders; the sandbox has its own /tmp")
+        if key in ("read", "write"):
+            path = re.sub(r"/\*\*/\*$", "/**", path)  # one grant, and not one for each file
+            why = self._not_granted(key, path)
+        else:
+            why = None
+            if within(path, "/proc") or within(path, "/dev"):
+                self._warn(node, f"{path} is only the host's: the sandbox has its own")
+        if why:
+            self._warn(node, f"{path} is not granted: {why}")
         else:
             inside = within(path, self._places.workspace)
             text = os.path.relpath(path, self._places.workspace) if inside else path
@@ -199,14 +231,43 @@ class Converter:
                 text = f"./{text}"  # neither the home, nor a variable, nor for any depth
             self._add(f"filesystem.{key}", text, node)
 
+    def _not_granted(self, key: str, path: str) -> str | None:
+        folder, home = re.sub(r"(/\*\*?)+$", "", path), self._places.home
+        if folder in _EVERYWHERE:
+            return "name folders; the sandbox has its own /tmp and /run"
+        if within(folder, "/proc") or re.fullmatch(_DEVICES, folder):
+            return "the sandbox has its own"
+        if within(folder, "/dev"):
+            return "list it under filesystem.devices"
+        rule = self._located(path)
+        own = within(rule.base, home) and covers(rule, f"{home}/.claude")
+        if key == "read" and self._keys and own:
+            return "the agent could then save nothing; name the folders in it"
+        return None
+
     def _host(self, key: str, host: str, node: Node, any_port: str) -> None:
-        has_port = re.search(r"^[^:]*:\d+$|\]:\d+$", host)
-        if key == "allow" and not has_port and host in ("localhost", "127.0.0.1", "[::1]"):
+        if key == "deny":
+            self._deny_host(host.strip(), node)
+            return
+        text = host if re.search(r"^[^:]*:(\d+|\*)$|\]:\d+$|://", host) else host + any_port
+        if re.fullmatch(r"(localhost|127\.0\.0\.1|\[::1\]|::1)(:\*)?", host):
             self._warn(node, f"{host} needs a port: list it under network.forward")
+            return
+        try:
+            host_rule(node, text, deny=False)
+        except StockadeError as error:
+            self._warn(node, f"'{host}' is left out: {error.hint}")
         else:
-            self._add(
-                f"network.{key}", host if has_port or key == "deny" else host + any_port, node
-            )
+            self._add("network.allow", text, node)
+
+    def _deny_host(self, host: str, node: Node) -> None:
+        wider = domains.covering(host)
+        if not wider or (wider == "*" and self._keys):  # that would cut the agent off its model
+            self._unspellable.append(Node(host, node.origin, node.name))
+            return
+        if wider != host:
+            self._warn(node, f"the denial of {host} is widened to {wider}")
+        self._add("network.deny", wider, node)
 
     def _credential(self, item: Node, *, variable: bool) -> None:
         fields = item.fields()
@@ -215,6 +276,11 @@ class Converter:
         hosts = (
             [h.text() for h in fields.pop("injectHosts").items()] if "injectHosts" in fields else []
         )
+        if variable and mode.choice("deny", "mask") and subject in self._keys:
+            if self._held is None:
+                self._add("credentials", self._keys[subject], item)
+            self._warn(item, f"{subject} stays outside, and the agent logs in with a placeholder")
+            return
         if mode.choice("deny", "mask") == "mask" and not fields:
             # Without injectHosts it goes to every allowed host, which are known by now.
             allowed = [host for host, _ in self._lists.get(("network", "allow"), ())]
@@ -236,10 +302,10 @@ class Converter:
     def _permissions(self, fields: dict[str, Node]) -> None:
         for key, node in fields.items():
             if key == "additionalDirectories":
-                for item in node.items(tilde=True):
+                for item in _entries(node):
                     self._permit("write", self._sandbox_text(item), self._anchored, item)
             elif key in ("allow", "deny", "ask"):
-                for item in node.items():
+                for item in _entries(node):
                     self._rule(key, item)
             else:
                 self._unmatched(node, "it is about the agent's own prompts")
@@ -251,16 +317,18 @@ class Converter:
 
     def _rule(self, key: str, item: Node) -> None:
         if key == "deny":
-            _refuse_misspelled_rule(item)
+            refuse_misspelled_rule(item)
         tool, _, argument = item.text().strip().removesuffix(")").partition("(")
-        argument = re.sub(r"\\([()\\])", r"\1", argument)  # the rule's escapes, then the pattern's
-        if tool in _DENIALS and argument.startswith("!"):
+        argument = re.sub(
+            r"\\([()\\])", r"\1", argument.strip()
+        )  # the rule's escapes, then the pattern's
+        if tool in DENIALS and argument.startswith("!"):
             self._warn(item, f"'{item.value}' is left out: a rule has no exceptions here")
-        elif key == "deny" and tool in _DENIALS and argument:
-            self._paths(_DENIALS[tool], argument, lambda path: self._rule_path(path, True), item)
+        elif key == "deny" and tool in DENIALS and argument:
+            self._paths(DENIALS[tool], argument, lambda path: self._rule_path(path, True), item)
         elif key == "allow" and tool in _GRANTS and argument:
             self._permit(_GRANTS[tool], argument, lambda path: self._rule_path(path, False), item)
-        elif key == "allow" and tool in _DENIALS and argument:
+        elif key == "allow" and tool in DENIALS and argument:
             self._warn(item, f"'{item.value}' grants nothing, as in Claude Code: write Edit(...)")
         elif key != "ask" and tool == "WebFetch" and argument.startswith("domain:"):
             self._host(key, argument.removeprefix("domain:"), item, "")
@@ -269,7 +337,7 @@ class Converter:
             nearest = next(hints, "rules are about files and hosts, whichever program uses them")
             if key == "ask":
                 nearest = "--review and 'unlisted: ask' wait for a person"
-            self._warn(item, f"'{item.value}' has no equivalent: {nearest}")
+            self._no_equivalent(item, item.value, nearest)
 
     def _rule_path(self, text: str, deny: bool) -> str:
         """These follow .gitignore: one slash is the settings' own folder, and two are the root."""
@@ -284,10 +352,12 @@ class Converter:
         path = os.path.join(self._places.workspace, os.path.expanduser(text))
         return os.path.normpath(path).removesuffix("/**")
 
+    def _located(self, text: str) -> PathRule:
+        marked = self._absolute(text).replace("*", WILDCARD)
+        return values.located(marked, Kind.DENY, "/", "", Origin(self._source))
+
     def _covering(self, key: str) -> list[PathRule]:
-        paths = (self._absolute(path) for path, _ in self._lists.get(("filesystem", key), ()))
-        marked = (path.replace("*", WILDCARD) for path in paths)
-        return [values.located(path, Kind.DENY, "/", "", Origin(self._source)) for path in marked]
+        return [self._located(path) for path, _ in self._lists.get(("filesystem", key), ())]
 
     def _srt_defaults(self, document: Node) -> None:
         self._warn(document, "srt lets everything be read; here, add folders to filesystem.read")
@@ -319,12 +389,26 @@ class Converter:
         if any(covers(rule, self._places.workspace) for rule in protected):
             self._scalars["workspace"] = "read-only"
 
+    def _keep_host_denials_on_top(self) -> None:
+        """A denial that can be no rule here still takes back what these settings allow."""
+        allowed = self._lists.get(("network", "allow"), [])
+        for node in self._unspellable:
+            allowed[:] = [each for each in allowed if not domains.matches(node.value, each[0])]
+            self._warn(
+                node,
+                f"the denial of {node.value} only removes such hosts from these settings; "
+                "to overrule a wildcard or another profile, name hosts under network.deny",
+            )
+
     def node(self) -> Node:
         top: dict[str, tuple[Tree, int]] = {k: ((v, 1), 1) for k, v in self._scalars.items()}
         for (*blocks, key), entries in self._lists.items():
             parent = top.setdefault(blocks[0], (({}, 1), 1))[0][0] if blocks else top
             if entries:
                 spelled = values.escaped if blocks == ["filesystem"] else lambda value: value
-                items = [as_tree(spelled(value), line, literal=True) for value, line in entries]
+                items = [
+                    as_tree(spelled(value), line, literal=value not in self._keys.values())
+                    for value, line in entries
+                ]
                 parent[key] = ((items, entries[0][1]), entries[0][1])
         return Node(top, Origin(self._source, 1), "")

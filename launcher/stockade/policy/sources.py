@@ -88,7 +88,12 @@ class Sources:
         if path not in self._bytes:
             self._bytes[path] = _read(path, where)
         self.read.append(path)
-        parsed = document.parse(self._bytes[path], path, self._cache)
+        parsed = document.parse(self._bytes[path], path, self._cache, repeats=True)
+        if parsed.repeats:
+            from stockade.policy import importers
+
+            if not importers.recognise(parsed):
+                raise parsed.repeats[0].error(path)
         self.size += 0 if is_builtin(path) else parsed.size
         if self.size > document.MAX_SIZE:
             message = f"the policy's files hold more than {document.MAX_SIZE >> 20} MiB together"
