@@ -22,7 +22,12 @@ def pytest_addoption(parser):
     parser.addoption("--seed", type=int, default=1, help="for the choices of tests/stress")
     parser.addoption("--thorough", action="store_true", help="add slow tests, and all as root")
     parser.addoption("--seeds", type=int, default=300, help="how many sequences --full plays")
+    parser.addoption("--patience", type=int, default=1, help="stretch each wait so many times")
     parser.addoption("--bwrap", metavar="PATH", help="another bubblewrap to test with")
+
+
+def pytest_configure(config):
+    system.PATIENCE = config.option.patience
 
 
 def pytest_collection_modifyitems(config, items):
@@ -51,7 +56,7 @@ def _namespaces(request):
 def _deadline(request):
     """A test that waits for a line which never comes must not hold up all the others."""
     signal.signal(signal.SIGALRM, lambda *_: pytest.fail("the test hangs"))
-    signal.alarm(0 if request.config.option.full else 240)
+    signal.alarm(0 if request.config.option.full else 240 * system.PATIENCE)
     yield
     signal.alarm(0)
 

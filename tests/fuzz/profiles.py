@@ -12,10 +12,11 @@ from fuzz import attempt, target
 from fuzz.protocols import glob
 from stockade.errors import StockadeError
 from stockade.host import upstream_proxy, user_config
-from stockade.plan import settings
+from stockade.host.setup import formats, settings
+from stockade.host.setup.variables import Variables
 from stockade.policy import document, hosts, importers, syscalls, values
 from stockade.policy.document import Node
-from stockade.policy.model import Carried, Kind, Origin, Places
+from stockade.policy.model import Kind, Origin, Places
 from stockade.policy.patterns import Patterns, matcher
 from stockade.policy.schema import KEYS, Draft
 
@@ -204,7 +205,25 @@ def imported(data):
     return draft
 
 
+def copy_of(name, content, changes):
+    """With every part that a key can play, and the fault for which it was left out."""
+    entry = {"commands": ["**.command"], "servers": ["s.*"], "variables": ["env"], "paths": ["p"]}
+    policy = SimpleNamespace(allow=(), env_pass=(), env_templates={})
+    copier = settings.Copier(
+        entry, ("/absent",), Variables(policy, [], name, True, dict), str, True
+    )
+    try:
+        data, fault = formats.parse(name, content), None
+        formats.check_size(name, data)
+    except ValueError as error:
+        data, fault = {}, error
+    settings.change(data := copier.copy(data), changes)
+    return formats.render(name, data), fault
+
+
 @target(
+    b'{"s": {"a": {"url": "http://b", "headers": {"K": "Bearer c1234567"}, "args": ["$A"]}}}',
+    b'{"env": {"A_KEY": "b1234567", "A_URL": "c://d"}, "p": ["e"], "f": [{"command": "g"}]}',
     b'{"a": {"apiKey": "b", "c": ["https://d:e@f"]}, "g": 1.5}',
     b'{/* a */ "b": "//", // c\n"d": [1,],}',
     b'a = 1\n[b]\ntoken = "c"\nd = [{e = 1979-05-27}]\n',
@@ -214,8 +233,7 @@ def agent_settings(data):
     """An agent's settings, however broken, give a copy that can be read."""
     faults = []
     for kind, read in (("json", json.loads), ("toml", tomllib.loads), ("yml", json.loads)):
-        carried = Carried(f"settings.{kind}", (), {"a.off": "true"}, {})
-        text, fault = settings._convert(carried, data, False)
+        text, fault = copy_of(f"settings.{kind}", data, {"a.off": "true"})
         assert read(text.decode())["a"]["off"] is True
         faults.append(fault)
     return not all(faults)

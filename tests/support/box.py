@@ -91,7 +91,8 @@ class Box:
 
     def host(self, *argv, **options):
         """Run any program as this user, outside a sandbox."""
-        return subprocess.run(list(map(os.fsencode, argv)), timeout=120, **self._options(options))
+        options = self._options(options) | {"timeout": 120 * system.PATIENCE}
+        return subprocess.run(list(map(os.fsencode, argv)), **options)
 
     def start(self, *argv, **options):
         self._started.append(subprocess.Popen(list(map(str, argv)), **self._options(options)))

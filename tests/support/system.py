@@ -11,6 +11,7 @@ CLONE_NEWNS, CLONE_NEWNET = 0x20000, 0x40000000
 REPOSITORY = Path(__file__).resolve().parents[2]
 # scripts/setup fills it with the real agents, peers and wheels.
 TOOLS = Path(os.environ.get("STOCKADE_TEST_TOOLS", "/var/cache/stockade-tests"))
+PATIENCE = 1  # an emulated machine needs more
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -52,7 +53,7 @@ def tmpfs(folder, uid, size="50m"):
 
 
 def until(condition, seconds=20):
-    deadline = time.monotonic() + seconds
+    deadline = time.monotonic() + seconds * PATIENCE
     while not (result := condition()):
         assert time.monotonic() < deadline, "waited in vain"
         time.sleep(0.01)

@@ -15,9 +15,7 @@ from stockade.git import packs
 from stockade.graph.check.schema import Schema
 from stockade.graph.execute import results
 from stockade.host.user_config import with_host
-from stockade.plan import settings
 from stockade.policy import document
-from stockade.policy.model import Carried
 
 DRAFT_7 = {"$schema": "http://json-schema.org/draft-07/schema#"}
 
@@ -164,7 +162,7 @@ def test_a_result_that_cannot_be_checked_is_refused(schema, result):
     ids=lambda text: text[:10],
 )
 def test_settings_that_cannot_be_copied_are_left_out(kind, text):
-    copy, fault = settings._convert(Carried(f"s.{kind}", (), {}, {}), text.encode(), False)
+    copy, fault = profiles.copy_of(f"s.{kind}", text.encode(), {})
     assert fault and copy.strip() in (b"", b"{}")
 
 

@@ -91,6 +91,11 @@ def _trial_launch(host: HostFacts) -> str:
 
 def apparmor_profile(state: State) -> str:
     path = Untrusted(state.writable.load()).require("bwrap", "bubblewrap")
+    if shipped := faults.apparmor_profile_for(path):
+        raise StockadeError(
+            f"{shipped} is already a profile for {path}, and a second would conflict with it",
+            hint=f"if it is not loaded: sudo apparmor_parser -r {shipped}",
+        )
     if not re.fullmatch(r"[\w/.+ -]+", path):
         raise StockadeError(f"AppArmor would read {path} as a pattern", hint="move bubblewrap")
     with open(os.path.join(os.path.dirname(__file__), "stockade-bwrap.apparmor")) as file:

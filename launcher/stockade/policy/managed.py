@@ -55,7 +55,14 @@ _LOCKABLE = (
     *{key for locks in _PATH_LOCKS.values() for key in locks},
     *("network.allow", "network.publish", "network.trusted", "network.ca"),
     *("env.pass", "env.set", "credentials"),
-    *("limits.time", "limits.memory", "limits.processes", "limits.tmp", "limits.log"),
+    *(
+        "limits.time",
+        "limits.memory",
+        "limits.processes",
+        "limits.cpus",
+        "limits.tmp",
+        "limits.log",
+    ),
 )
 
 

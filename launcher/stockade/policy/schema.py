@@ -34,7 +34,8 @@ KEYS = (
     "seccomp",
     "limits",
 )
-_LIMITS = ("time", "memory", "processes", "tmp", "log")
+_LIMITS = ("time", "memory", "processes", "cpus", "tmp", "log")
+_AMOUNTS: dict[str, Callable[[Node], float]] = {"processes": values.count, "cpus": values.cpus}
 _FILESYSTEM = {kind.value: kind for kind in list(Kind)[:7]} | {"private": Kind.TRIPWIRE}
 _BUILTIN_PATHS = {"system": Kind.SYSTEM, "secrets": Kind.SECRET, "protected": Kind.GUARD}
 
@@ -100,7 +101,7 @@ class Draft:
             if name == "time":
                 self.time = Setting(values.duration(limit), limit.origin)
             else:
-                amount = values.count(limit) if name == "processes" else values.size(limit)
+                amount = _AMOUNTS.get(name, values.size)(limit)
                 self.limits[name] = Setting(amount, limit.origin)
 
     def _path_rules(self, node: Node, kind: Kind, folder: str) -> list[PathRule]:

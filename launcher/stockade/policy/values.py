@@ -105,6 +105,14 @@ def count(node: Node) -> int:
     return int(node.text())
 
 
+def cpus(node: Node) -> float:
+    if not re.fullmatch(r"[0-9]{0,4}\.?[0-9]{1,2}", text := node.text()) or not float(text):
+        raise node.error(
+            f"'{node.value}' is not a number of processors", "write one such as 2 or 0.5"
+        )
+    return float(text)
+
+
 def home_choice(node: Node) -> str:
     text = node.text()
     if text.lower() in ("project", "temporary"):

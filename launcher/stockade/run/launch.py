@@ -75,6 +75,11 @@ def sandbox(plan: Plan, run: Context) -> Iterator[Sandbox]:
             yield Sandbox(
                 launch, checked, helpers, terminal, bool(network.policy.gateway.credentials)
             )
+            killed = checked.killed_for_memory()
+    if killed:  # only now is the terminal the user's again
+        size, origin = plan.policy.limits["memory"]
+        what = "1 process was" if killed == 1 else f"{killed} processes were"
+        run.warn(f"{what} killed at the memory limit of {size / 2**20:g}M ({origin})")
 
 
 def _with_downloads(plan: Plan, run: Context) -> Policy:

@@ -1,28 +1,42 @@
-"""Limits on memory and processes, through a control group made for the run."""
+"""Limits on memory, processes and processor time, through a control group made for the run."""
 
 import os
+import re
 import subprocess
 import time
 from contextlib import ExitStack, suppress
 
 from stockade.errors import StockadeError
 from stockade.linux import mountinfo
+from stockade.linux.children import START_SECONDS
 from stockade.plan.model import Plan
 
-_CONTROLLERS = {"memory": "memory", "processes": "pids"}
+_CONTROLLERS = {"memory": "memory", "processes": "pids", "cpus": "cpu"}
+_PERIOD = 100_000  # microseconds: the kernel's default, in which `cpu` counts its quota
 # By version of the interface: the limit, and then what keeps swap from extending it.
 _FILES = {
     ("memory", 2): ("memory.max", "memory.swap.max"),
     ("memory", 1): ("memory.limit_in_bytes", "memory.memsw.limit_in_bytes"),
     ("pids", 2): ("pids.max",),
     ("pids", 1): ("pids.max",),
+    ("cpu", 2): ("cpu.max",),
+    ("cpu", 1): ("cpu.cfs_quota_us",),
 }
 _PREFIX = "stockade-"
 
 
 def _write(path: str, value: object) -> None:
     with open(os.open(path, os.O_WRONLY), "wb", buffering=0) as file:
-        file.write(str(value).encode())
+        try:
+            file.write(str(value).encode())
+        except OSError as error:
+            error.filename = path
+            raise
+
+
+def _read(path: str) -> str:
+    with open(path) as file:
+        return file.read()
 
 
 def locate(process: int | str, controller: str) -> tuple[str, int]:
@@ -47,9 +61,17 @@ def locate(process: int | str, controller: str) -> tuple[str, int]:
 
 def _holds(process: int, controller: str, amount: int) -> bool:
     folder, version = locate(process, controller)
-    with open(f"{folder}/{_FILES[controller, version][0]}") as file:
-        value = file.read().strip()
-    return value.isdigit() and int(value) <= amount
+    if not os.path.exists(path := f"{folder}/{_FILES[controller, version][0]}"):
+        raise FileNotFoundError(0, f"the {controller} controller is not delegated to this user")
+    value, *period = _read(path).split()
+    return value.isdigit() and int(value) <= amount and period in ([], [str(_PERIOD)])
+
+
+def _enable(folder: str, controller: str) -> None:
+    if controller not in _read(f"{folder}/cgroup.controllers").split():
+        raise FileNotFoundError(0, f"the {controller} controller is not delegated to {folder}")
+    if controller not in _read(f"{folder}/cgroup.subtree_control").split():
+        _write(f"{folder}/cgroup.subtree_control", f"+{controller}")
 
 
 def _remove(group: str) -> None:
@@ -64,19 +86,39 @@ class Group:
         """The stack must close after the processes are gone."""
         limits = plan.policy.limits
         self._wanted = {c: limits[key] for key, c in _CONTROLLERS.items() if key in limits}
-        # bubblewrap's own first process is not the command's.
-        self._amounts = {c: int(limit.value) + (c == "pids") for c, limit in self._wanted.items()}
+        self._own = 1  # bubblewrap's first process is not the command's
         self._untrusted = plan.untrusted
         self._processes = processes
         self._stack = stack
         self._name = f"{_PREFIX}{os.getpid()}"
+        self._events = ""
+
+    @property
+    def _amounts(self) -> dict[str, int]:
+        return {
+            name: round(limit.value * (_PERIOD if name == "cpu" else 1))
+            + self._own * (name == "pids")
+            for name, limit in self._wanted.items()
+        }
+
+    def killed_for_memory(self) -> int:
+        """How many processes the kernel has killed at the limit."""
+        with suppress(OSError):
+            found = self._events and re.search(r"(?m)^oom_kill (\d+)", _read(self._events))
+            return int(found[1]) if found else 0
+        return 0
 
     def enforce(self) -> None:
         reasons = []
-        for attempt in (self._below_ours, self._systemd_scope, self._beside_ours):
+        for attempt in (self._below_ours, self._systemd_scope, self._beside_ours, self._make_room):
             try:
                 attempt()
                 if all(_holds(p, *each) for p in self._processes for each in self._amounts.items()):
+                    if "memory" in self._wanted:
+                        folder, version = locate(self._processes[0], "memory")
+                        self._events = (
+                            f"{folder}/memory.{'events' if version == 2 else 'oom_control'}"
+                        )
                     return
             except OSError as error:
                 reasons.append(": ".join(filter(None, (error.filename, error.strerror))))
@@ -88,6 +130,9 @@ class Group:
 
     def _make(self, parents: dict[str, tuple[str, int]]) -> None:
         groups = {f"{parent}/{self._name}" for parent, _ in parents.values()}
+        for controller, (parent, version) in parents.items():
+            if version == 2:
+                _enable(parent, controller)
         for group in groups:
             parent = os.path.dirname(group)
             for name in os.listdir(parent):  # those of launchers that were killed
@@ -105,7 +150,21 @@ class Group:
                 _write(f"{group}/cgroup.procs", process)
 
     def _below_ours(self) -> None:
-        self._make({controller: locate("self", controller) for controller in self._amounts})
+        ours = {controller: locate("self", controller) for controller in self._amounts}
+        if not any(os.path.exists(f"{path}/cgroup.type") for path, _ in ours.values()):
+            self._make(ours)
+
+    def _make_room(self) -> None:
+        """A delegated service or a container has its processes at the top. They get a subgroup."""
+        ours = {controller: locate("self", controller) for controller in self._amounts}
+        for folder in {path for path, _ in ours.values() if os.path.exists(f"{path}/cgroup.type")}:
+            if os.getuid() == 0 and os.path.isdir("/run/systemd/system"):
+                return  # root could do it to any group, and systemd has not given this one away
+            os.makedirs(others := f"{folder}/others", exist_ok=True)
+            for process in _read(f"{folder}/cgroup.procs").split():
+                with suppress(ProcessLookupError):
+                    _write(f"{others}/cgroup.procs", process)
+            self._make(ours)
 
     def _beside_ours(self) -> None:
         """In version 2, a group that has processes gives its children no controllers."""
@@ -118,26 +177,54 @@ class Group:
         busctl = self._untrusted.program("busctl")
         if not busctl or not os.path.isdir("/run/systemd/system"):
             raise OSError(0, "systemd is not running")
-        amounts, processes = self._amounts, self._processes
+        processes = list(self._processes)
+        if "memory" in self._wanted:
+            # systemd removes a scope with its last process, and with it the count of kills.
+            cat = [self._untrusted.require("cat", "coreutils")]
+            holder = subprocess.Popen(
+                cat,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                env={},
+                cwd="/",
+                start_new_session=True,
+            )
+            self._stack.enter_context(holder)
+            self._stack.callback(holder.kill)
+            processes.append(holder.pid)
+        own, self._own = self._own, len(processes) - 1
+        try:
+            self._start_scope(busctl, processes)
+        except OSError:
+            self._own = own
+            raise
+
+    def _start_scope(self, busctl: str, processes: list[int]) -> None:
+        amounts, unit = self._amounts, f"{self._name}.scope"
         numbers = {"TasksMax": amounts.get("pids"), "MemoryMax": amounts.get("memory")}
         numbers["MemorySwapMax"] = 0 if "memory" in amounts else None
-        properties = [(name, "t", value) for name, value in numbers.items() if value is not None]
-        words = [
-            *(w for each in properties for w in each),
-            "PIDs",
-            "au",
-            len(processes),
-            *processes,
-        ]
-        service, unit = "org.freedesktop.systemd1", f"{self._name}.scope"
-        argv = [busctl, "--user" if os.getuid() else "--system", "call", service]
-        argv += ("/org/freedesktop/systemd1", f"{service}.Manager", "StartTransientUnit")
-        argv += map(str, ("ssa(sv)a(sa(sv))", unit, "fail", len(properties) + 1, *words, 0))
-        done = subprocess.run(argv, input=b"", capture_output=True, cwd="/")
+        numbers["CPUQuotaPerSecUSec"] = (
+            amounts["cpu"] * 10**6 // _PERIOD if "cpu" in amounts else None
+        )
+        properties: list[tuple[object, ...]] = [("PIDs", "au", len(processes), *processes)]
+        properties += ((name, "t", value) for name, value in numbers.items() if value is not None)
+        properties.append(("CollectMode", "s", "inactive-or-failed"))
+        service = "org.freedesktop.systemd1"
+        call = [busctl, "--user" if os.getuid() else "--system", "call", service]
+        call += ("/org/freedesktop/systemd1", f"{service}.Manager", "StartTransientUnit")
+        # From 253 on, systemd would stop the scope at the first kill. Older ones reject the key.
+        for given in ([*properties, ("OOMPolicy", "s", "continue")], properties):
+            words = ("ssa(sv)a(sa(sv))", unit, "fail", len(given), *sum(given, ()), 0)
+            done = subprocess.run(
+                [*call, *map(str, words)], input=b"", capture_output=True, cwd="/"
+            )
+            if b"OOMPolicy" not in done.stderr:
+                break
         if done.returncode:
             raise OSError(0, f"systemd: {done.stderr.decode(errors='replace').strip()}")
-        deadline = time.monotonic() + 5  # the call only queues a job
-        while time.monotonic() < deadline:
-            if all(locate(p, c)[0].endswith(unit) for p in processes for c in amounts):
-                return
+        deadline = time.monotonic() + START_SECONDS  # the call only queues a job
+        while not all(locate(p, c)[0].endswith(unit) for p in processes for c in amounts):
+            if time.monotonic() > deadline:
+                raise OSError(0, "systemd did not start the scope")
             time.sleep(0.005)

@@ -60,6 +60,7 @@ class Checked(Protocol):
     pid: int
     pidfd: int
     helpers: list[Child]  # the back end's own, which the sandbox cannot do without
+    killed_for_memory: Callable[[], int]  # how many processes, so far, at `limits.memory`
 
     def bring_to_foreground(self) -> None: ...
 

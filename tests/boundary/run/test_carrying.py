@@ -204,10 +204,8 @@ def test_a_link_in_the_private_home_is_neither_read_nor_written(box, name):
 
 def test_the_summary_has_the_line_that_continues_the_conversation(user_box):
     box = user_box
-    box.stub(
-        "claude",
-        f'[ -n "$1" ] || exit 0; mkdir -p ~/.claude/projects/a; touch ~/.claude/projects/a/{SESSION}.jsonl',
-    )
+    folder = "~/.claude/projects/a"
+    box.stub("claude", f'[ -n "$1" ] || exit 0; mkdir -p {folder}; touch {folder}/{SESSION}.jsonl')
     console = Console(
         box,
         "sh",

@@ -207,15 +207,31 @@ def failing_bwrap(box, words):
     )
 
 
+RESTRICTED = """mount -t tmpfs x /proc/sys/kernel
+    echo 1 > /proc/sys/kernel/apparmor_restrict_unprivileged_userns"""
+
+
+def test_no_second_apparmor_profile_is_advised(user_box):
+    box = user_box
+    failing_bwrap(box, "setting up uid map: Permission denied")
+    text = f"profile bwrap {box.base}/stubs/bwrap flags=(attach_disconnected) {{\n}}\n"
+    box.write(box.outside / "apparmor.d/shipped", text)
+    setup = f"mount -t overlay -o lowerdir={box.outside}:/etc x /etc; {RESTRICTED}"
+    for words in (("run", "true"), ("doctor", "--apparmor-profile")):
+        done = box.under_mounts(setup, *words)
+        refused(done, "apparmor_parser -r /etc/apparmor.d/shipped")
+        assert "stockade-bwrap" not in done.stdout + done.stderr
+
+
 def test_apparmor_is_named_and_its_profile_is_shipped(user_box):
     box = user_box
-    failing_bwrap(box, "loopback: Failed RTM_NEWADDR: Operation not permitted")
-    never_runs(box, "AppArmor", "per-binary profile", "--apparmor-profile")
-    failing_bwrap(box, "setting up uid map: Permission denied")
-    setting = "/proc/sys/kernel/apparmor_restrict_unprivileged_userns"
-    done = box.under_mounts(f"mount -t tmpfs x /proc/sys/kernel; echo 1 > {setting}", "doctor")
-    assert done.returncode == 1
-    assert "apparmor_parser" in done.stdout
+    for words in ("loopback: Failed RTM_NEWADDR", "setting up uid map"):
+        failing_bwrap(box, f"{words}: Operation not permitted")
+        assert "AppArmor" not in box.stockade("doctor").stdout
+        done = box.under_mounts(RESTRICTED, "run", "true")
+        refused(done, "AppArmor", "per-binary profile", "--apparmor-profile")
+    failing_bwrap(box, "Cannot find source path /a: Permission denied")
+    assert "AppArmor" not in box.under_mounts(RESTRICTED, "doctor").stdout
     profile = ok(box.stockade("doctor", "--apparmor-profile"))
     assert f'"{box.base}/stubs/bwrap" flags=(unconfined)' in profile
     assert "userns," in profile

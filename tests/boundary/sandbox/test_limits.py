@@ -1,9 +1,11 @@
 import os
+import re
 from pathlib import Path
 
 import pytest
 
 from stockade.sandbox import cgroup
+from support import system
 from support.box import ok, refused
 
 FORKS = """
@@ -28,6 +30,27 @@ def test_memory_and_processes(root_box):
     ok(root_box.python("b'x' * 20_000_000", *flags))
     assert root_box.python("b'x' * 200_000_000", *flags).returncode == 137
     assert not list(ours("pids").glob("stockade-[0-9]*"))
+
+
+def test_a_child_that_is_killed_for_memory_is_reported_and_the_run_goes_on(root_box):
+    flags = root_box.profile("limits: {memory: 64M}")
+    done = root_box.sh("""python3 -c "b'x' * 200_000_000"; echo $?""", *flags)
+    assert ok(done) == "137\n"
+    assert f"1 process was killed at the memory limit of 64M ({flags[1]}:1)" in done.stderr
+    assert root_box.sh("true", *flags).stderr == ""
+
+
+def test_cpus(root_box):
+    run = root_box.spawn(
+        "echo ready; read x; while :; do :; done", *root_box.profile("limits: {cpus: .05}")
+    )
+    [shell] = (pid for pid, (_, name) in system.descendants(run.pid).items() if name == "sh")
+    counters = Path(cgroup.locate(shell, "cpu")[0], "cpu.stat")
+    run.stdin.close()
+    system.until(lambda: re.search(r"nr_throttled [1-9]\d", counters.read_text()))
+    run.terminate()
+    run.wait()
+    refused(root_box.run(*root_box.profile("limits: {cpus: 0}"), "true"), "such as 2 or 0.5")
 
 
 def test_a_delegated_cgroup_serves_an_ordinary_user(user_box):

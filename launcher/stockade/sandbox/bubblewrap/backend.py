@@ -6,7 +6,7 @@ import resource
 import signal
 import socket
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 
@@ -133,10 +133,12 @@ class _Waiting:
             checks.privileges(gate, self._init, self._filters)
             checks.network(gate)
         checks.mounts(gate, self._mounts, self._sources, terminal.slave if terminal else None)
-        if plan.policy.limits.keys() & {"memory", "processes"}:
+        if plan.policy.limits.keys() & {"memory", "processes", "cpus"}:
             from stockade.sandbox import cgroup
 
-            cgroup.Group(plan, [self._init, gate], self._afterwards).enforce()
+            group = cgroup.Group(plan, [self._init, gate], self._afterwards)
+            group.enforce()
+            self._gate.killed_for_memory = group.killed_for_memory
         resource.prlimit(gate, resource.RLIMIT_NOFILE, self._open_files)
         if any(mount.type is Type.OVERLAY for mount in self._mounts):
             self._help_with_renames()
@@ -176,6 +178,7 @@ class _Gate:
         self.ended = keeper.channel.fileno()
         self._channel, self._keeper = channel, keeper
         self.helpers: list[Child] = []
+        self.killed_for_memory: Callable[[], int] = lambda: 0
         self.trap: tuple[tuple[int, bytes], socket.socket] | None = None
 
     def bring_to_foreground(self) -> None:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from stockade.errors import StockadeError
 
+OWN_PROFILE = "/etc/apparmor.d/stockade-bwrap"
 ASK_DOCTOR = "run 'stockade doctor' to see whether the machine or the policy is at fault"
 
 
@@ -18,6 +19,7 @@ class Host(NamedTuple):
     userns_clone_off: bool
     userns_limit_zero: bool
     filtered: bool  # the launcher itself is under a seccomp filter
+    confined: bool  # and under an AppArmor profile
     nested: bool  # the launcher itself is in a Stockade sandbox
 
 
@@ -34,8 +36,18 @@ def this_host() -> Host:
         userns_clone_off=_read("/proc/sys/kernel/unprivileged_userns_clone") == "0",
         userns_limit_zero=_read("/proc/sys/user/max_user_namespaces") == "0",
         filtered="Seccomp:\t2" in _read("/proc/self/status"),
+        confined="(enforce)" in _read("/proc/self/attr/apparmor/current"),
         nested="STOCKADE_RUN" in os.environ,
     )
+
+
+def apparmor_profile_for(bwrap: str) -> str | None:
+    """The file of the distribution's profile for it. A second one would conflict with that."""
+    import glob
+
+    attached = rf"(?m)^\s*(profile\s+\S+\s+)?\"?{re.escape(bwrap)}\"?\s[^#\n]*\{{"
+    files = (path for path in sorted(glob.glob("/etc/apparmor.d/*")) if path != OWN_PROFILE)
+    return next((path for path in files if re.search(attached, _read(path))), None)
 
 
 def kernel_fault(release: str) -> StockadeError | None:
@@ -77,14 +89,17 @@ def diagnose(words: str, bwrap: str, host: Host) -> tuple[str, str]:
             "start the container with a seccomp profile that allows clone, unshare, setns, mount, "
             "umount2 and pivot_root, or with --security-opt seccomp=unconfined",
         )
-    if refused and (host.apparmor_restricts or "loopback" in words):
+    if refused and host.apparmor_restricts and (namespace or "loopback" in words):
+        cause = "AppArmor restricts user namespaces here, as on Ubuntu 23.10 and later"
+        if shipped := apparmor_profile_for(bwrap):
+            return cause, f"load its profile for bubblewrap: sudo apparmor_parser -r {shipped}"
         return (
-            "AppArmor restricts user namespaces here, as on Ubuntu 23.10 and later",
+            cause,
             f"allow them for {bwrap} alone, with a per-binary profile:\n"
-            "stockade doctor --apparmor-profile | sudo tee /etc/apparmor.d/stockade-bwrap\n"
-            "sudo apparmor_parser -r /etc/apparmor.d/stockade-bwrap",
+            f"stockade doctor --apparmor-profile | sudo tee {OWN_PROFILE}\n"
+            f"sudo apparmor_parser -r {OWN_PROFILE}",
         )
-    if refused and "make / slave" in words:
+    if refused and host.confined and "make / slave" in words:
         return (
             "this container's AppArmor profile refuses mounts",
             "start it with --security-opt apparmor=unconfined",

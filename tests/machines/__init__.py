@@ -1,0 +1,1 @@
+"""Debian guests under QEMU's software emulation. `scripts/machines` runs this."""
