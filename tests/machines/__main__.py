@@ -20,10 +20,13 @@ CHOSEN = (
 _RUN = """
 cp -r /mnt/checkout /opt/checkout && cd /opt/checkout || exit
 status=0
-python3 -B -m pytest -q --noconftest tests/machines/installing.py || status=1
-test() {{ /usr/lib/stockade/bin/python -B -m pytest -q --tb=short {options} "$@" || [ $? = 5 ] || status=1; }}
-test --noconftest tests/machines/logged_in.py
-test --patience=10 {chosen}
+export NO_COLOR=1
+python3 -B -m pytest -q --tb=short --noconftest tests/machines/installing.py || status=1
+check() {{
+  /usr/lib/stockade/bin/python -B -m pytest -q --tb=short {options} "$@" || [ $? = 5 ] || status=1
+}}
+check --noconftest tests/machines/logged_in.py
+check --patience=10 {chosen}
 [ $status = 0 ] && echo {passed}
 """
 

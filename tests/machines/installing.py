@@ -20,9 +20,10 @@ def test_an_upgrade_keeps_the_home_the_trust_and_a_held_change():
     before = types("stockade --version")
     types("sudo dpkg -i /mnt/new/*.deb")
     assert types("stockade --version") != before
+    types("stockade apply")
     assert types("stockade run -q -c 'echo $A; cat ~/file'") == "b\nkept\n"
     assert len(json.loads(types("stockade runs --json"))) == 2
-    types("stockade apply; rm stockade.yaml")
+    types("rm stockade.yaml")
     assert (HOME / "project/file").read_text() == "held\n"
 
 
