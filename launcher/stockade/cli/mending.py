@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from stockade.cli import flags
+from stockade.cli import flags, layout
 from stockade.errors import StockadeError
 from stockade.run.session import Run
 from stockade.state.events import Allow, Hint, Publish
@@ -43,7 +43,7 @@ def advise(
         with suppress(StockadeError, OSError):  # a hint must not replace the command's status
             lines = failure.likely(run.plan, run.request.argv, status)[:_SHOWN]
     if lines:
-        tell("the command failed, and names what it cannot use", *lines)
+        tell("the command failed, and names what it cannot use", *map(layout.cited, lines))
     return bool(lines or causes)
 
 

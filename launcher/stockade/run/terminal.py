@@ -156,10 +156,11 @@ class Terminal:
     def between_lines(self, say: Callable[[], None]) -> None:
         """Let a line be printed, unless the command draws the screen or edits a line itself."""
         self._show_all()
-        by_line = termios.tcgetattr(self.slave)[_LFLAG] & termios.ICANON
-        if by_line and not self._screen.alternate and self.in_foreground():
-            say()
-            self._write(b"\r" * self.held)
+        with suppress(termios.error):  # the command can change the line discipline
+            by_line = termios.tcgetattr(self.slave)[_LFLAG] & termios.ICANON
+            if by_line and not self._screen.alternate and self.in_foreground():
+                say()
+                self._write(b"\r" * self.held)
 
     def borrow(self, line: str) -> int:
         """Show one line on an empty screen, in place of the command's. Returns the keyboard."""
