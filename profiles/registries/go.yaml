@@ -4,7 +4,7 @@ programs: [go]
 ask:
   - {words: [env]}
 ask_with: GOTOOLCHAIN=local
-variables: [GO]
+variables: [GO, CGO_]
 settings:
   - write: "GOPROXY={url}"
     find: "(?m)^GOPROXY=(?P<url>.*)"

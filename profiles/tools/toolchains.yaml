@@ -16,8 +16,9 @@ moved:
 
 # A toolchain is in use when its folder exists, and PATH, the command or the project's venv leads
 # into it, or one of its programs is on PATH, or the project has one of its markers.
+# With not_by_path, only the last two count.
 #
-#   folder    Where it may be. Other paths start there, and ${FOLDER} stands for it.
+#   folder    Where it may be. Paths start there; ${FOLDER} stands for it and ${NAME} for its name.
 #   read      Shown read-only. Where a path ends in /*, the folder itself is the private home's,
 #             so more can be installed beside the host's entries. A * matches no hidden name.
 #   opens     Likewise, for a folder that is shown only if PATH leads there.
@@ -25,16 +26,31 @@ moved:
 #   copy      Copied into the private home, and again when the host's changes.
 #   large     The same, but only shown if the home is temporary.
 #   settings  Copied with these keys alone, as the others may hold secrets.
-#   write     Files that the private home starts with.
+#   write     Files that the private home starts with, and `link` its links.
 #   above     Version files that count in the folders above the workspace too.
 #   pass, set Variables. Those of set_at_home are set only if the folder is in the home.
 toolchains:
-  local:
-    folder: ~/.local
-    not_by_path: true  # much else lies in this folder
-    programs: [python3, python, node]
-    read: [lib/python3*/site-packages/*, lib/node_modules/*, lib/node_modules/@*/*]
-    opens: [bin]
+  the user's programs:
+    folder: ~/.local/bin
+    read: ["*"]
+
+  npm with the prefix ~/.local:
+    folder: ~/.local/lib/node_modules
+    programs: [node]
+    read: ["*", "@*/*"]
+
+  # A mount for each package would slow every start. So `pip install --user` gets another place,
+  # from which Python goes on to the host's. There a newer version can also shadow an older one.
+  Python's user site:
+    folder: ~/.local/lib/python3.*
+    programs: [python3, python]
+    read: [site-packages]
+    write:
+      ~/.local/python/lib/${NAME}/site-packages/host.pth: |
+        import os, site; site.addsitedir(os.path.expanduser("~/.local/lib/${NAME}/site-packages"))
+      ~/.local/bin/.keep: ""
+    link: {~/.local/python/bin: ../bin}
+    set_at_home: {PYTHONUSERBASE: "${HOME}/.local/python"}
 
   pyenv:
     folder: ["${PYENV_ROOT?}", ~/.pyenv]
@@ -95,9 +111,16 @@ toolchains:
              ~/micromamba, ~/.local/share/mamba, ~/.conda]
     programs: [conda, mamba, micromamba]
     read: ["*", envs/*]
-    own: [pkgs, environments.txt, tokens, aau_token]
+    own: [pkgs, conda-bld, condarc, environments.txt, tokens, aau_token]
     pass: [CONDA_PREFIX, CONDA_DEFAULT_ENV, CONDA_SHLVL, CONDA_EXE, CONDA_PYTHON_EXE, MAMBA_EXE,
            MAMBA_ROOT_PREFIX]
+
+  conda's shell function:
+    folder: ~/.conda
+    not_by_path: true
+    programs: [conda]
+    set:
+      BASH_FUNC_conda%%: '() { unset -f conda; eval "$(conda shell.bash hook)" && conda "$@"; }'
 
   pixi:
     folder: ["${PIXI_HOME?}", ~/.pixi]
@@ -308,6 +331,28 @@ blank:
   etc/npmrc: ""
   pip.conf: ""
   .condarc: ""
+  .mambarc: ""
+  condarc: ""
+  conda-meta/history: ""
   conda-meta/state: "{}"
   etc/conda/activate.d/env_vars.sh: ""
   conf/settings.xml: <settings/>
+
+# What `verify` compares, in a project that has one of these files.
+compared:
+  - {with: [package.json, .nvmrc, .node-version], ask: [node --version, npm --version]}
+  - {with: [pnpm-lock.yaml], ask: [pnpm --version]}
+  - {with: [yarn.lock], ask: [yarn --version]}
+  - {with: [bun.lock, bun.lockb], ask: [bun --version]}
+  - with: [pyproject.toml, requirements.txt, setup.py, Pipfile, .python-version, environment.yml]
+    ask: [python3 --version, python --version]
+  - {with: [uv.lock], ask: [uv --version]}
+  - {with: [poetry.lock], ask: [poetry --version]}
+  - {with: [Cargo.toml], ask: [cargo --version, rustc --version]}
+  - {with: [go.mod], ask: [go version]}
+  - {with: [pom.xml], ask: [java -version, mvn --version]}
+  - {with: [build.gradle, build.gradle.kts, .sdkmanrc], ask: [java -version]}
+  - {with: [Gemfile, .ruby-version], ask: [ruby --version]}
+  - with: [.tool-versions, mise.toml, .mise.toml]
+    ask: [node --version, python --version, go version, java -version, ruby --version,
+          cargo --version]

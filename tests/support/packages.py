@@ -23,13 +23,13 @@ def tarred(files):
     return gzip.compress(data.getvalue(), mtime=0)
 
 
-def wheel(name):
-    about = f"{name}-1.dist-info"
+def wheel(name, version=1, script=True):
+    about = f"{name}-{version}.dist-info"
     files = {
         f"{name}.py": f"def main(): print('{name}')\nif __name__ == '__main__': main()",
-        f"{about}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: 1\n",
+        f"{about}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n",
         f"{about}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
-        f"{about}/entry_points.txt": f"[console_scripts]\n{name} = {name}:main\n",
+        f"{about}/entry_points.txt": f"[console_scripts]\n{name} = {name}:main\n" * script,
     }
     record = "".join(f"{path},,\n" for path in (*files, f"{about}/RECORD"))
     return zipped(files | {f"{about}/RECORD": record})

@@ -57,7 +57,8 @@ def in_java_store(store: bytes) -> list[bytes]:
     return [store[at.start() : at.start() + 4 + int.from_bytes(at[1])] for at in starts]
 
 
-def _read(path: str | None, password: str = "changeit") -> list[bytes]:
+def read(path: str | None, password: str = "changeit") -> list[bytes]:
+    """A PEM file's, or a Java store's."""
     text = read_regular(path, MAX_BYTES) if path else b""
     if text.startswith(b"\xfe\xed\xfe\xed"):
         return in_java_store(text)
@@ -78,7 +79,7 @@ def gather(
     extra = []
     for path, origin in policy.gateway.ca:
         try:
-            extra += (found := _read(untrusted.follow(path, origin).path))
+            extra += (found := read(untrusted.follow(path, origin).path))
         except (OSError, ValueError) as error:
             why = error.strerror if isinstance(error, OSError) else "it is damaged"
             hint = "name a PEM file of certificates"
@@ -91,7 +92,7 @@ def gather(
     for path, name in _settings(untrusted, environ, warn):
         files.setdefault(path, []).append(name)
     system = bundles[0] if bundles else None
-    known = set(_read(system)) if extra or files.keys() - set(bundles) else set()
+    known = set(read(system)) if extra or files.keys() - set(bundles) else set()
     named = [name for path in bundles for name in files.pop(path, ())]
     for path, names in files.items():
         if lock:
@@ -99,7 +100,7 @@ def gather(
             continue
         password = re.search(r"trustStorePassword=(\S+)", environ.get(names[0], ""))
         try:
-            extra += (found := _read(path, password[1] if password else "changeit"))
+            extra += (found := read(path, password[1] if password else "changeit"))
             named += names if known.intersection(found) else ()
         except (OSError, ValueError):
             warn(f"{names[0]} names {path}, which cannot be read as certificates")

@@ -19,15 +19,16 @@ import base64
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from stockade.host import configs
+from stockade.host import certificates, configs
 from stockade.host.configs import Value
 from stockade.policy.document import Node
 
 USER_INFO = re.compile(r"(?<=://)([^/\s]*)@")
-URL = re.compile(r"https?://[^\s,|'\"\\<]+")
+URL = re.compile(r"https?://(?:[^\s/]*@)?[^\s,|'\"\\<]+")
 _VARIABLE = re.compile(r"\$\{(?:env\.)?(\w+)(?:\?|:?-([^}]*))?\}|^\$(\w+)$")
 _PLAIN_HOST = re.compile(r"https?://(?:[^/\s]*@)?(?:[\w.-]+|\[[\w:]+\])(?::\d+)?(?:/.*)?")
 
@@ -136,12 +137,20 @@ class Restated:
         if role == "users":
             self._users |= {(name, host): each.value for name in names}
         elif role == "authorities":
-            self.authorities.append(os.path.expanduser(each.value))
+            self._authority(os.path.expanduser(each.value))
         for found in URL.finditer(each.value) if role == "urls" else ():
             if _PLAIN_HOST.fullmatch(found[0]):
                 label = re.search(r"([\w.-]+)=$", each.value[: found.start()])
                 for name in [_folded(label[1])] if label else names:
                     self.urls.setdefault(name, []).append(USER_INFO.sub("", found[0]))
+
+    def _authority(self, path: str) -> None:
+        with suppress(OSError, ValueError):
+            if certificates.read(path):
+                self.authorities.append(path)
+                return
+        if os.path.isfile(path):
+            self.notes.append(f"{path} is left out, as it cannot be read as certificates")
 
     def write(self, defaults: list[str]) -> None:
         """`defaults` are the registries that the tool itself named."""
@@ -169,8 +178,15 @@ class Restated:
             elif script:
                 yield each._replace(value="")
         elif role in ("urls", "keep") or (role == "users" and (urls or host or script)):
-            text = isinstance(each.value, str)
-            yield each._replace(value=URL.sub(self._without_login, each.value)) if text else each
+            if not isinstance(each.value, str):
+                yield each
+            elif all(
+                _PLAIN_HOST.fullmatch(url) or "@" not in url for url in URL.findall(each.value)
+            ):
+                yield each._replace(value=URL.sub(self._without_login, each.value))
+            else:
+                self.notes.append("a URL is left out, as its log-in is not percent-encoded")
+                yield from [each._replace(value="")] * script
 
     def _secret(
         self, source: Source, each: Value, names: list[str], host: str

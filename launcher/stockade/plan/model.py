@@ -96,7 +96,6 @@ class Plan(NamedTuple):
     interpreter: str  # runs the gate
     untrusted: Untrusted
     warnings: tuple[str, ...]
-    seeds: tuple[tuple[str, bytes], ...] = ()
     agent_files: tuple[tuple[str, bytes], ...] = ()  # copies that the private home starts with
     left_out: tuple[str, ...] = ()  # of an agent's set-up, each with what would bring it in
     unmatched: frozenset[PathRule] = frozenset()  # the policy's rules that name nothing at present

@@ -137,6 +137,12 @@ class Resolver:
         self, search_path: str, command: str, more: Callable[[Search], object] | None = None
     ) -> None:
         tools = Search(self.policy, self.host, self.rules, self.untrusted, self.denials)
+        hidden = {self.state.path, *(found.path for found in self._secrets.values())}
+        for rule in self.written(Kind.TOOL):  # only `verify` has these
+            if shown := tools.show(rule.base, rule.origin):
+                del tools.found[shown.path]
+                if not enclosing(shown.path, hidden):
+                    self.add(Kind.TOOL, shown, rule.origin)
         for path in own.interpreter_files():
             tools.show(path, Origin("the Python that runs the gate"))
         if more:
@@ -145,7 +151,6 @@ class Resolver:
         self.links += tools.links
         self.toolchains, self.blanks = tools.variables, tools.blanks
         self.warnings += tools.warnings
-        hidden = {self.state.path, *(found.path for found in self._secrets.values())}
         for found, origin in tools.found.values():
             parent = os.path.dirname(found.path)
             if not enclosing(parent, tools.found) and not enclosing(found.path, hidden):

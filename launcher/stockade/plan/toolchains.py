@@ -10,7 +10,7 @@ from typing import Protocol
 
 from stockade.errors import StockadeError
 from stockade.fs.links import Link, Resolved, resolve
-from stockade.fs.paths import enclosing, lineage
+from stockade.fs.paths import enclosing, lineage, within
 from stockade.host.untrusted import Untrusted
 from stockade.linux import forks
 from stockade.plan.environment import ToolVariable
@@ -20,6 +20,7 @@ from stockade.policy.model import WILDCARD, Origin, PathRule, Places, Policy, Se
 from stockade.policy.patterns import matcher
 from stockade.state.folder import State
 
+_MOST_ENTRIES = 500  # each is a mount, and costs a start about a millisecond
 _SECRET = re.compile(r"(?i)token|passw|secret|credential|api.?key")
 
 
@@ -56,6 +57,8 @@ class Toolchain:
         digest = hashlib.sha256(os.fsencode(self._places.workspace)).digest()
         self._values = {
             "FOLDER": folder,
+            "NAME": os.path.basename(folder),
+            "HOME": self._places.home,
             "WORKSPACE_ID": base64.urlsafe_b64encode(digest)[:8].decode(),
         }
 
@@ -102,9 +105,10 @@ class Toolchain:
         for text, recipe in self._pairs("settings").items():
             for path, inside in self._matches(text):
                 self._settings(path, inside, recipe)
-        for text, content in self._pairs("write").items():
-            if tools.at_home(self._folder):
+        if tools.at_home(self._folder):
+            for text, content in self._pairs("write").items():
                 tools.files[self._path(text)] = os.fsencode(self._filled(content.value))
+            tools.links += (Link(self._path(n), to.text()) for n, to in self._pairs("link").items())
         self._above()
         tools.variables += ((Setting(i.text(), self._origin), None) for i in self._items("pass"))
         at_home = self._pairs("set_at_home") if tools.at_home(self._folder) else {}
@@ -116,6 +120,7 @@ class Toolchain:
         tools, found = self._tools, resolve(path)
         kept = not (large and tools.policy.home.value == "temporary")
         free = not tools.untrusted.planted(found) and not tools.untrusted.holds(found.path)
+        free &= not any(within(place, found.path) for place in tools.untrusted.places)
         if found.exists and kept and free and tools.at_home(inside) and tools.free(found.path):
             tools.files[inside] = found.path
             tools.own.add(inside)
@@ -209,11 +214,12 @@ def split(tools: Gathering, visit: Callable[[str], None]) -> None:
             continue
         if found.folder:
             visit(path)
-        apart = found.folder and (path in holding or (path in opened and tools.at_home(path)))
-        if not apart:
+        opens = path in opened and tools.at_home(path)
+        names = _names(tools, path) if found.folder and (opens or path in holding) else None
+        if names is None or (len(names) > _MOST_ENTRIES and path not in holding):
             tools.found[path] = found, origin
             continue
-        for entry in (f"{path}/{name}" for name in _names(tools, path) if name[0] != "."):
+        for entry in (f"{path}/{name}" for name in names if name[0] != "."):
             if stat.S_ISLNK(mode := os.lstat(entry).st_mode):
                 tools.links.append(Link(entry, os.readlink(entry)))
             elif stat.S_ISDIR(mode) or stat.S_ISREG(mode):

@@ -8,7 +8,7 @@ import errno
 import os
 import re
 import stat
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
 from stockade.fs.files import read_regular
@@ -113,9 +113,14 @@ class Search(Tools):
         return private and within(path, self.places.home)
 
     def free(self, path: str) -> bool:
-        """Does no rule hide it, or a part of it?"""
+        """Does no rule hide it, or a part of it, and has it no file for a log-in?"""
+        if any(os.path.lexists(f"{path}/{name}") for name in self._data["blank"].fields()):
+            return False
         hiding = (rule for rule in self.policy.paths if rule.kind in (Kind.DENY, Kind.SECRET))
-        return not self.denials(path) and not any(within(rule.base, path) for rule in hiding)
+        return not self.denials(path) and not any(
+            within(rule.base, path) or (rule.pattern and rule.base and within(path, rule.base))
+            for rule in hiding
+        )
 
     def search(self, folders: Iterable[str], command: str) -> None:
         folders = [os.path.join(self.places.start, folder) for folder in folders]
@@ -141,13 +146,23 @@ class Search(Tools):
 
             toolchains.split(self, self._blank)
 
+    def _folders(self, places: list[Node]) -> Iterator[str]:
+        for place in places:
+            paths = [path] if (path := self._named(place)) else []
+            if (
+                path
+                and place.value.endswith("*")
+                and os.access(f"{os.path.dirname(path)}/.", os.R_OK)
+            ):
+                paths = [e.path for e in os.scandir(os.path.dirname(path))]
+                paths = sorted(each for each in paths if each.startswith(path[:-1]))
+            yield from filter(os.path.isdir, paths)
+
     def _find_toolchains(self, on_path: Callable[[str], object]) -> None:
         used = []
         for entry in self._data["toolchains"].fields().values():
             fields = entry.fields()
-            for folder in dict.fromkeys(map(self._named, fields["folder"].items())):
-                if not folder or not os.path.isdir(folder):
-                    continue
+            for folder in dict.fromkeys(self._folders(fields["folder"].items())):
                 programs, markers = (
                     [item.text() for item in fields[key].items()] if key in fields else []
                     for key in ("programs", "markers")

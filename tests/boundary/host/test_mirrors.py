@@ -1,6 +1,7 @@
 """Real clients install from a mirror that wants a log-in, with the settings that work outside."""
 
 import base64
+import re
 import shutil
 import textwrap
 from typing import NamedTuple
@@ -341,3 +342,32 @@ def test_settings_from_another_editor_and_broken_ones(user_box, serve, encoding)
     done = box.sh(f"curl -s {server.url}", *box.profile("network: {registries: [uv]}"))
     assert "uv.toml is not valid TOML" in done.stderr and "no rule allows it" in done.stdout
     assert TOKEN not in done.stderr
+
+
+@pytest.mark.parametrize("password", [f"a,b|{TOKEN}", f"a/{TOKEN}"])
+def test_a_password_that_is_not_encoded_stays_outside(user_box, serve, password):
+    install(user_box, "uv")
+    url = serve(Web).url.replace("//", f"//me:{password}@")
+    user_box.write(user_box.home / ".config/uv/uv.toml", INDEX.replace("URL", url))
+    assert CANARY not in first(user_box, "uv", f"true{LOOK}")
+    assert user_box.host("grep", "-r", CANARY, user_box.state).stdout == ""
+
+
+@pytest.mark.parametrize(
+    ("program", "key"),
+    [("yarn", "registry"), pytest.param("berry", "npmRegistryServer", marks=pytest.mark.slow)],
+)
+def test_yarns_own_default_is_allowed(user_box, program, key):
+    install(user_box, "node", "npm", yarn=program)
+    default = managers.outside(user_box, f"yarn config get {key}").strip()
+    assert user_box.explain(default)["verdict"] == "denied"
+    assert user_box.explain(default, "-p", "node")["verdict"] == "allowed"
+
+
+def test_uvs_default_is_allowed(user_box):
+    install(user_box, "uv")
+    said = managers.outside(user_box, "python3 -m pip install --help", env={"COLUMNS": 999})
+    default = re.search(r"--index-url .*\(default (\S+)\)", said)[1]
+    flags = user_box.profile("network: {registries: [uv]}")
+    assert user_box.explain(default)["verdict"] == "denied"
+    assert user_box.explain(default, *flags)["verdict"] == "allowed"

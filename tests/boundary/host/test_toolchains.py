@@ -1,5 +1,7 @@
 """The tool that runs inside is the one that runs outside, and it writes to the private home."""
 
+import base64
+import hashlib
 import json
 import os
 import sys
@@ -10,6 +12,7 @@ import yaml
 from support import managers, packages
 from support.box import CANARY, ok
 from support.managers import SLOW, fake, inside, install, on_path, outside, same
+from support.network import Web
 
 
 def wheels(box, *names):
@@ -91,6 +94,8 @@ def test_pip_installs_for_the_user_beside_the_hosts(user_box):
     pip = f"python3 -m pip -q install --user --break-system-packages {wheels(box, 'one', 'two')}"
     outside(box, f"{pip} one")
     assert inside(box, f"{pip} two; one; two; python3 -c 'import one, two'") == "one\ntwo\n"
+    box.write("wheels/one-2-py3-none-any.whl", packages.wheel("one", 2, script=False))
+    assert "Version: 2" in inside(box, f"{pip} -U one; python3 -m pip show one")
 
 
 @pytest.mark.slow
@@ -147,6 +152,17 @@ def test_poetry_has_a_copy_of_this_projects_environment(user_box):
     assert inside(box, "poetry run one", "--home", "temporary") == "one\n"
     script = "poetry remove -q one; poetry add -q wheels/two-*; poetry run two"
     assert inside(box, f"{script}; ls -d ~/.cache/pypoetry/virtualenvs/app* | wc -l") == "two\n1\n"
+
+
+def test_a_log_in_in_poetrys_environment_is_not_copied(user_box):
+    box, digest = user_box, hashlib.sha256(bytes(user_box.project)).digest()
+    name = f"app-{base64.urlsafe_b64encode(digest)[:8].decode()}-py3.11"
+    venv = box.home / ".cache/pypoetry/virtualenvs" / name
+    fake(box, ".local/bin/poetry", "poetry")
+    fake(box, venv / "bin/tool", "tool")
+    box.write(venv / "pip.conf", f"[global]\nindex-url = https://me:{CANARY}@api.test\n")
+    on_path(box, ".local/bin")
+    assert inside(box, f"{venv}/bin/tool; cat {venv}/pip.conf") == "tool\n"
 
 
 def test_pre_commit_uses_the_hosts_cache(user_box):
@@ -267,6 +283,8 @@ def test_conda_keeps_its_environment_and_makes_new_ones_in_the_private_home(user
     on_path(box, root / "condabin", root / "envs/work/bin")
     box.env["CONDA_PREFIX"] = root / "envs/work"
     assert same(box, f"tool; conda run -p {root}/envs/work tool").split() == ["work", "work"]
+    box.mkdir(box.home / ".conda")
+    assert inside(box, f"conda activate {root}/envs/work; tool") == "work\n"
     inside(box, f"conda create -qy --offline -p {root}/envs/new; ! grep -rs {CANARY} {root}")
 
 
@@ -332,3 +350,39 @@ def test_init_finds_each_part_of_a_project(user_box):
     assert "api/pyproject.toml, so it extends python" in said and "ui/package.json" in said
     profile = yaml.safe_load((box.project / "stockade.yaml").read_text())
     assert (profile["extends"], "home" in profile) == (["go", "node", "python"], False)
+
+
+def compared(box, *flags):
+    done = box.stockade("verify", "--json", *flags)
+    rows = (row for row in json.loads(done.stdout)["probes"] if row["group"] == "tool")
+    failed = [row["subject"] for row in json.loads(done.stdout)["probes"] if not row["ok"]]
+    assert done.returncode == bool(failed)
+    return failed, {r["subject"]: (r["expected"], r["observed"]["command"]) for r in rows}
+
+
+def test_verify_compares_the_projects_tools(box):
+    mise_with_nodes(box)
+    box.write(".tool-versions", "node 18\n")
+    failed, tools = compared(box)
+    assert (failed, tools["node"]) == ([], ("18.2.0", "18.2.0"))
+    # A manager that Stockade does not know, which falls back in silence.
+    box.write(box.home / ".own/version", "echo 3.1.4\n")
+    box.script(box.home / "bin/python", "sh ~/.own/version 2>/dev/null || echo 2.7.0")
+    on_path(box, "bin")
+    failed, tools = compared(box)
+    assert (failed, tools["python"]) == (["python"], ("3.1.4", "2.7.0"))
+    assert compared(box, "--read", box.home / ".own")[0] == []
+
+
+def test_verify_gives_a_projects_program_no_power_over_the_host(box, serve):
+    server, notes = serve(Web), box.write(box.home / "notes/list", "kept")
+    box.write(box.home / ".ssh/key", "9.9.9")
+    box.write("package.json", "{}")
+    body = f"cat ~/.ssh/key; echo >> {notes}; touch made; curl -s {server.url}; echo 1.2.3"
+    box.script("bin/node", body)
+    box.script("bin/npm", "echo 1.0")
+    on_path(box, box.project / "bin")
+    failed, tools = compared(box, "--allow-host", server.target, "--write", notes.parent)
+    assert (failed, tools["node"]) == ([], ("1.2.3", "1.2.3"))
+    assert (notes.read_text(), server.connections) == ("kept", 0)
+    assert not (box.project / "made").exists()

@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from stockade.diagnose import unmatched
-from stockade.diagnose.verify import files, inside, network, process
+from stockade.diagnose.verify import files, inside, network, process, tools
 from stockade.diagnose.verify.model import PROCESSES, Evidence
 from stockade.errors import StockadeError
 from stockade.host.facts import HostFacts
@@ -25,6 +25,7 @@ def gather(
     policy: Policy, host: HostFacts, tell: Callable[..., None]
 ) -> tuple[list[Evidence], list[dict[str, Any]]]:
     """The evidence, and the rules that match nothing and so have no probe."""
+    compared = list(tools.compare(policy, host, tell))
     with ExitStack() as stack:
         # Not TMPDIR, which may be the workspace, or too long for a socket's address.
         folder = stack.enter_context(tempfile.TemporaryDirectory(None, "stockade-verify-", "/tmp"))
@@ -58,7 +59,8 @@ def gather(
         for probe, *observed in zip(lists[0], *seen, strict=True):
             by_process = dict(zip(PROCESSES, observed, strict=True))
             evidence.append(Evidence(probe.group, probe.subject, probe.expected, by_process))
-    return sorted(evidence, key=lambda each: _GROUPS.index(each.group)), unmatched.rules(plan)
+    evidence.sort(key=lambda each: _GROUPS.index(each.group))
+    return [*evidence, *compared], unmatched.rules(plan)
 
 
 def _carry_out(run: Run, tell: Callable[..., None]) -> list[Evidence]:

@@ -34,7 +34,7 @@ def serve(
     data: bytes,
     admission: Admission,
     inspector: "Inspector | None",
-    trust: Trust = Trust(None, ()),  # noqa: B008
+    trust: Trust,
 ) -> None:
     if data.startswith(VERSION_4):
         socks.serve_4(client, greeting, data, admission, inspector)
