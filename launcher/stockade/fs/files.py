@@ -22,6 +22,17 @@ def read_regular(path: str, limit: int) -> bytes:
     return data
 
 
+def read_in_place(path: str, limit: int) -> bytes:
+    """The same for a resolved path, in which a live sandbox could since have put a link."""
+    descriptor = os.open(path, os.O_PATH)
+    try:
+        if os.readlink(held := f"/proc/self/fd/{descriptor}") != path:
+            raise OSError(errno.ELOOP, "it was replaced while it was read", path)
+        return read_regular(held, limit)
+    finally:
+        os.close(descriptor)
+
+
 def write_atomically(path: str, data: bytes) -> None:
     """Write a file so that a parallel run, or a crash, sees all of it or none."""
     os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)

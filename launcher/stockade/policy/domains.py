@@ -9,7 +9,7 @@ def covering(pattern: str) -> str | None:
     host = re.sub(
         r"(?i)^([\w*.-]*[a-z*])/.*", r"\1", pattern
     )  # without a path, but not a range's end
-    if "://" in host or not re.search(r"[^:]\*|^\*\w", host):
+    if "://" in host or not re.search(r"[^:]\*|^\*[\w-]", host):
         return host
     if numbers := re.fullmatch(r"((?:\d+\.){1,3})\*(?:\.\*)*", host):
         count = numbers[1].count(".")

@@ -90,11 +90,13 @@ class _Finder:
         """Another agent's copies, in the same home, are none of this run's business."""
         return any(within(path, inside) for _, inside, _ in self._entries)
 
-    def _usable(self, path: str, target: str) -> bool:
+    def _usable(self, path: str, target: str) -> str | None:
+        """Its real path. To resolve it again would follow a link that was planted meanwhile."""
         found = resolve(path)
         names = (path, found.path, target)
         denied = any(covers(rule, each) for rule in self._denials for each in names)
-        return found.exists and not denied and not self._plan.untrusted.planted(found)
+        usable = found.exists and not denied and not self._plan.untrusted.planted(found)
+        return found.path if usable else None
 
     def files(self) -> Iterator[_File]:
         # Other projects' sandboxes read a shared home.
@@ -107,8 +109,8 @@ class _Finder:
                     found = os.lstat(path)
                     target = inside + path.removeprefix(outside)
                     ours = stat.S_ISREG(found.st_mode) and self._is_ours(outside, path, entry)
-                    if ours and self._usable(path, target):
-                        yield self._file(path, found, target, entry)
+                    if ours and (real := self._usable(path, target)):
+                        yield self._file(real, found, target, entry)
 
     def _paths(self, top: str, entry: dict[str, Any]) -> Iterator[str]:
         for pattern in entry.get("files", ()):
@@ -146,7 +148,7 @@ class _Finder:
         return _File(found.st_mtime_ns, found.st_size, target, partial(self._copy, path, entry))
 
     def _copy(self, path: str, entry: dict[str, Any], target: IO[bytes]) -> None:
-        with open(tree.open_file(os.path.realpath(path)), "rb") as source:
+        with open(tree.open_file(path), "rb") as source:
             if "lines" not in entry:
                 shutil.copyfileobj(source, target)
             owned = ((line, self._owner(line, entry)) for line in source)

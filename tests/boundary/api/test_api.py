@@ -115,3 +115,10 @@ def test_an_internal_error_is_not_the_commands_status(box):
     with pytest.raises(stockade.StockadeError, match="internal error") as caught:
         sandbox.run(["true"], env=env)
     assert "planted" in caught.value.hint
+
+
+def test_any_text_can_be_passed_unchanged(box):
+    text = "${HOME} ${UNSET?} $${HOME} $HOME $$ ${ {{KEY}}\n"
+    profile = {"env": {"set": {"PROMPT": text.replace("${", "$${")}}}
+    sandbox = stockade.Sandbox(profiles=[profile], workspace=box.project)
+    assert sandbox.run(["printenv", "PROMPT"], capture_output=True, text=True).stdout == f"{text}\n"

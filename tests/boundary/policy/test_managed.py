@@ -278,3 +278,21 @@ def test_locks_hold_for_ports_that_are_opened_later_or_saved(user_box, manage, s
     told, errors = launcher.communicate("\n")
     assert "only the administrator" in told and "stockade allow" not in told
     assert errors.count("is dropped") == 2 and local.connections == 0
+
+
+def test_locks_hold_for_what_an_agents_settings_bring_in(user_box, manage, serve):
+    box, site, secret = user_box, serve(Web), "made-up-5f3c9d0a7b1e4c62"
+    script = box.script(box.home / "hooks/run.sh", "echo hook")
+    hooks = {"Stop": [{"hooks": [{"type": "command", "command": str(script)}]}]}
+    box.write(box.home / ".claude/settings.json", json.dumps({"hooks": hooks}))
+    server = {"type": "http", "url": site.url, "headers": {"X-Key": secret}}
+    box.write(box.home / ".claude.json", json.dumps({"mcpServers": {"a": server}}))
+    line = f'{script}; curl -s -H "X-Key: $STOCKADE_MCP_A_X_KEY" {site.url}; env; cat ~/.*.json'
+    flags = ("-p", "claude", "--allow-host", site.target)
+    manage.write_text("version: 1")
+    assert ok(box.sh(line, *flags)).startswith("hook\nhello\n")
+    manage.write_text("locked: [filesystem.read, credentials]")
+    done = box.sh(line, *flags)
+    assert ok(done).startswith("hello\n") and secret not in done.stdout
+    assert [head["X-Key"] for _, _, head, _ in site.seen] == [secret, None]
+    assert f"{script} is not visible" in done.stderr and "locks credentials" in done.stderr
