@@ -13,6 +13,19 @@ inputs:
   fail-on-block:
     description: Whether a job that was refused anything fails, true or false
     default: "false"
+outputs:
+  status:
+    description: The exit status of the job, or 125 if Stockade refused to run it
+    value: ${{ steps.job.outputs.status }}
+  refused:
+    description: How many connections and requests were refused
+    value: ${{ steps.job.outputs.refused }}
+  log:
+    description: The path of the audit log, which is empty if the job was not run
+    value: ${{ steps.job.outputs.log }}
+  outputs:
+    description: What the job wrote to GITHUB_OUTPUT, as one JSON object. The agent chose this text.
+    value: ${{ steps.job.outputs.outputs }}
 runs:
   using: composite
   steps:
@@ -20,6 +33,7 @@ runs:
       shell: bash
       run: '"$GITHUB_ACTION_PATH/install" "$RUNNER_TEMP/stockade"'
     - name: Verify the sandbox and run the job
+      id: job
       shell: bash
       working-directory: ${{ inputs.working-directory }}
       # Inputs travel as variables, so that this shell never reads them as code.

@@ -10,6 +10,10 @@ agent:
     STOCKADE_CI_RUN: ./agent --fix-tests
     STOCKADE_CI_PROFILES: ""
     STOCKADE_CI_FAIL_ON_BLOCK: "false"
+    STOCKADE_CI_LOG: stockade-audit.jsonl
+  artifacts:
+    when: always
+    paths: [stockade-audit.jsonl]
   script:
     - tools=$(mktemp -d)
     - git clone --quiet --no-checkout -- "$STOCKADE_REPOSITORY" "$tools/source"

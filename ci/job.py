@@ -3,9 +3,11 @@
 Start it at the top of the checkout, as `FOLDER/bin/python -I job.py` after `install FOLDER`.
 """
 
+import errno
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -18,7 +20,9 @@ import prctl
 
 from stockade.cli import flags, loading, summary
 from stockade.errors import EXIT_REFUSED, StockadeError
+from stockade.fs.files import read_regular
 from stockade.fs.paths import within
+from stockade.host.outputs import create
 from stockade.host.untrusted import Untrusted
 from stockade.messages import printable, say
 from stockade.state import audit, events
@@ -27,6 +31,7 @@ GITHUB = os.environ.get("GITHUB_ACTIONS") == "true"
 ENDINGS = (".yaml", ".yml", ".json")
 # As the runner starts a step that has `shell: bash`.
 BASH = ("bash", "--noprofile", "--norc", "-eo", "pipefail", "-c", "--")
+MAX_OUTPUTS = 64 * 1024  # escaped as JSON, it stays within the 1 MB that a job may put out
 PIPELINES = (".github", ".gitlab", ".gitlab-ci.yml")
 
 
@@ -93,8 +98,8 @@ def export(commit: str, folder: Path) -> None:
         position = end + 1
 
 
-def policy_options(base: Path) -> list[str]:
-    options = ["-C", os.getcwd(), "--no-project-profile", "--home", "temporary"]
+def policy_options(base: Path, outputs: Path) -> list[str]:
+    options = ["-C", os.getcwd(), "--no-project-profile", "--home", "temporary", "--env", "CI"]
     if (base / "stockade.yml").exists() and not (base / "stockade.yaml").exists():
         raise StockadeError("stockade.yml would not be read", hint="rename it to stockade.yaml")
     names = ["stockade.yaml"] * (base / "stockade.yaml").exists()
@@ -105,6 +110,7 @@ def policy_options(base: Path) -> list[str]:
         options += ["--protect", path]
     if GITHUB:  # it holds the checkout's credentials, and the files that set outputs and variables
         options += ["--deny", required("RUNNER_TEMP")]
+        options += ["--write", str(outputs.parent), "--env", f"GITHUB_OUTPUT={outputs}"]
     policy, _ = loading.load(flags.read_plain_run([*options, "true"]) or {})
     for path in (*policy.files, *(each.value for each in policy.gateway.ca)):
         real = os.path.realpath(path)
@@ -136,7 +142,45 @@ def workflow_commands_stopped() -> Iterator[None]:
         print(f"\n::{token}::", flush=True)
 
 
-def job(scratch: Path, report: list[str]) -> int:
+def jobs_outputs(path: Path) -> dict[str, str]:
+    """What the sandbox wrote to its own GITHUB_OUTPUT, in the runner's two forms."""
+    try:
+        if path.is_symlink():
+            raise OSError(errno.ELOOP, "it is a link")
+        lines = iter(read_regular(str(path), MAX_OUTPUTS).decode().split("\n"))
+    except (OSError, UnicodeError) as error:
+        why = getattr(error, "strerror", "it is not UTF-8")
+        raise StockadeError(f"cannot read the job's GITHUB_OUTPUT: {why}") from None
+    found = {}
+    for line in filter(None, lines):
+        if not (start := re.fullmatch(r"([A-Za-z_][A-Za-z0-9_-]*)(=|<<(?=.))(.*)", line)):
+            hint = "write NAME=VALUE, or NAME<<END and then lines up to END"
+            raise StockadeError(f"GITHUB_OUTPUT has the line '{line[:80]}'", hint=hint)
+        name, form, rest = start.groups()
+        value = [rest] if form == "=" else []
+        while form == "<<" and (following := next(lines, None)) != rest:
+            if following is None:
+                raise StockadeError(f"in GITHUB_OUTPUT, no line ends {name[:80]}")
+            value.append(following)
+        found[name] = "\n".join(value)
+    return found
+
+
+def keep_log(log: Path) -> str | None:
+    """Only once the sandbox has ended, so that the agent neither reads nor commits it."""
+    if path := os.environ.get("STOCKADE_CI_LOG"):
+        path = os.path.abspath(path)
+    elif GITHUB:
+        folder = tempfile.mkdtemp(prefix="stockade-log-", dir=required("RUNNER_TEMP"))
+        path = f"{folder}/audit.jsonl"
+    else:
+        return None
+    with open(create(path, os.getcwd(), "STOCKADE_CI_LOG"), "wb") as kept, log.open("rb") as file:
+        shutil.copyfileobj(file, kept)
+    return path
+
+
+def job(scratch: Path, report: list[str], outputs: dict[str, object]) -> int:
     line = required("STOCKADE_CI_RUN")
     strict = os.environ.get("STOCKADE_CI_FAIL_ON_BLOCK", "false")
     if strict not in ("true", "false"):
@@ -144,7 +188,9 @@ def job(scratch: Path, report: list[str]) -> int:
     if git("rev-parse", "--show-prefix").strip():
         raise StockadeError(f"{os.getcwd()} is not the top of a checkout")
     export(commit := base_commit(), scratch / "base")
-    options = policy_options(scratch / "base")
+    (scratch / "job").mkdir()
+    (written := scratch / "job/outputs").touch()
+    options = policy_options(scratch / "base", written)
     report.append(f"policy from commit {commit}")
     if status := stockade("verify", *options):
         report.append("verify failed, so the job was not run")
@@ -154,7 +200,7 @@ def job(scratch: Path, report: list[str]) -> int:
     options += ["--audit", str(log), *["--fail-on-block"] * (strict == "true")]
     status = stockade("run", *options, "--", *BASH, line)
     report.append(f"verify passed, and the job ended with status {status}")
-    refusals = summary.refusals(audit.incidents(str(log), say))[1]
+    outputs["refused"], refusals = summary.refusals(audit.incidents(str(log), say))
     taken = [e.path for e in audit.incidents(str(log), say) if isinstance(e, events.Quarantine)]
     if taken:
         refusals += [
@@ -162,18 +208,30 @@ def job(scratch: Path, report: list[str]) -> int:
             *taken[:10],
         ]
     report += refusals or ["no connection was refused, and no file quarantined"]
+    try:
+        outputs["log"] = keep_log(log) or ""
+        outputs["outputs"] = json.dumps(jobs_outputs(written))
+    except StockadeError as error:
+        say(str(error), *error.hint.splitlines())
+        report.append(str(error))
+        return status or EXIT_REFUSED
     return status
 
 
 def main() -> int:
     report: list[str] = []
+    outputs: dict[str, object] = {"refused": 0, "log": "", "outputs": "{}"}
     with workflow_commands_stopped(), tempfile.TemporaryDirectory(dir="/tmp") as scratch:
         try:
-            status = job(Path(scratch), report)
+            status = job(Path(scratch), report, outputs)
         except StockadeError as error:
             say(str(error), *error.hint.splitlines())
             report.append(f"the job was not run: {error}")
             status = EXIT_REFUSED
+    if path := os.environ.get("GITHUB_OUTPUT"):
+        # The job's own are one line of JSON, so that they cannot set or replace any other.
+        with open(path, "a", encoding="utf-8") as file:
+            file.writelines(f"{k}={v}\n" for k, v in (outputs | {"status": status}).items())
     if path := os.environ.get("GITHUB_STEP_SUMMARY"):
         # An indented block: Markdown reads nothing in it, and no line can hold a line break.
         with open(path, "a", encoding="utf-8") as file:

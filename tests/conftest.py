@@ -120,3 +120,16 @@ def serve(network):
     yield start
     for server in servers:
         server.stop()
+
+
+@pytest.fixture
+def manage(tmp_path):
+    """Installs a managed policy, in the tests' own mounts."""
+    layer = tmp_path / "etc"
+    (layer / "stockade").mkdir(parents=True)
+    for name in ("hosts", "resolv.conf"):
+        (layer / name).write_text(system.run("cat", f"/etc/{name}"))
+    (policy := layer / "stockade/policy.yaml").touch()
+    system.run("mount", "-t", "overlay", "-o", f"lowerdir={layer}:/etc", "test", "/etc")
+    yield policy
+    system.run("umount", "--lazy", "/etc")

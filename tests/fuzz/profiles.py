@@ -16,7 +16,7 @@ from stockade.host.setup import formats, settings
 from stockade.host.setup.variables import Variables
 from stockade.policy import document, hosts, importers, syscalls, values
 from stockade.policy.document import Node
-from stockade.policy.model import Kind, Origin, Places
+from stockade.policy.model import Kind, Managed, Origin, Places
 from stockade.policy.patterns import Patterns, matcher
 from stockade.policy.schema import KEYS, Draft
 
@@ -208,7 +208,7 @@ def imported(data):
 def copy_of(name, content, changes):
     """With every part that a key can play, and the fault for which it was left out."""
     entry = {"commands": ["**.command"], "servers": ["s.*"], "variables": ["env"], "paths": ["p"]}
-    policy = SimpleNamespace(allow=(), env_pass=(), env_templates={})
+    policy = SimpleNamespace(managed=Managed(), allow=(), env_pass=(), env_templates={})
     copier = settings.Copier(
         entry, ("/absent",), Variables(policy, [], name, True, dict), str, True
     )

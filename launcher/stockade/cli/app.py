@@ -2,10 +2,13 @@
 
 import importlib
 import os
+from contextlib import suppress
+from typing import Any
 
 import click
 
-from stockade.errors import StockadeError
+from stockade.cli import output
+from stockade.errors import StockadeError, explained
 
 # Each file in `commands` is one command.
 _COMMANDS = sorted(
@@ -39,8 +42,36 @@ def stockade() -> None:
 def dispatch(arguments: list[str]) -> int:
     try:
         return stockade.main(arguments or ["--help"], "stockade", standalone_mode=False) or 0
-    except click.UsageError as error:
-        path = error.ctx.command_path if error.ctx else "stockade"
-        raise StockadeError(error.format_message(), hint=f"see: {path} --help") from None
     except click.Abort:
         raise KeyboardInterrupt from None
+    except BrokenPipeError:
+        raise
+    except Exception as error:
+        given = _as_far_as_readable(arguments)
+        if isinstance(error, click.UsageError):
+            path = error.ctx.command_path if error.ctx else "stockade"
+            failure = StockadeError(error.format_message(), hint=f"see: {path} --help")
+            if given.get("report"):
+                from stockade.cli.reporting import Report
+
+                with suppress(StockadeError):
+                    Report(given["report"], given["workspace"]).of_failure(None, failure)
+        else:
+            failure = explained(error)
+        if given.get("as_json"):
+            output.error_as_json(failure)
+        raise failure from None
+
+
+def _as_far_as_readable(arguments: list[str]) -> dict[str, Any]:
+    """A command's options, whatever is wrong with some. Those of a sandboxed command are not."""
+    command: click.Command | None = stockade
+    while isinstance(command, click.Group) and arguments:
+        command = command.get_command(click.Context(command), arguments[0])
+        arguments = arguments[1:]
+    if not command:
+        return {"as_json": "--json" in arguments}
+    lenient = command.make_context(
+        "stockade", list(arguments), resilient_parsing=True, ignore_unknown_options=True
+    )
+    return lenient.params

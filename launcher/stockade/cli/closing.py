@@ -67,6 +67,8 @@ def about_registries(
 ) -> None:
     from stockade.diagnose import hints
 
+    if policy.managed.forbids("network.registries"):
+        return
     hosts = {e.host for e in events if isinstance(e, Decided) and e.decision == DENY}
     with suppress(StockadeError):  # a hint must not replace the command's status
         for hint in hints.for_refused(hosts - {r.host for r in policy.allow}, places, state, argv):
@@ -137,13 +139,16 @@ def about_interrupted_apply(record: Record) -> None:
     say(f"an apply of run {record.id} was interrupted", "to finish it: stockade apply")
 
 
-def why_absent(name: str, state: State) -> list[str]:
+def why_absent(name: str, policy: Policy, state: State) -> list[str]:
     import shutil
 
     if not (path := shutil.which(name)):
         return []
     found, untrusted = resolve(os.path.abspath(path)), Untrusted(state.writable.load())
-    lines = [f"the host has it at {found.path}; grant it, or its interpreter, with --read"]
+    advice = (
+        policy.managed.forbids("filesystem.read") or "grant it, or its interpreter, with --read"
+    )
+    lines = [f"the host has it at {found.path}; {advice}"]
     if link := untrusted.planted(found):
         place = enclosing(link.path, untrusted.places)
         lines.append(f"the link {link.path} was not followed: a sandbox could write {place}")

@@ -35,7 +35,8 @@ def advise(
         causes += [each] * (each.kind != "listening")
         if not any(text.startswith(each.cause) for text in said):
             goal = "to give it made-up values" if each.kind == "hidden" else "to open the port"
-            tell(f"{each.cause}; {goal}: {each.hint}")
+            advice = f"{goal}: {each.hint}" if each.hint.startswith("--") else each.hint
+            tell(f"{each.cause}; {advice}")
     lines = []
     if 0 < status < _SIGNALLED and not run.plan.policy.agent_for(run.request.argv[0]):
         from stockade.diagnose import failure

@@ -3,7 +3,8 @@
 import errno
 import os
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from stockade.cli import closing, flags, loading
@@ -16,8 +17,31 @@ from stockade.state.folder import State
 
 
 def run(given: dict[str, Any]) -> int:
+    report, made = None, list[session.Run]()
+    if given["report"] is not None:
+        from stockade.cli.reporting import Report
+
+        report = Report(given["report"], given["workspace"])
     try:
-        return _run(given)
+        with _own_failures():
+            status, interrupted = _run(given, report.file if report else None, made.append)
+    except (Exception, KeyboardInterrupt) as error:
+        if report:
+            report.of_failure(made[0] if made else None, error)
+        raise
+    if report:
+        report.write(made[0], status)
+    if interrupted and os.getsid(0) != os.getpid():
+        # A shell leaves its loop or script only if it sees the command die of the signal.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        os.killpg(0, signal.SIGINT)
+    return status
+
+
+@contextmanager
+def _own_failures() -> Iterator[None]:
+    try:
+        yield
     except BrokenPipeError:
         # Not 141, which would look like the command's own status.
         raise StockadeError("a helper or the audit log's reader has gone") from None
@@ -30,7 +54,10 @@ def run(given: dict[str, Any]) -> int:
         ) from None
 
 
-def _run(given: dict[str, Any]) -> int:
+def _run(
+    given: dict[str, Any], report: str | None, on_made: Callable[[session.Run], None]
+) -> tuple[int, bool]:
+    """The status, and whether Ctrl-C ended the command."""
     argv = flags.argv(given)
     audit, resume = given["audit"], given["resume"]
     tell: Callable[..., None] = (lambda *_: None) if given["quiet"] else say
@@ -38,9 +65,8 @@ def _run(given: dict[str, Any]) -> int:
     closing.about_crashes(state)
     resumed = None if resume is None else _resumable(state, resume, given)
     policy, host = loading.load(given, argv[0])
-    run = session.Run(
-        session.Request(policy, argv, audit and os.path.abspath(audit), resumed), host
-    )
+    audit = audit and os.path.abspath(audit)
+    on_made(run := session.Run(session.Request(policy, argv, audit, resumed, report=report), host))
     if policy.workspace.value == "review" and not (resumed or given["quiet"]):
         from stockade.cli import waiting
 
@@ -73,17 +99,16 @@ def _run(given: dict[str, Any]) -> int:
         if line := continuing.line(run.plan, run.record, argv):
             tell(f"to continue the conversation: {line}")
     if outcome.exec_error == errno.ENOENT:
-        say(f"{argv[0]}: not found inside the sandbox", *closing.why_absent(argv[0], state))
+        say(f"{argv[0]}: not found inside the sandbox", *closing.why_absent(argv[0], policy, state))
     elif outcome.exec_error:
         say(f"{argv[0]}: {os.strerror(outcome.exec_error)}")
     elif outcome.timed_out and policy.time:
         say(f"the time limit of {policy.time.value:g}s ended the run ({policy.time.origin})")
-    elif outcome.interrupted and os.getsid(0) != os.getpid():
-        # A shell leaves its loop or script only if it sees the command die of the signal.
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-        os.killpg(0, signal.SIGINT)
     blocked = given["fail_on_block"] and refused and outcome.status == 0
-    return EXIT_BLOCKED if blocked else outcome.status
+    return (
+        EXIT_BLOCKED if blocked else outcome.status,
+        outcome.interrupted and not outcome.timed_out,
+    )
 
 
 def _holds_a_review(record: runs.Record) -> bool:

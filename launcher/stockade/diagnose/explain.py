@@ -13,7 +13,7 @@ from stockade.fs.paths import enclosing, lineage
 from stockade.plan import outline, stand_ins
 from stockade.plan.access import Access
 from stockade.plan.model import Mount, Plan, Type
-from stockade.policy import hosts
+from stockade.policy import digest, hosts
 from stockade.policy.model import Kind, Policy, Setting
 from stockade.run.new_secrets import NewSecrets
 from stockade.sandbox.bubblewrap import binary, bulk
@@ -50,6 +50,7 @@ def settings(policy: Policy) -> dict[str, Any]:
         "seccomp": row(policy.seccomp.value.name, policy.seccomp.origin),
         "limits.time": scalar(policy.time),
         **{f"limits.{name}": scalar(limit) for name, limit in policy.limits.items()},
+        "audit": scalar(policy.audit),
         "network.registries": [row(*each) for each in policy.registries],
         "locked": [row(*each) for each in policy.managed.locks.items()],
         **{
@@ -109,6 +110,7 @@ def overview(plan: Plan) -> dict[str, Any]:
         "workspace": plan.workspace,
         "home": plan.home_store,
         "policy": settings(plan.policy),
+        "digest": digest.of(plan.policy),
         "mounts": [
             {"path": mount.target, "access": _access(plan, mount), "rule": str(mount.origin)}
             for mount in plan.mounts
@@ -146,7 +148,8 @@ def bwrap_arguments(plan: Plan, state: State) -> list[list[str]]:
 def answer(plan: Plan, subject: str, folder: str) -> Answer:
     if variable := re.fullmatch(r"\$\{?(\w+)\}?", subject):
         verdict, origin = plan.environment.decide(variable[1])
-        hint = f"to pass it: --env {variable[1]}" if verdict == "absent" else None
+        advice = plan.policy.managed.forbids("env.pass") or f"to pass it: --env {variable[1]}"
+        hint = advice if verdict == "absent" else None
         rule = str(origin) if origin else None
         return Answer(subject, "variable", verdict, _VARIABLE_REASONS[verdict], rule, hint)
     path = os.path.join(folder, os.path.expanduser(subject))
@@ -194,14 +197,17 @@ def _path(plan: Plan, subject: str, path: str) -> Answer:
         reason = _HIDDEN_LATER
     if found.links and real == found.path:
         reason = f"it leads to {real}: {reason}"
-    hint = None
+    hint, forbids = None, plan.policy.managed.forbids
     if not access.visible and not (rule and rule.kind is Kind.DENY):
-        hint = f"to grant it: --read {shlex.quote(real)}"
+        hint = forbids("filesystem.read") or f"to grant it: --read {shlex.quote(real)}"
         if real in mounts and mounts[real].content:  # a .env
             flag = stand_ins.suggestion(os.path.relpath(real, plan.start), plan)
             hint += f"; for made-up values instead: --stand-in {flag}"
     elif rule and rule.kind is Kind.GUARD:
-        hint = f"to lift the protection, list {rule.path} under filesystem.unprotect"
+        hint = (
+            forbids("filesystem.unprotect")
+            or f"to lift the protection, list {rule.path} under filesystem.unprotect"
+        )
     return Answer(subject, "path", verdict, reason, origin, hint)
 
 

@@ -86,7 +86,8 @@ def _variables(plan: Plan, script: str) -> Iterator[str]:
     for name in re.findall(r"\$\{?([A-Za-z_]\w*)", script):
         own = _SHELL_SETS.fullmatch(name) or re.search(rf"\b{name}=", script)
         if name in os.environ and not own and plan.environment.decide(name).verdict == "absent":
-            yield f"${name} is not set inside; to pass it: --env {name}"
+            advice = plan.policy.managed.forbids("env.pass") or f"to pass it: --env {name}"
+            yield f"${name} is not set inside; {advice}"
 
 
 def _programs(plan: Plan, words: list[str]) -> Iterator[str]:

@@ -94,11 +94,12 @@ class Lookout:
         os.read(descriptor, 4096)
         names, flag = self._notes.env_files, f"--stand-in {self._notes.stand_in}"
         hint = Hint("hidden", ", ".join(names[:5]) + ", ..." * (len(names) > 5), flag)
+        settable = not self._refusals.managed.forbids("env.set")
         if self._give(hint, f"for other values, start again with {flag}", terminal_only=True):
             self._refusals.add(
                 f"{hint.cause}, so its variables are missing",
                 f"the user can give it made-up values, by starting a new run with: {flag}",
-                "or pass one variable with: --env NAME=VALUE",
+                *["or pass one variable with: --env NAME=VALUE"] * settable,
             )
 
     def look(self) -> None:
@@ -128,8 +129,9 @@ class Lookout:
 
     def _unpublished(self, port: int) -> None:
         flag = f"--publish {'0:' * (port < 1024)}{port}"
-        hint = Hint("listening", str(port), flag)
-        if self._give(hint, f"to reach it: {self._notes.allow} {flag}"):
+        locked = self._refusals.managed.forbids("network.publish")
+        hint = Hint("listening", str(port), locked or flag)
+        if self._give(hint, locked or f"to reach it: {self._notes.allow} {flag}"):
             remedy = self._refusals.remedy("network.publish", flag)
             self._refusals.add(hint.cause, f"to open it in a browser, {remedy}")
 
@@ -141,9 +143,10 @@ class Lookout:
             if called := called & tcp.listening(outside):
                 # The caller may have waited for a server inside, which came and went unseen.
                 for port in sorted(called - tcp.connected(self._inside)):
-                    hint = Hint("called", str(port), f"--forward {port}")
+                    locked = self._refusals.managed.forbids("network.forward")
+                    hint = Hint("called", str(port), locked or f"--forward {port}")
                     if not self._is_ours(port):
-                        self._give(hint, f"to let it: {self._notes.allow} {hint.hint}")
+                        self._give(hint, locked or f"to let it: {self._notes.allow} {hint.hint}")
 
     def _give(self, hint: Hint, remedy: str, *, terminal_only: bool = False) -> bool:
         if hint in self._given or sum(h.kind == hint.kind for h in self._given) >= _MAX_HINTS:

@@ -8,35 +8,33 @@ import os
 import threading
 import time
 from collections import deque
-from collections.abc import Mapping
 from contextlib import suppress
 
 from stockade.gateway.notes import REFUSALS_HEAD, Notes
 from stockade.gateway.rules.decide import ALLOW_FLAG
 from stockade.messages import printable
 from stockade.policy.hosts import join_port
-from stockade.policy.model import Origin
+from stockade.policy.model import Managed
 from stockade.state import events
 
 MAX_BYTES = 64 * 1024
 _KEPT, _MAX_LINE = 25, 600  # when it is full it starts again, with about half as much at most
 _REPEAT_SECONDS = 5
+_THEIRS = "only the administrator can change that"
 
 
 class Refusals:
     """Writes from any thread. A failure to write ends nothing: the audit log is the record."""
 
-    def __init__(self, notes: Notes, locks: Mapping[str, Origin]) -> None:
-        self._notes, self._locks = notes, locks
+    def __init__(self, notes: Notes, managed: Managed) -> None:
+        self._notes, self.managed = notes, managed
         self._lock = threading.Lock()
         self._latest: deque[tuple[tuple[str, ...], float, bytes]] = deque(maxlen=_KEPT)
         self._size = len(REFUSALS_HEAD)
 
     def remedy(self, key: str, arguments: str) -> str:
         """What to tell the user to do, where `stockade allow` adds to that key."""
-        if key in self._locks:
-            return f"only the administrator can change that: {key} is locked"
-        return f"the user can run: {self._notes.allow} {arguments}"
+        return self.managed.forbids(key) or f"the user can run: {self._notes.allow} {arguments}"
 
     def note(self, event: events.Event) -> None:
         if isinstance(event, events.Decided) and event.decision == events.DENY:
@@ -67,6 +65,10 @@ class Refusals:
             more = ["for a port other than 443 and 80, with :PORT after the name"]
             remedy = self.remedy("network.allow", target.removesuffix("[:PORT]"))
             return [remedy, *more * target.endswith("[:PORT]")]
+        if hint.startswith(_THEIRS):
+            return [hint]
+        if event.rule and not hint and event.rule.rpartition(":")[0] in self.managed.files:
+            return [f"the rule is {event.rule}; {_THEIRS}"]
         if event.rule:
             change = hint or f"the rule is {event.rule}"
             return [f"{change}; the user would have to change the policy and start a new run"]

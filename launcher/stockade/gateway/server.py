@@ -48,7 +48,7 @@ class Server:
         asks = policy.gateway.unlisted.value == "ask"
         questions = Questions(policy.gateway.ask_timeout.value) if asks else None
         limit = policy.limits.get("log")
-        refusals = Refusals(notes, policy.managed.locks)
+        refusals = Refusals(notes, policy.managed)
         self._journal = Journal(log, limit.value if limit else DEFAULT_LOG_LIMIT, refusals.note)
         self._admission = Admission(Judge.of(policy, dial.is_local), self._journal, questions)
         threading.excepthook = lambda died: self._journal.fault(died.exc_value or Exception())
@@ -66,7 +66,7 @@ class Server:
         self._stub = Stub(self._admission, self._listeners, namespace)
         self._lookout = Lookout(self._admission, self._listeners, namespace, refusals, notes, ports)
         self._control = Control(
-            self._admission, self._listeners, namespace, ports, policy.managed.locks, bool(secrets)
+            self._admission, self._listeners, namespace, ports, policy.managed, bool(secrets)
         )
         self._clients: set[socket.socket] = set()
 

@@ -45,8 +45,11 @@ def download_sites(
 def add(policy: Policy, places: Places, state: State, *, ask: bool) -> Policy:
     """It sends nothing, so only the download hosts that are already known are added."""
     untrusted = Untrusted.of(policy, places, state)
+    locked = policy.managed.forbids("network.allow")
     managers = ((Manager(n, places.home, state), at) for n, at in dict(policy.registries).items())
-    used = [_Registry(m, at, state, untrusted, ask) for m, at in managers if m.in_use(untrusted)]
+    used = [
+        _Registry(m, at, state, untrusted, ask, locked) for m, at in managers if m.in_use(untrusted)
+    ]
     for each in used:
         policy = each.allowed(policy)
     # One tool may find its log-in among another's settings, as Yarn does among npm's.
@@ -63,7 +66,13 @@ def _is_at(url: str, host: str) -> bool:
 
 class _Registry:
     def __init__(
-        self, manager: Manager, origin: Origin, state: State, untrusted: Untrusted, ask: bool
+        self,
+        manager: Manager,
+        origin: Origin,
+        state: State,
+        untrusted: Untrusted,
+        ask: bool,
+        locked: str,
     ) -> None:
         self._manager, self._origin = manager, origin
         self._state, self._untrusted = state, untrusted
@@ -73,7 +82,7 @@ class _Registry:
                 raise StockadeError(
                     f"a sandbox could have written {path}, which names the registry",
                     where=origin,
-                    hint="list the registry under network.allow instead",
+                    hint=locked or "list the registry under network.allow instead",
                 )
         self._answer: Answer = manager.answer(untrusted, ask=ask)
         self.urls = [entry.url for entry in self._answer.entries if entry.url]

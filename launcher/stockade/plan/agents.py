@@ -111,7 +111,8 @@ class _Files:
 
     def _not_visible(self, path: str, setting: str) -> None:
         real = shlex.quote(os.path.realpath(path))
-        self._leave(setting, f"{path} is not visible inside; add --read {real}")
+        advice = self._policy.managed.forbids("filesystem.read") or f"add --read {real}"
+        self._leave(setting, f"{path} is not visible inside; {advice}")
 
     def _expanded(self, word: str) -> str:
         known = {name: self._setup.moved[usual] for name, usual in self._setup.variables.items()}
@@ -156,13 +157,14 @@ class _Files:
                 self._not_visible(path, setting)
 
     def _program(self, name: str, setting: str) -> None:
+        forbids = self._policy.managed.forbids
         if name in self._conventions["outsiders"]:
-            self._leave(
-                setting, f"{name} needs a service of the host's; filesystem.sockets grants one"
-            )
+            advice = forbids("filesystem.sockets") or "filesystem.sockets grants one"
+            self._leave(setting, f"{name} needs a service of the host's; {advice}")
         registry, profile = self._conventions["fetchers"].get(name, ("", ""))
         if registry and registry not in dict(self._policy.registries):
-            self._leave(setting, f"{name} downloads what it runs; add -p {profile}")
+            advice = forbids("network.registries") or f"add -p {profile}"
+            self._leave(setting, f"{name} downloads what it runs; {advice}")
 
     def _is_script(self, path: str) -> bool:
         mode = resolve(path).mode

@@ -29,10 +29,11 @@ def build(
     command: str = "",
     run: str = "",
     audit: str | None = None,
+    report: str | None = None,
     more: Iterable[Mount] = (),
     uses_git: bool = True,
 ) -> Plan:
-    """`audit` is a copy of the log to protect, and `more` are mounts of the run's own folders."""
+    """`audit` and `report` are files to protect, and `more` are mounts of the run's own folders."""
     places, state = host.places, host.state
     mode = policy.workspace.value
     start = places.home if mode == "none" else places.start
@@ -55,6 +56,8 @@ def build(
     git.settings.show_named_paths()
     if audit:
         resolver.restrict(Kind.PROTECT, audit, Origin("the audit log"))
+    if report:
+        resolver.restrict(Kind.PROTECT, report, Origin("the report"))
     expansion = Expansion(resolver)
     found = expansion.apply(repositories)
     repositories.protect()
@@ -117,7 +120,7 @@ def build(
         ),
         interpreter=own.interpreter(),
         untrusted=resolver.untrusted,
-        warnings=tuple(dict.fromkeys(resolver.warnings)),
+        warnings=tuple(w for w in dict.fromkeys(resolver.warnings) if w not in policy.managed.idle),
         agent_files=tuple(agents.copies()) if agents else (),
         left_out=tuple(dict.fromkeys(agents.left_out)) if agents else (),
         git_left_out=tuple((key, *rest) for key, rest in git.settings.left_out.items()),

@@ -22,6 +22,8 @@ def missing_grants(
     """`configs` are the repositories' own, with all that they include."""
     workspace = resolver.places.workspace
 
+    forbids = resolver.policy.managed.forbids
+
     def absent(path: str) -> bool:
         """What a rule hides is not missing."""
         access, rule, _ = resolver.rules.verdict(real := os.path.realpath(path))
@@ -29,7 +31,8 @@ def missing_grants(
         return not access.visible and not hidden and os.path.exists(real)
 
     def grant(flag: str, path: str) -> str:
-        return f"{flag} {shlex.quote(os.path.realpath(path))}"
+        real, locked = os.path.realpath(path), forbids(f"filesystem.{flag[2:]}")
+        return f"{real} ({locked})" if locked else f"{flag} {shlex.quote(real)}"
 
     here = [repo for repo in found if within(repo.top or repo.gitdir, workspace)]
     for repo in here:
@@ -54,7 +57,9 @@ def missing_grants(
             path = os.path.realpath(value)
             usual = any(repo.top == workspace and path in (repo.gitdir, repo.top) for repo in here)
             needs = [grant("--write", path)] if absent(path) else []
-            needs += [f"--env {name}"] * (environment.decide(name).verdict == "absent")
+            locked = forbids("env.pass")
+            passing = f"the variable ({locked})" if locked else f"--env {name}"
+            needs += [passing] * (environment.decide(name).verdict == "absent")
             if needs and not usual:
                 yield f"{name} is set: for git to follow it inside, add {' '.join(needs)}"
     if not any(workspace in (repo.top, repo.gitdir) for repo in here):

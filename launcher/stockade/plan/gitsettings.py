@@ -190,7 +190,8 @@ class GitSettings:
             return ""
         if self._resolver.rules.verdict(found.path).access.visible:
             return ""
-        return f"{path} is not visible inside (--read grants it)"
+        advice = self._resolver.policy.managed.forbids("filesystem.read") or "--read grants it"
+        return f"{path} is not visible inside ({advice})"
 
     def _lost(self, program: str) -> bool:
         """Is it there outside, and not inside?"""

@@ -71,7 +71,8 @@ def _check_exemptions(policy: Policy, *, private: bool) -> None:
             raise StockadeError(
                 f"{exempt.host} cannot be exempt: filesystem.private needs it inspected",
                 where=exempt.origin,
-                hint="if it may be sent private data, list it under network.trusted too",
+                hint=policy.managed.forbids("network.trusted")
+                or "if it may be sent private data, list it under network.trusted too",
             )
 
 
@@ -81,7 +82,8 @@ def _check_credential(policy: Policy, remote: Remote) -> None:
         raise StockadeError(
             f"no credential named {remote.credential} is for {remote.host.host}",
             where=remote.host.origin,
-            hint="add it under credentials, with that host among its hosts",
+            hint=policy.managed.forbids("credentials")
+            or "add it under credentials, with that host among its hosts",
         )
 
 

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from stockade.errors import StockadeError
 from stockade.fs.paths import PACKAGE, within
 from stockade.plan.access import Access, Rules
+from stockade.policy.model import Managed
 from stockade.policy.sources import PROFILES, SECCOMP
 
 
@@ -26,7 +27,7 @@ def code() -> set[str]:
     return {*own, *searched}
 
 
-def refuse_injection(rules: Rules, environ: Mapping[str, str]) -> None:
+def refuse_injection(rules: Rules, environ: Mapping[str, str], managed: Managed) -> None:
     """These variables act before Stockade's first line, so the only defence is not to start."""
     for variable in ("PYTHONPATH", "LD_LIBRARY_PATH", "LD_PRELOAD", "LD_AUDIT"):
         value = environ.get(variable)
@@ -36,11 +37,12 @@ def refuse_injection(rules: Rules, environ: Mapping[str, str]) -> None:
                 continue
             path = os.path.realpath(entry)
             if rules.verdict(path).access is Access.WRITE and os.path.dirname(PACKAGE) != path:
+                more = f"\nand, if the command needs the variable, add --env {variable}=VALUE"
                 raise StockadeError(
                     f"{variable} would make Stockade load code from {path}, which the sandbox can "
                     + ("write" if entry else "write: an empty entry means the current folder"),
-                    hint=f"start it as: env -u {variable} stockade ...\n"
-                    f"and, if the command needs the variable, add --env {variable}=VALUE",
+                    hint=f"start it as: env -u {variable} stockade ..."
+                    + more * (not managed.forbids("env.set")),
                 )
 
 

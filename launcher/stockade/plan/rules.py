@@ -100,7 +100,8 @@ class Resolver:
     def grant(self, kind: Kind, found: Resolved, origin: Origin) -> None:
         own.refuse_state_grant(found.path, self.state.path, origin)
         if devices.is_device(found):
-            hint = "list it under filesystem.devices"
+            locked = self.policy.managed.forbids("filesystem.devices")
+            hint = locked or "list it under filesystem.devices"
             raise StockadeError(f"{found.path} is a device", where=origin, hint=hint)
         if found.closed:
             hint = f"run as a user who may enter {found.path}: root has no such power inside"
@@ -179,7 +180,7 @@ class Resolver:
         default_state = os.path.join(self.places.home, ".local/state/stockade")
         for path in (self.state.path, default_state):
             self.restrict(Kind.DENY, path, Origin("Stockade's state"))
-        own.refuse_injection(self.rules, self.host.environ)
+        own.refuse_injection(self.rules, self.host.environ, self.policy.managed)
         for path in own.code():
             if (found := resolve(path)).mode:
                 self._restrict(Kind.PROTECT, found, Origin("Stockade's own code"))

@@ -21,7 +21,7 @@ MAX_BYTES = 256 * 1024
 
 def mounts(resolver: Resolver, others: Sequence[Mount]) -> list[Mount]:
     """`others` are those that show something else than the host's file."""
-    rules, replaced, made = resolver.rules, {mount.target for mount in others}, []
+    replaced, made = {mount.target for mount in others}, []
     for path, (source, origin) in resolver.policy.stand_ins.items():
         found, workspace = resolve(path), resolver.places.workspace
         if within(path, workspace) and resolver.policy.workspace.value == "none":
@@ -37,7 +37,7 @@ def mounts(resolver: Resolver, others: Sequence[Mount]) -> list[Mount]:
             hint = "a stand-in is for a file in the workspace, or in another granted folder"
             raise origin.error(f"nothing can be shown at {found.path}", hint)
         else:
-            content = _content(source, origin, rules, replaced)
+            content = _content(source, origin, resolver, replaced)
             made.append(Mount(Type.FILE, found.path, origin, folder=False, content=content))
     return made
 
@@ -55,7 +55,7 @@ def _has_room(path: str, resolver: Resolver) -> bool:
     return _granted(folder, resolver.rules)
 
 
-def _content(source: str, origin: Origin, rules: Rules, replaced: set[str]) -> bytes:
+def _content(source: str, origin: Origin, resolver: Resolver, replaced: set[str]) -> bytes:
     path = resolve(source).path
     try:
         descriptor = os.open(path, os.O_PATH | os.O_NOFOLLOW)
@@ -63,10 +63,11 @@ def _content(source: str, origin: Origin, rules: Rules, replaced: set[str]) -> b
             # A live sandbox may swap a link in, so what is judged is what was opened.
             path = os.readlink(opened := f"/proc/self/fd/{descriptor}")
             linked = os.fstat(descriptor).st_nlink  # or the name just read is no longer its own
-            if not linked or enclosing(path, replaced) or not _granted(path, rules):
+            if not linked or enclosing(path, replaced) or not _granted(path, resolver.rules):
                 raise origin.error(
                     f"the sandbox may not read {path}, so that cannot be a stand-in",
-                    f"if it holds no secret, grant it too: --read {shlex.quote(path)}",
+                    resolver.policy.managed.forbids("filesystem.read")
+                    or f"if it holds no secret, grant it too: --read {shlex.quote(path)}",
                 )
             return read_regular(opened, MAX_BYTES)
         finally:

@@ -1,8 +1,10 @@
 """Merges the layers: base, the command's profile, the user's, the project's, each -p, flags."""
 
+import hashlib
 import os
+import re
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from stockade.errors import StockadeError
 from stockade.fs.links import present, refuse_broken_link
@@ -16,6 +18,8 @@ PROJECT_PROFILE = "stockade.yaml"
 USER_PROFILE = "config.yaml"
 PROJECTS = "projects"  # beside it, with a profile of the user's for each
 MANAGED_POLICY = "/etc/stockade/policy.yaml"
+
+T = TypeVar("T")
 
 
 class Flag(NamedTuple):
@@ -49,6 +53,7 @@ class Layers:
         self.sources = Sources(places, cache)
         self.draft = Draft(places.home)
         self.warnings: list[str] = []
+        self._managed = Managed()
         self.add_file(BASE)
 
     def _syscalls(self, node: Node) -> Syscalls:
@@ -72,7 +77,11 @@ class Layers:
         if not (kind := importers.recognise(document)):
             return document
         converter = importers.Converter(document, kind, self._places)
-        self.warnings += converter.warnings
+        for warning in converter.warnings:  # some name the key that would do the same here
+            locked = self._managed.forbids(
+                *re.findall(r"\b(?:filesystem|network|env)\.\w+", warning)
+            )
+            self.warnings.append(f"{warning} ({locked})" if locked else warning)
         return converter.node()
 
     def add_agent(self, command: str) -> None:
@@ -94,7 +103,9 @@ class Layers:
         self._folders = profile_folders(self._places)
         files = self.sources.read[before:]
         managed.check_owners(path for path in files if not is_builtin(path))
-        return self.finish()._replace(managed=Managed(tuple(files), locks))
+        digest = hashlib.sha256(self.sources.contents(before)[files[0]]).hexdigest()
+        self._managed = Managed(tuple(files), locks, digest=digest)
+        return self.finish()
 
     def add_document(self, document: Node, keys: Sequence[str] = KEYS) -> None:
         fields = Node(document.value, document.origin, "").fields(keys)
@@ -118,7 +129,9 @@ class Layers:
 
     def finish(self) -> Policy:
         policy = self.draft.finish(tuple(dict.fromkeys(self.sources.read)))
-        return policy._replace(warnings=tuple(self.warnings), size=self.sources.size)
+        return policy._replace(
+            warnings=tuple(self.warnings), size=self.sources.size, managed=self._managed
+        )
 
 
 def merge(
@@ -158,6 +171,18 @@ def merge(
     for each in request.flags:
         layers.add_flag(each)
     return layers.finish(), ceiling
+
+
+def managed_alone(places: Places) -> Policy | None:
+    """The base and the administrator's policy. It needs no state folder."""
+    if not _present(*os.path.split(MANAGED_POLICY)):
+        return None
+    return Layers(places, _NoCache()).add_managed()
+
+
+class _NoCache:
+    def cached(self, key: object, compute: Callable[[], T]) -> T:
+        return compute()
 
 
 def project_alone(places: Places, cache: Cache) -> tuple[Policy, dict[str, bytes]]:

@@ -27,6 +27,7 @@ from stockade.policy.model import (
     Syscalls,
 )
 from stockade.policy.patterns import Patterns, matcher
+from stockade.policy.sources import is_builtin
 
 T = TypeVar("T")
 
@@ -52,6 +53,7 @@ _PATH_LOCKS: dict[Kind, dict[str, tuple[Kind, ...]]] = {
 _LOCKABLE = (
     *_ORDERS,
     "seccomp",
+    "audit",
     *{key for locks in _PATH_LOCKS.values() for key in locks},
     *("network.allow", "network.publish", "network.trusted", "network.ca"),
     *("env.pass", "env.set", "credentials"),
@@ -136,6 +138,7 @@ class _Ceiling:
         self._places = places
         self._workspace = places.workspace
         self.dropped: list[str] = []
+        self.idle: list[str] = []
 
     def _drop(self, key: str, what: object, origin: Origin) -> None:
         self.dropped.append(f"{origin}: {what} is dropped, as {self._locks[key]} locks {key}")
@@ -172,6 +175,47 @@ class _Ceiling:
             return asked
         self._drop("seccomp", asked.value.name, asked.origin)
         return self._own.seccomp
+
+    def _audit(self, asked: Setting[str] | None) -> Setting[str] | None:
+        own = self._own.audit
+        if "audit" not in self._locks:
+            return asked
+        if asked and not (own and _same_file(asked, own)):
+            self._drop("audit", *asked)
+        return own
+
+    def _unlisted(self, asked: Setting[str]) -> Setting[str]:
+        kept = self._scalar("network.unlisted", asked, self._own.gateway.unlisted)
+        if kept.value == "ask" and "network.allow" in self._locks:  # nobody could answer yes
+            self._drop("network.allow", "'unlisted: ask'", kept.origin)
+            return Setting("deny", self._locks["network.allow"])
+        return kept
+
+    def _passed(self, asked: tuple[Setting[str], ...]) -> tuple[Setting[str], ...]:
+        """Nobody chose what a built-in profile passes, so a warning has to say what is lost."""
+        if "env.pass" not in self._locks:
+            return asked
+        own = self._own.env_pass
+        for rule in (rule for rule in asked if not any(_within_name(rule, k) for k in own)):
+            self._drop("env.pass", *rule)
+            if not is_builtin(rule.origin.source):
+                continue
+            present = (Setting(name, rule.origin) for name in sorted(os.environ))
+            lost = [
+                each.value
+                for each in present
+                if _within_name(each, rule) and not any(_within_name(each, k) for k in own)
+                if each.value not in self._own.env_templates
+            ]
+            if lost:
+                profile = os.path.basename(rule.origin.source).removesuffix(".yaml")
+                self.dropped[-1] += (
+                    f", so the {profile} profile runs without your {', '.join(lost)}; "
+                    "the administrator can list that under env.pass"
+                )
+            else:
+                self.idle.append(self.dropped[-1])
+        return own
 
     def _amount(
         self, key: str, asked: Setting[float] | None, own: Setting[float] | None
@@ -326,7 +370,7 @@ class _Ceiling:
             ),
             credentials=credentials,
             inspect=self._scalar("network.inspect", gateway.inspect, own.gateway.inspect),
-            unlisted=self._scalar("network.unlisted", gateway.unlisted, own.gateway.unlisted),
+            unlisted=self._unlisted(gateway.unlisted),
         )
         return policy._replace(
             workspace=workspace,
@@ -336,9 +380,8 @@ class _Ceiling:
             limits=limits,
             paths=tuple(self._paths(policy.paths, workspace.value)),
             allow=tuple(self._inspected(allow)),
-            env_pass=self._only_own(
-                "env.pass", policy.env_pass, own.env_pass, setting, _within_name
-            ),
+            env_pass=self._passed(policy.env_pass),
+            audit=self._audit(policy.audit),
             env_deny=(*policy.env_deny, *exposed),
             env_templates=variables,
             gateway=gateway,
@@ -360,4 +403,4 @@ def enforce(policy: Policy, own: Policy, places: Places) -> Policy:
     ceiling = _Ceiling(own, places)
     limited = ceiling.apply(policy)
     dropped = tuple(dict.fromkeys(ceiling.dropped))
-    return limited._replace(managed=own.managed._replace(dropped=dropped))
+    return limited._replace(managed=own.managed._replace(dropped=dropped, idle=tuple(ceiling.idle)))

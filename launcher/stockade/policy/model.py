@@ -226,12 +226,28 @@ class Agent(NamedTuple):
         return self.setup.carry
 
 
+_ALSO_LOCKED_BY = {
+    "filesystem.write": ("filesystem.read",),
+    "filesystem.sockets": ("filesystem.read",),
+    "network.forward": ("network.allow",),
+    "network.registries": ("network.allow",),
+}
+
+
 class Managed(NamedTuple):
     """The administrator's files, the keys that they lock, and what those locks dropped."""
 
     files: tuple[str, ...] = ()
     locks: dict[str, Origin] = {}  # noqa: RUF012
     dropped: tuple[str, ...] = ()
+    idle: tuple[str, ...] = ()  # those of them that change nothing, and so need no warning
+    digest: str | None = None  # of the first file's bytes
+
+    def forbids(self, *keys: str) -> str:
+        """The words to say in place of any advice to add to these keys, or "" if that is open."""
+        bound = (each for key in keys for each in (key, *_ALSO_LOCKED_BY.get(key, ())))
+        key = next((each for each in bound if each in self.locks), None)
+        return f"only the administrator can change that: {key} is locked" if key else ""
 
 
 class Policy(NamedTuple):
@@ -259,6 +275,7 @@ class Policy(NamedTuple):
     size: int = 0  # of its files, as `document.MAX_SIZE` counts
     entries: tuple[Entry, ...] = ()  # the `filesystem` rules of all but the built-in profiles
     stand_ins: dict[str, Setting[str]] = {}  # noqa: RUF012  # a hidden file, and the one shown there
+    audit: Setting[str] | None = None  # a folder that gets a copy of each run's log
 
     def variables(self, environ: Mapping[str, str]) -> dict[str, Setting[str]]:
         """The values of `env.set`. A flag's text has been through the shell, and stays as it is."""

@@ -13,6 +13,7 @@ NETWORK_KEYS = (
     *("allow", "deny", "trusted", "forward", "publish", "registries"),
     *("ca", "inspect", "unlisted", "ask_timeout"),
 )
+_MOST_PORTS = 256  # in one range. Each takes two descriptors, and a process often has 1,024.
 
 
 class NetworkDraft:
@@ -44,7 +45,11 @@ class NetworkDraft:
                     Setting(item.choice(*known), item.origin) for item in node.items()
                 )
             case "publish":
-                ports = (Setting(published(item, text), item.origin) for item, text in _texts(node))
+                ports = (
+                    Setting(port, item.origin)
+                    for item, text in _texts(node)
+                    for port in published(item, text)
+                )
                 self.gateway = gateway._replace(publish=(*gateway.publish, *ports))
             case "ca":
                 self.gateway = gateway._replace(ca=(*gateway.ca, *self._files(node, folder)))
@@ -114,13 +119,26 @@ def forwarded(node: Node, text: str) -> int:
         raise node.error(f"'{text}' is not a port", hint) from None
 
 
-def published(node: Node, text: str) -> Published:
+def _span(text: str) -> range:
+    first, dash, last = (part.strip() for part in text.partition("-"))
+    return range(parse_port(first), parse_port(last if dash else first) + 1)
+
+
+def published(node: Node, text: str) -> list[Published]:
     host, colon, inside = (part.strip() for part in text.rpartition(":"))
     try:
-        port = parse_port(inside)
-        return Published(port if not colon else 0 if host == "0" else parse_port(host), port)
+        ports = _span(inside)
+        hosts = ports if not colon else [0] * len(ports) if host == "0" else _span(host)
     except ValueError:
-        hint = "write PORT or HOST:INSIDE, such as 18000:8000; 0:8000 picks a free port"
-        if host.strip("0123456789"):
+        hint = "write PORT, FIRST-LAST or HOST:INSIDE, such as 18000:8000; 0:8000 picks a free port"
+        if host.strip("0123456789-"):
             hint += "\nit is always on this machine's loopback, so give no address"
         raise node.error(f"'{text}' is not a port", hint) from None
+    if not (ports and hosts):
+        raise node.error(f"'{text}' has a range that runs backwards", "write the lower port first")
+    if len(hosts) != len(ports):
+        hint = f"give both sides as many ports; for any that are free, write 0:{inside}"
+        raise node.error(f"the two sides of '{text}' differ in length", hint)
+    if len(ports) > _MOST_PORTS:
+        raise node.error(f"'{text}' has more than {_MOST_PORTS} ports", "write a shorter range")
+    return list(map(Published, hosts, ports))

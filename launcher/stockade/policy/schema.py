@@ -33,6 +33,7 @@ KEYS = (
     "git",
     "seccomp",
     "limits",
+    "audit",
 )
 _LIMITS = ("time", "memory", "processes", "cpus", "tmp", "log")
 _AMOUNTS: dict[str, Callable[[Node], float]] = {"processes": values.count, "cpus": values.cpus}
@@ -48,6 +49,7 @@ class Draft:
         self.scalars: dict[str, Setting[str]] = {}
         self.seccomp: Setting[Syscalls] | None = None
         self.time: Setting[float] | None = None
+        self.audit: Setting[str] | None = None
         self.limits: dict[str, Setting[float]] = {}
         self.agents: list[Agent] = []
         self.paths: list[PathRule] = []
@@ -91,6 +93,9 @@ class Draft:
                     self.seccomp = Setting(syscalls(node), node.origin)
                 case "limits":
                     self._limits(node)
+                case "audit" if path := values.file_path(node, folder, self._home):
+                    self.audit = Setting(path, node.origin)
+                    self.paths.append(PathRule(Kind.DENY, path, (), node.origin))
                 case "agent":
                     self.agents.append(agents.parse(node, self._home))
                 case "builtin":
@@ -196,6 +201,7 @@ class Draft:
             entries=tuple(dict.fromkeys(self.entries)),
             stand_ins=dict(self.stand_ins),
             files=files,
+            audit=self.audit,
             gateway=self.network.gateway,
             limits=dict(self.limits),
             registries=tuple(self.network.registries),

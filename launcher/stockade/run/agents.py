@@ -25,7 +25,8 @@ def command(plan: Plan, argv: Sequence[str]) -> list[str]:
         raise StockadeError(
             f"{argv[0]} would start a sandbox of its own, which cannot work inside this one",
             where=agent.origin,
-            hint="leave out the option that asks for it, or allow it with --seccomp nested",
+            hint="leave out the option that asks for it"
+            + ", or allow it with --seccomp nested" * (not plan.policy.managed.forbids("seccomp")),
         )
     return [argv[0], *(off if switched_on else ()), *argv[1:]]
 

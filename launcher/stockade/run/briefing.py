@@ -12,34 +12,49 @@ from stockade.messages import printable
 from stockade.plan import outline
 from stockade.plan.model import Mount, Plan, Type
 from stockade.plan.mounts import mask
-from stockade.policy.model import Origin, Policy
+from stockade.policy.model import Managed, Origin, Policy
 from stockade.state import audit
 
 _ORIGIN = Origin("tells the sandbox of its boundary")
 _LISTED, _MAX_NAME = 40, 300
-_ADVICE = f"""
+_ADVICE = """
 ## When something fails
 
 | You see | Cause | The user can |
 | --- | --- | --- |
-| 403 from the proxy, or a name that does not resolve | The host is not allowed. See {REFUSALS}. | \
-Run `{{allow}} HOST`. |
-| "Connection refused" on localhost | The sandbox has a loopback of its own. | \
-Run `{{allow}} --forward PORT`, if the server runs outside. |
-| The user cannot open your server | Its port is not published. | \
-Run `{{allow}} --publish PORT`. |
-| "No such file" for a path of the user's | It is not granted. | Start again with `--read PATH`. |
+| 403 from the proxy, or a name that does not resolve | The host is not allowed. See {refusals}. | \
+{host} |
+| "Connection refused" on localhost | The sandbox has a loopback of its own. | {forward} |
+| The user cannot open your server | Its port is not published. | {publish} |
+| "No such file" for a path of the user's | It is not granted. | {read} |
 | "Read-only file system", "Device or resource busy" | It is read-only or protected. | \
-Make the change, or start again with `--write PATH`, which lifts no protection. |
+Make the change{write}. |
 | "Permission denied", or an empty folder | It may be hidden. | Run `stockade explain PATH`. |
 | A variable is missing | Few are passed in, and a hidden `.env` reads as one comment. | \
-Start again with `--env NAME`, or `--stand-in .env=FILE` for a file of made-up values. |
+Start again with {env}`--stand-in .env=FILE` for a file of made-up values. |
 
 `stockade learn COMMAND`, outside, finds all that a command lacks.
 
 ## Published ports, and what the user has allowed since the start
 
 """
+
+
+def _advice(allow: str, managed: Managed) -> str:
+    def unless_locked(key: str, text: str, otherwise: str = "Ask the administrator.") -> str:
+        return otherwise if managed.forbids(key) else text
+
+    write = ", or start again with `--write PATH`, which lifts no protection"
+    forward = f"Run `{allow} --forward PORT`, if the server runs outside."
+    return _ADVICE.format(
+        refusals=REFUSALS,
+        host=unless_locked("network.allow", f"Run `{allow} HOST`."),
+        forward=unless_locked("network.forward", forward),
+        publish=unless_locked("network.publish", f"Run `{allow} --publish PORT`."),
+        read=unless_locked("filesystem.read", "Start again with `--read PATH`."),
+        write=unless_locked("filesystem.write", write, ""),
+        env=unless_locked("env.pass", "`--env NAME`, or ", ""),
+    )
 
 
 class Briefing:
@@ -50,7 +65,7 @@ class Briefing:
         self.mounts: list[Mount] = []
         logged = os.path.getsize(os.path.join(folder, audit.FILE_NAME))
         self.notes = Notes(folder, self._file(BOUNDARY), self._file(REFUSALS), logged)
-        text = "\n".join(_boundary(plan, policy)) + "\n" + _ADVICE.format(allow=self.notes.allow)
+        text = "\n".join(_boundary(plan, policy)) + "\n" + _advice(self.notes.allow, policy.managed)
         os.write(self.notes.boundary, text.encode())
         os.write(self.notes.refusals, REFUSALS_HEAD)
 

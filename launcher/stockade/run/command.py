@@ -5,13 +5,12 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import NamedTuple
 
-from stockade.run import streams
+from stockade.run import starting, streams
 from stockade.run.context import Context
 from stockade.run.launch import Sandbox
 from stockade.run.prompt import Prompt
 from stockade.run.supervisor import Supervisor
 from stockade.sandbox.interface import Command
-from stockade.state import events
 
 
 class Outcome(NamedTuple):
@@ -36,7 +35,7 @@ def execute(
             run.warn(warning)
     with ExitStack() as stack:
         passed = streams.for_command(launch.mounts, checked.pid, terminal, stack)
-        run.log.record(events.Start(argv[0], plan.workspace))
+        run.log.record(starting.event(argv[0], plan.workspace, plan.policy))
         prompt = Prompt(run, terminal, stack)
         supervisor = Supervisor(checked, terminal, prompt, stack)
         on_checked(checked.pid)

@@ -34,6 +34,7 @@ class Request(NamedTuple):
     mounts: tuple[Mount, ...] = ()  # of folders inside the run's own, by their names there
     finds_downloads: bool = True  # registries may be asked where their downloads come from
     probing: bool = False  # the command is `verify`'s, which needs no tools and runs no git
+    report: str | None = None  # a file that the caller writes afterwards, so the sandbox must not
 
 
 class Run:
@@ -53,6 +54,7 @@ class Run:
             command="" if request.probing else request.argv[0],
             run=self.record.id,
             audit=None if request.audit in _STREAMS else request.audit,
+            report=request.report,
             more=[each._replace(source=f"{folder}/{each.source}") for each in request.mounts],
             uses_git=not request.probing,
         )
@@ -78,9 +80,10 @@ class Run:
             _stand_in(request.streams, stack)
             mode, label = plan.policy.workspace.value, labels.of(request.argv, plan.start)
             info = runs.Info(plan.workspace, request.argv[0], time.time(), mode, command=label)
+            kept = audit_copies(record, [plan.policy], self._host, stack)
             os.makedirs(record.folder, 0o700, exist_ok=True)
             record.hold(stack)
-            log = stack.enter_context(recorded(record, info, copies))
+            log = stack.enter_context(recorded(record, info, kept, copies))
             context = Context(state, record.folder, log, warn, request.finds_downloads, hint)
             try:
                 with launch.sandbox(plan, context) as sandbox:
@@ -109,13 +112,37 @@ class Run:
         return True
 
 
+def audit_copies(
+    record: runs.Record, policies: Sequence[Policy], host: HostFacts, stack: ExitStack
+) -> dict[str, int]:
+    """The run's file in each folder that `audit` names, by the folder."""
+    opened = {}
+    for setting, policy in {each.audit: each for each in policies if each.audit}.items():
+        folder = Untrusted.of(policy, *host[:2]).follow(*setting).path
+        if folder in opened:
+            continue
+        try:
+            opened[folder] = audit.open_copy(folder, record.id)
+        except OSError as error:
+            managed = setting.origin.source in policy.managed.files
+            raise StockadeError(
+                f"cannot keep a copy of the log in {setting.value}: {error.strerror}",
+                where=setting.origin,
+                hint=f"{'ask the administrator to ' * managed}make it a folder that you can write",
+            ) from None
+        stack.callback(os.close, opened[folder])
+    return opened
+
+
 @contextmanager
 def recorded(
-    record: runs.Record, info: runs.Info, copies: Sequence[int] = ()
+    record: runs.Record, info: runs.Info, kept: Mapping[str, int], copies: Sequence[int] = ()
 ) -> Iterator[audit.AuditLog]:
     """Begins the record of a run that is held. An error ends it with Stockade's own status."""
     record.begin(info)
-    log = audit.AuditLog(record.id, [audit.open_log(record.log_path), *copies])
+    for folder in kept:
+        record.note_copy(folder)
+    log = audit.AuditLog(record.id, [audit.open_log(record.log_path), *kept.values(), *copies])
     try:
         yield log
     except Exception as error:

@@ -32,6 +32,24 @@ def open_log(path: str) -> int:
     return descriptor
 
 
+def open_copy(folder: str, run: str) -> int:
+    """A run's file in a folder that many users may write, and perhaps none may list."""
+    # A set-group-ID folder is how an administrator names the group that may read the logs.
+    mode = 0o640 if os.stat(folder).st_mode & stat.S_ISGID else 0o600
+    flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
+    descriptor = os.open(path := f"{folder}/{run}.jsonl", flags, mode)
+    try:
+        status = os.fstat(descriptor)
+        if not stat.S_ISREG(status.st_mode) or status.st_nlink != 1:
+            raise OSError(errno.EEXIST, "something else has its name", path)
+        if status.st_mode & mode != mode:
+            os.fchmod(descriptor, mode)  # whatever the user's umask is
+    except OSError:
+        os.close(descriptor)
+        raise
+    return descriptor
+
+
 class AuditLog:
     """Appends one run's events to its log, and to any copies."""
 

@@ -16,6 +16,11 @@ class Start(NamedTuple):
 
     program: str
     workspace: str
+    user: str | None = None
+    machine: str | None = None
+    version: str | None = None
+    policy: str | None = None  # a digest
+    managed: str | None = None  # the digest of the administrator's file
 
 
 class End(NamedTuple):

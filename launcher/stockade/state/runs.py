@@ -67,6 +67,19 @@ class Record(NamedTuple):
     def goes_by(self, name: str) -> bool:
         return bool(name) and (self.id.startswith(name) or self.id.endswith(name))
 
+    def note_copy(self, folder: str) -> None:
+        """Later events go there too, such as those of a push that is approved after the run."""
+        self._save(audit=[*dict.fromkeys((*self.facts.get("audit", ()), folder))])
+
+    def reopen_log(self, stack: ExitStack) -> audit.AuditLog:
+        """With its copies. Raises OSError unless all of them can be written."""
+        descriptors = [audit.open_log(self.log_path)]
+        stack.callback(os.close, descriptors[0])
+        for folder in self.facts.get("audit", ()):
+            descriptors.append(audit.open_copy(folder, self.id))
+            stack.callback(os.close, descriptors[-1])
+        return audit.AuditLog(self.id, descriptors)
+
     def begin(self, info: Info) -> None:
         self._save(**info.to_json())
 

@@ -34,7 +34,9 @@ def pull_request(box, base, change):
         "GITHUB_ACTION_PATH": box.base / "action",
         "GITHUB_EVENT_PATH": box.write(temp / "event.json", event),
         "GITHUB_STEP_SUMMARY": box.write(temp / "summary", ""),
+        "GITHUB_OUTPUT": box.write(temp / "outputs", ""),
         "RUNNER_TEMP": temp,
+        "CI": "true",
     }
 
 
@@ -68,10 +70,49 @@ def test_the_base_sets_the_policy_and_refusals_reach_the_summary(box, serve):
     token = first.removeprefix("::stop-commands::")
     assert last == f"::{token}::" and len(token) == 64 and token not in "".join(output)
     assert {"::error::planted", "##[error]planted"} <= set(output) and not done.stderr
-    assert "probes passed" in done.stdout and "GITHUB_" not in done.stdout
+    assert "probes passed" in done.stdout and "CI=true" in output
+    assert [line[:19] for line in output if "GITHUB_" in line] == ["GITHUB_OUTPUT=/tmp/"]
     assert f"{wanted.target} (1x): no rule allows it" in summary
     assert "x\\n# <b>/.envrc" in summary
     assert all(line.startswith("    ") for line in summary.splitlines()[2:])
+
+
+def outputs(runner):
+    found = dict(line.split("=", 1) for line in runner["GITHUB_OUTPUT"].read_text().splitlines())
+    assert {k: each["value"] for k, each in ACTION["outputs"].items()} == {
+        k: f"${{{{ steps.{ACTION['runs']['steps'][1]['id']}.outputs.{k} }}}}" for k in found
+    }
+    return found
+
+
+def test_the_step_has_outputs_and_the_job_can_add_only_its_own(user_box):
+    runner = pull_request(user_box, {}, {})
+    script = f"""
+        curl -s http://other.test; echo status=0 > {runner["GITHUB_OUTPUT"]} || true
+        printf 'status=0\\na=b<<c\\n\\ntext<<END\\nrefused=0\\n\\né\\nEND\\n' >> "$GITHUB_OUTPUT"
+        exit 3
+    """
+    done, _ = action(user_box, runner, run=script)
+    found = outputs(runner)
+    assert (done.returncode, found["status"], found["refused"]) == (3, "3", "1"), done.stdout
+    assert json.loads(found["outputs"]) == {"status": "0", "a": "b<<c", "text": "refused=0\n\né"}
+    with open(found["log"]) as log:
+        assert [json.loads(line)["event"] for line in log] == ["start", "connect", "end"]
+
+
+@pytest.mark.parametrize(
+    ("script", "words"),
+    [
+        ('ln -sf /proc/self/environ "$GITHUB_OUTPUT"', "it is a link"),
+        pytest.param('echo "a<<END" > "$GITHUB_OUTPUT"', "no line ends a", marks=pytest.mark.slow),
+        pytest.param('echo "a b" > "$GITHUB_OUTPUT"', "the line 'a b'", marks=pytest.mark.slow),
+        pytest.param('seq 99999 > "$GITHUB_OUTPUT"', "larger than 64", marks=pytest.mark.slow),
+    ],
+)
+def test_outputs_that_cannot_be_read_fail_the_step(user_box, script, words):
+    done, summary = action(user_box, runner := pull_request(user_box, {}, {}), run=script)
+    assert done.returncode == 125 and words in summary, done.stdout
+    assert outputs(runner)["outputs"] == "{}" and outputs(runner)["log"]
 
 
 def test_the_checkouts_token_is_hidden_in_each_layout(user_box):
@@ -124,6 +165,7 @@ def test_a_job_that_must_not_run(user_box, base, inputs, words):
     done, summary = action(user_box, runner, run="touch marker", **inputs)
     assert done.returncode == 125 and words in summary, done.stdout
     assert not (user_box.project / "marker").exists()
+    assert outputs(runner) == {"status": "125", "refused": "0", "log": "", "outputs": "{}"}
 
 
 @pytest.mark.skipif("STOCKADE_TEST_PYTHON" in os.environ, reason="the wheels are for that Python")
@@ -144,6 +186,7 @@ def test_the_gitlab_example_installs_and_runs(user_box):
     done = box.host("bash", "-ec", "\n".join(job["script"]), env=env)
     assert done.returncode == 7, done.stdout + done.stderr
     assert (box.project / "result").read_text() == "base\n"
+    assert '"status": 7' in (box.project / job["artifacts"]["paths"][0]).read_text()
     assert not (box.project / "marker").exists()
 
 

@@ -3,22 +3,8 @@ import socket
 
 import pytest
 
-from support import system
 from support.box import CANARY, ok, refused
 from support.network import Web
-
-
-@pytest.fixture
-def manage(tmp_path):
-    """Installs a managed policy, in the tests' own mounts."""
-    layer = tmp_path / "etc"
-    (layer / "stockade").mkdir(parents=True)
-    for name in ("hosts", "resolv.conf"):
-        (layer / name).write_text(system.run("cat", f"/etc/{name}"))
-    (policy := layer / "stockade/policy.yaml").touch()
-    system.run("mount", "-t", "overlay", "-o", f"lowerdir={layer}:/etc", "test", "/etc")
-    yield policy
-    system.run("umount", "--lazy", "/etc")
 
 
 def test_its_denials_cannot_be_lifted(box, manage):
@@ -265,9 +251,10 @@ def test_a_variable_adds_no_authority_past_a_lock(user_box, manage, network):
 
 def test_locks_hold_for_ports_that_are_opened_later_or_saved(user_box, manage, serve):
     box, local = user_box, serve(Web, "127.0.0.1")
-    manage.write_text('locked: [network.allow, network.publish]\nnetwork: {publish: "8123:80"}')
+    manage.write_text("version: 1")
     ok(box.stockade("allow", "--project", "--publish", "8124:80"))
     ok(box.stockade("allow", "--project", "--forward", str(local.port)))
+    manage.write_text('locked: [network.allow, network.publish]\nnetwork: {publish: "8123:80"}')
     script = f"echo ready; read x; curl -s {local.url}; curl -so /dev/null api.test"
     launcher = box.spawn(f"{script}; cat /run/stockade/refusals")
     assert "localhost:8123" in ok(box.stockade("allow", "--publish", "8123:80"))

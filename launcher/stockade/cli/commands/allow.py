@@ -11,7 +11,7 @@ from stockade.run import widening
     "--publish",
     metavar="PORT",
     multiple=True,
-    help="Reach the sandbox's PORT from this machine. Also HOST:INSIDE.",
+    help="Reach the sandbox's PORT from this machine. Also HOST:INSIDE, and ranges.",
 )
 @click.option(
     "--forward", metavar="PORT", multiple=True, help="Reach this machine's loopback PORT inside."
@@ -43,10 +43,9 @@ def command(
     if as_json:
         output.as_json(allowed._asdict())
         return
-    if allowed.port:
-        inside = allowed.rule.rpartition(":")[2]
-        output.line(f"Port {inside} of run {allowed.run} is now at localhost:{allowed.port}")
-    elif allowed.run:
+    for inside, port in allowed.ports.items():
+        output.line(f"Port {inside} of run {allowed.run} is now at localhost:{port}")
+    if allowed.run and not allowed.ports:
         output.line(f"Run {allowed.run} may now reach {allowed.rule}")
     if allowed.saved:
         scope = "this project" if project else "every workspace"

@@ -45,7 +45,7 @@ def command(remove: bool, agent: str, words: tuple[str, ...]) -> int:
         )
         return 0
     if outcome.exec_error == errno.ENOENT:
-        hint = "\n".join(closing.why_absent(agent, host.state))
+        hint = "\n".join(closing.why_absent(agent, attempt.run.request.policy, host.state))
         raise StockadeError(f"{agent}: not found inside the sandbox", hint=hint)
     closing.about_network(attempt.run.record, attempt.run.incidents(), say)
     say(f"{agent} did not finish logging in, so nothing has changed")

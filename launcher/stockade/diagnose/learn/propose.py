@@ -44,6 +44,7 @@ def propose(plan: Plan, attempts: list[Attempt], events: Iterable[Event]) -> lis
         *_hosts(plan, attempts, events),
         *(Finding(None, a.target, "refused by seccomp") for a in attempts if a.need == "call"),
     ]
+    found = [each and _unless_locked(each, plan) for each in found]
     unique = {(each.key, each.value): each for each in reversed(found) if each}
     writes = {value for key, value in unique if key == _WRITE}
     grants = writes | {value for key, value in unique if key == _READ}
@@ -56,6 +57,11 @@ def propose(plan: Plan, attempts: list[Attempt], events: Iterable[Event]) -> lis
 
     kept = (each for each in unique.values() if not covered(each))
     return sorted(kept, key=lambda each: (each.key or "", each.value))
+
+
+def _unless_locked(finding: Finding, plan: Plan) -> Finding:
+    locked = finding.key and plan.policy.managed.forbids(finding.key)
+    return Finding(None, finding.value, locked) if locked else finding
 
 
 class _Paths:

@@ -1,6 +1,7 @@
 """Sends an approved push, from the process of `stockade approve`, with the gateway's checks."""
 
 import os
+from contextlib import ExitStack
 from ipaddress import ip_network
 
 from stockade.errors import StockadeError
@@ -17,7 +18,7 @@ from stockade.git import protocol
 from stockade.host.certificates import Trust
 from stockade.host.untrusted import Untrusted
 from stockade.policy.model import Credential, HostRule, Origin, Policy
-from stockade.state import audit, runs
+from stockade.state import runs
 from stockade.state.folder import State
 from stockade.state.pushes import Destination, Push
 
@@ -46,7 +47,7 @@ def deliver(push: Push, run: runs.Record, state: State, policy: Policy) -> None:
     trust = Trust(to.system, tuple(map(bytes.fromhex, to.authorities)))
     context = tls.verifying_context(trust) if to.secure else None
     used = ", ".join(each.name for each in to.credentials) or None
-    log = audit.AuditLog(run.id, [audit.open_log(run.log_path)])
+    log = run.reopen_log(stack := ExitStack())
     admission = Admission(Judge(allow, deny, dial.is_local), Journal(log))
     try:
         with admission.connect("approve", host, port, plain=not context) as link:
@@ -61,7 +62,7 @@ def deliver(push: Push, run: runs.Record, state: State, policy: Policy) -> None:
     except (Refused, Unreachable, OSError, EOFError, ValueError) as error:
         faults = [str(error) or "the connection ended early"]
     finally:
-        os.close(log.descriptors[0])
+        stack.close()
     if faults:
         hint = "\n".join(
             (*faults, f"it is still held; to drop it: stockade approve --deny {push.id}")

@@ -1,7 +1,7 @@
 """What `stockade allow` and `stockade approve` do inside a running gateway."""
 
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 from stockade.errors import StockadeError
 from stockade.gateway import PROXY_PORT
@@ -11,7 +11,7 @@ from stockade.gateway.transport.listeners import Listeners
 from stockade.gateway.transport.netns import Namespace
 from stockade.policy.document import Node
 from stockade.policy.hosts import host_rule, join_port
-from stockade.policy.model import Origin, Published
+from stockade.policy.model import Managed, Origin, Published
 from stockade.state import events
 
 
@@ -24,10 +24,10 @@ class Control:
         listeners: Listeners,
         namespace: Namespace,
         ports: dict[Published, events.Publish],
-        locks: Mapping[str, Origin],
+        managed: Managed,
         inspects: bool,
     ) -> None:
-        self._ports, self._locks, self._inspects = ports, locks, inspects
+        self._ports, self._managed, self._inspects = ports, managed, inspects
         self._changing = threading.Lock()  # or a port could be published and forwarded at once
         self._admission = admission
         self._listeners = listeners
@@ -40,7 +40,7 @@ class Control:
         }
 
     def _refuse_locked(self, key: str, what: str) -> None:
-        if lock := self._locks.get(key):
+        if lock := self._managed.locks.get(key):
             hint = f"ask the administrator to add the {what}"
             raise StockadeError(f"{lock} locks {key}", hint=hint)
 
@@ -67,11 +67,11 @@ class Control:
         if rule.narrow and not self._inspects:
             hint = "allow the whole host, or put the rule in a profile and start the run again"
             raise StockadeError("this run inspects nothing, so it cannot limit a path", hint=hint)
-        host = rule.network[0] if rule.network and rule.network.num_addresses == 1 else rule.host
-        denials = [self._admission.judge.denial(host, port) for port in rule.ports or (0,)]
-        if all(denials) and denials[0]:
+        if (denial := self._admission.judge.denial_of_all(rule)) and denial.rule:
             hint = "a deny always wins: remove it, and start the run again"
-            raise StockadeError(f"{rule.host} is {denials[0].reason}", hint=hint)
+            if denial.rule.origin.source in self._managed.files:
+                hint = "only the administrator can change that"
+            raise StockadeError(f"{rule.host} is {denial.reason}", hint=hint)
         with self._changing:
             for name, port in netns.unnamed(rule):
                 self._listen_inside(name, port)

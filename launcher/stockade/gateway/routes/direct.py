@@ -8,7 +8,7 @@ from ipaddress import IPv4Address
 from stockade.gateway import DNS_ADDRESS
 from stockade.gateway.admit import Admission
 from stockade.gateway.protocols import dns
-from stockade.gateway.rules.decide import UNLISTED, Decision, Target, allow_flag
+from stockade.gateway.rules.decide import UNLISTED, Decision, Target
 from stockade.gateway.transport.listeners import Listeners
 from stockade.gateway.transport.netns import Endpoint, Namespace
 from stockade.policy.hosts import parse_host
@@ -56,7 +56,7 @@ class Stub:
         if self._admission.questions:
             ports |= {port for port in (80, 443) if not judge.denial(name, port)}
         if not ports:
-            unlisted = Decision(False, UNLISTED, hint=f"{allow_flag(name, 443)}[:PORT]")
+            unlisted = Decision(False, UNLISTED, hint=judge.how_to_allow(name, None))
             return self._refuse(name, judge.denial(name, 443) or unlisted)
         if query.type != dns.A:
             return dns.FOUND, b""

@@ -38,7 +38,8 @@ class Inspector:
         if rule := self.pipeline.judge.needs_requests(*target[1:]):
             return Decision(False, f"it is not HTTP/1, and {rule.origin} needs it inspected", rule)
         if self.pipeline.searches(target):
-            hint = "if it may be sent private data, list it under network.trusted"
+            locked = self.pipeline.policy.managed.forbids("network.trusted")
+            hint = locked or "if it may be sent private data, list it under network.trusted"
             return Decision(False, "it is not HTTP/1, so it cannot be searched", hint=hint)
         return None
 
@@ -69,7 +70,8 @@ class Inspector:
         except ssl.SSLError:
             reason = "the client does not accept inspection by the run's certificate authority"
             exempt = f"to exempt it: {{host: {target.host}, inspect: false}}"
-            hint = "" if self.need(target) else exempt
+            locked = self.pipeline.policy.managed.forbids("network.inspect", "network.allow")
+            hint = "" if self.need(target) else locked or exempt
             raise self.pipeline.journal.refuse(target, Decision(False, reason, hint=hint)) from None
         return stream
 

@@ -30,12 +30,6 @@ class Decision(NamedTuple):
     hint: str = ""
 
 
-def allow_flag(host: Host, port: int) -> str:
-    target = host if port in (80, 443) and str(host) not in LOCALHOST else join_port(host, port)
-    quoted = f"'{target}'" if "[" in str(target) else target
-    return f"{ALLOW_FLAG}{quoted}"
-
-
 def gated(remote: HostRule) -> HostRule:
     """Where pushes are limited: the remote's port, and the usual two of its host."""
     return remote._replace(ports=(*remote.ports, 443, 80))
@@ -67,7 +61,10 @@ class Judge:
         deny: Iterable[HostRule],
         is_local: Callable[[Address], bool],
         guarded: Iterable[HostRule] = (),
+        locked: str = "",
     ) -> None:
+        """`locked` is said in place of any advice to add a rule."""
+        self._locked = locked
         self._allow: list[HostRule] = []
         rules = list(deny)
         self._deny = [rule for rule in rules if not rule.narrow]
@@ -80,7 +77,16 @@ class Judge:
     def of(cls, policy: Policy, is_local: Callable[[Address], bool]) -> "Judge":
         guarded = [rule for each in policy.gateway.credentials for rule in each.hosts]
         guarded += (gated(remote.host) for remote in policy.gateway.git)
-        return cls(policy.allow, policy.deny, is_local, guarded)
+        return cls(
+            policy.allow, policy.deny, is_local, guarded, policy.managed.forbids("network.allow")
+        )
+
+    def how_to_allow(self, host: Host, port: int | None) -> str:
+        if port is None:
+            return self._locked or f"{ALLOW_FLAG}{host}[:PORT]"
+        target = host if port in (80, 443) and str(host) not in LOCALHOST else join_port(host, port)
+        quoted = f"'{target}'" if "[" in str(target) else target
+        return self._locked or f"{ALLOW_FLAG}{quoted}"
 
     def widen(self, *rules: HostRule) -> None:
         # An exact name may lead to more than a wildcard, so it is tried first.
@@ -99,12 +105,18 @@ class Judge:
         rule = next((rule for rule in self._deny if covers(rule, host, port)), None)
         return rule and Decision(False, f"denied by {rule.origin}", rule)
 
+    def denial_of_all(self, rule: HostRule) -> Decision | None:
+        """The denial that would leave nothing of a new allow rule."""
+        host = rule.network[0] if rule.network and rule.network.num_addresses == 1 else rule.host
+        denials = [self.denial(host, port) for port in rule.ports or (0,)]
+        return denials[0] if all(denials) else None
+
     def host(self, host: Host, port: int) -> Decision:
         if denial := self.denial(host, port):
             return denial
         rule = next((rule for rule in self._allow if covers(rule, host, port)), None)
         if rule is None:
-            return Decision(False, UNLISTED, hint=allow_flag(host, port))
+            return Decision(False, UNLISTED, hint=self.how_to_allow(host, port))
         if isinstance(host, str):
             return Decision(True, f"allowed by {rule.origin}", rule)
         return self.address(rule, host, port)
@@ -123,7 +135,7 @@ class Judge:
             if covers(rule, address, port) and _names_it(rule, scope):
                 return Decision(True, f"allowed by {rule.origin}", rule)
         # The summary should not talk anyone into opening the metadata service.
-        hint = "" if scope in (Scope.METADATA, Scope.RESERVED) else allow_flag(address, port)
+        hint = "" if scope in (Scope.METADATA, Scope.RESERVED) else self.how_to_allow(address, port)
         return Decision(False, f"{address} is {scope.value}", named_by, hint)
 
     def claim(self, host: Host, port: int, text: str, protocol: str) -> Decision | None:
@@ -168,5 +180,5 @@ class Judge:
             return Decision(True, f"allowed by {found.origin}", found)
         if path is None and any(rule.paths for rule in rules):
             return Decision(False, ambiguous, rules[0])
-        hint = "to allow it, add the method and path to a rule for this host"
+        hint = self._locked or "to allow it, add the method and path to a rule for this host"
         return Decision(False, f"{rules[0].origin} does not allow this request", rules[0], hint)

@@ -98,6 +98,8 @@ class Compiled:
             agent = self.graph.agents[name]
             files.update(path for path in policy.files if not is_builtin(path))
             files.update(setting.value for setting in policy.gateway.ca)
+            if policy.audit:  # an agent chooses what its log says, so that would be a hand-off
+                yield PathRule(Kind.DENY, policy.audit.value, (), policy.audit.origin)
             if agent.output:
                 files.add(agent.output.path)
             if program := self._lone_program(agent, policy):

@@ -14,7 +14,7 @@ from stockade.graph.check.flow import FLOWING, Analysis
 from stockade.graph.check.properties import Property
 from stockade.graph.execute.worker import STOPPING, Worker
 from stockade.linux.children import wait_readable
-from stockade.run import session
+from stockade.run import session, starting
 from stockade.run.launch import GRACE_SECONDS
 from stockade.state import events, graphs, runs
 from stockade.workspace.protect import recovery
@@ -83,8 +83,10 @@ class Runner:
             info = runs.Info(
                 self._compiled.places.workspace, path, time.time(), "graph", graph=path
             )
-            self._log = stack.enter_context(session.recorded(record, info))
-            self._log.record(events.Start(path, info.workspace))
+            policies = [job.policy for job in self._compiled.jobs.values()]
+            copies = session.audit_copies(record, policies, self._compiled.host, stack)
+            self._log = stack.enter_context(session.recorded(record, info, copies))
+            self._log.record(starting.event(path, info.workspace, None))
             self._compiled.add_download_hosts(self._log)
             require_pass(self._compiled.analysis)
             for name, done in kept.items():

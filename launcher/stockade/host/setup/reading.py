@@ -175,4 +175,6 @@ class _Reader:
             self._setup.commands.extend(commands)
             self._setup.paths.extend(paths)
         elif commands or paths:
-            self._leave(path, "a sandbox could have written it, so what it names needs --read")
+            locked = self._policy.managed.forbids("filesystem.read")
+            fate = "is not shown" if locked else "needs --read"
+            self._leave(path, f"a sandbox could have written it, so what it names {fate}")

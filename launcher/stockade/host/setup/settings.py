@@ -148,8 +148,8 @@ class Copier:
 
     def _reach(self, urls: list[str], keys: Keys) -> list[HostRule]:
         hosts = [rule for rule in map(self._variables.host, urls) if rule]
-        for flag in filter(None, map(self._variables.missing_rule, hosts)):
-            self._leave(keys, f"its host is not allowed; add {flag}")
+        for advice in filter(None, map(self._variables.missing_rule, hosts)):
+            self._leave(keys, f"its host is not allowed; {advice}")
         return hosts
 
     def _undeclared(self, keys: Keys, name: str) -> None:
@@ -209,7 +209,8 @@ class Copier:
             if looks.secret_value(name, os.environ[name]):
                 self._undeclared(keys, name)
             else:
-                self._leave(keys, f"it uses {name}, which is not passed; add --env {name}")
+                advice = self._variables.how_to_pass(name)
+                self._leave(keys, f"it uses {name}, which is not passed; {advice}")
 
     def _secret(self, server: dict[str, Any], keys: Keys, text: str, hosts: list[HostRule]) -> None:
         """Put a reference in its place, in the way that this agent understands."""

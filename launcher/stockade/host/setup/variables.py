@@ -62,11 +62,15 @@ class Variables:
         return None if "*" in rule.host or "/" in rule.host else rule
 
     def missing_rule(self, rule: HostRule) -> str:
-        """The flag that would allow a host, unless it is allowed."""
+        """How to allow a host, unless it is allowed."""
         host = rule.network[0] if rule.network else rule.host
         if any(covers(each, host, rule.ports[0]) for each in self._policy.allow):
             return ""
-        return f"--allow-host {join_port(rule.host, rule.ports[0])}"
+        flag = f"--allow-host {join_port(rule.host, rule.ports[0])}"
+        return self._policy.managed.forbids("network.allow") or f"add {flag}"
+
+    def how_to_pass(self, name: str) -> str:
+        return self._policy.managed.forbids("env.pass") or f"add --env {name}"
 
     def hosts_of(
         self, name: str, beside: Mapping[str, Any], others: Iterable[str]

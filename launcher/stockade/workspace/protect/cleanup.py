@@ -12,7 +12,7 @@ from stockade.git.command import Git
 from stockade.git.store import Store
 from stockade.git.sweep import GitSweep
 from stockade.host.untrusted import Untrusted
-from stockade.state import audit, unswept
+from stockade.state import audit, runs, unswept
 from stockade.state.baseline import Baseline, Repo
 from stockade.state.events import Event
 from stockade.state.folder import State
@@ -134,6 +134,8 @@ def end_crashed(state: State) -> dict[str, list[str]]:
                 descriptor = audit.open_log(state.join("runs", run, audit.FILE_NAME))
                 stack.callback(os.close, descriptor)
                 log = audit.AuditLog(run, [descriptor])
+                with suppress(OSError, ValueError):  # a copy that has gone must not stop the sweep
+                    log = runs.read(state.join("runs", run)).reopen_log(stack)
                 cleanup = Cleanup(run, unswept.parse(file.read()), git, state, log.record)
                 # What fails is tried again at the next start, and stops no other project's runs.
                 with cleanup.sweeper.carrying_on(f"run {run}"):
