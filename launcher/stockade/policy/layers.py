@@ -76,8 +76,9 @@ class Layers:
 
         if not (kind := importers.recognise(document)):
             return document
-        converter = importers.Converter(document, kind, self._places)
-        for warning in converter.warnings:  # some name the key that would do the same here
+        held = {each.name for each in self.draft.network.gateway.credentials}
+        converter = importers.Converter(document, kind, self._places, held)
+        for warning in converter.brief():  # some name the key that would do the same here
             locked = self._managed.forbids(
                 *re.findall(r"\b(?:filesystem|network|env)\.\w+", warning)
             )
