@@ -175,6 +175,8 @@ class _Files:
         """With its interpreter and the code of its package, but no other file beside it."""
         if not self._named(path, setting) or "filesystem.read" in self._policy.managed.locks:
             return
+        if self._resolver.untrusted.planted(resolve(path)):
+            return  # the link could lead to any one visible file, and so choose its package
         self._tools.program(path, self._origin, trusted=True)
         real = os.path.realpath(path)
         before, modules, _ = real.partition("/node_modules/")

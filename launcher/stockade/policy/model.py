@@ -221,10 +221,6 @@ class Agent(NamedTuple):
     sandbox_off_by: tuple[str, ...]  # arguments that overrule them
     sandbox_refused: tuple[str, ...]  # arguments that nothing can overrule
 
-    @property
-    def carry(self) -> list[str]:
-        return self.setup.carry
-
 
 _ALSO_LOCKED_BY = {
     "filesystem.write": ("filesystem.read",),

@@ -146,9 +146,7 @@ class Draft:
                     self.variables[name] = Setting(text, item.origin)
 
     def _builtin(self, node: Node) -> None:
-        fields = node.fields(
-            (*_BUILTIN_PATHS, "moved", "toolchains", "beside_bin", *Conventions._fields)
-        )
+        fields = node.fields((*_BUILTIN_PATHS, "moved", *Conventions._fields))
         for key, kind in _BUILTIN_PATHS.items():
             self.paths += self._path_rules(fields[key], kind, "")
         self.paths += list(self._moved(fields["moved"]))

@@ -8,6 +8,7 @@ from stockade.errors import StockadeError
 from stockade.fs.paths import lineage, within
 from stockade.git import repos
 from stockade.plan.model import Plan
+from stockade.policy.sources import PROFILES
 
 
 def command(plan: Plan, argv: Sequence[str]) -> list[str]:
@@ -39,7 +40,10 @@ def missing_login(plan: Plan, program: str) -> str | None:
     home = plan.home_store if not plan.rules.verdict(plan.home).access.visible else plan.home
     if home and any(os.path.lexists(home + path.removeprefix(plan.home)) for path in agent.login):
         return None
+    name = os.path.basename(agent.origin.source)
+    kept = os.path.exists(os.path.join(PROFILES, "logins", name))
+    how = f"login {name.removesuffix('.yaml')}" if kept else f"run {program}"
     return (
         f"{program} has no credential and no terminal to log in on; set its API key or token, "
-        f"or log in once with: stockade run {program}"
+        f"or log in once with: stockade {how}"
     )

@@ -1,6 +1,7 @@
 """Each real agent, at a pinned version, with its shipped profile and a scripted model."""
 
 import json
+import re
 
 import pytest
 
@@ -170,7 +171,9 @@ def test_a_link_in_the_private_home_never_redirects_the_settings(box):
 def test_no_credential_and_no_terminal_is_a_warning(user_box):
     box = user_box
     box.stub("claude", "true")
-    assert "no credential" in box.run("claude").stderr
+    assert re.search("no credential.*: stockade login claude", box.run("claude").stderr)
+    box.stub("aider", "true")
+    assert re.search("no credential.*: stockade run aider", box.run("aider").stderr)
     assert box.run("claude", env={"CLAUDE_CODE_OAUTH_TOKEN": KEY}).stderr == ""
     ok(box.sh("touch ~/.claude/.credentials.json"))
     assert box.run("claude").stderr == ""

@@ -79,6 +79,17 @@ def test_settings_that_a_sandbox_could_have_written_grant_nothing(user_box, serv
     assert ok(done) == "[]\n" and "a sandbox could have written it" in done.stderr
 
 
+def test_a_planted_link_in_a_hooks_place_brings_no_package_in(user_box):
+    box, package = user_box, user_box.home / "private"
+    box.write(package / "package.json")
+    tool = box.script(package / "tool.js", "true")
+    hook(box, str(box.link("hook.js", tool)))
+    script, flags = f"cat {package}/package.json", (*CLAUDE, "--read", tool)
+    assert box.sh(script, *flags).stdout == ""
+    hook(box, str(tool))
+    assert box.sh(script, *flags).stdout == CANARY
+
+
 def test_a_server_allows_no_host_and_its_secret_goes_only_to_its_own(box, serve):
     own, other = serve(Web), serve(Web, "other.test")
     server = {"type": "http", "url": own.url, "headers": {"X-Key": SECRET}}

@@ -6,7 +6,7 @@ import re
 from functools import cached_property
 from typing import Any
 
-from stockade.fs.files import read_regular
+from stockade.fs.files import read_in_place, read_regular
 from stockade.fs.links import resolve
 from stockade.fs.paths import enclosing, within
 from stockade.host.locations import project_key
@@ -97,7 +97,9 @@ class _Reader:
             self._leave(path, f"a sandbox could have made the link {link.path}")
             return b"", False
         try:
-            return read_regular(found.path, limit), not self._untrusted.holds(found.path)
+            if not self._untrusted.holds(found.path):
+                return read_regular(found.path, limit), True
+            return read_in_place(found.path, limit), False
         except OSError as error:
             self._leave(path, f"it cannot be read: {error.strerror}")
             return b"", False
