@@ -246,8 +246,10 @@ def test_a_masked_proc_is_named(user_box):
 
 
 def test_disabled_user_namespaces_are_named(user_box):
-    wrapper = ("bwrap", "--unshare-user", "--disable-userns", "--dev-bind", "/", "/")
-    done = user_box.host(*wrapper, STOCKADE, "doctor")
+    line = (
+        'echo 1 > /proc/sys/user/max_user_namespaces; exec unshare --map-user=1 --map-group=1 "$@"'
+    )
+    done = user_box.host("unshare", "-Ur", "sh", "-ec", line, "sh", STOCKADE, "doctor")
     assert (done.returncode, "user.max_user_namespaces" in done.stdout) == (1, True)
 
 

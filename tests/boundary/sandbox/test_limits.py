@@ -81,4 +81,8 @@ def test_without_a_cgroup_the_limit_is_a_refusal(box):
 def test_tmp(box, folder):
     script = f"for n in 1 3; do head -c ${{n}}M /dev/zero > {folder}/f && echo $n; done"
     script += "; touch /dev/f && echo dev"
-    assert box.sh(script, *box.profile("{home: temporary, limits: {tmp: 2M}}")).stdout == "1\n"
+    done = box.sh(script, *box.profile("{home: temporary, limits: {tmp: 2M}}"))
+    if "--size" in system.run("bwrap", "--help"):
+        assert done.stdout == "1\n"
+    else:
+        refused(done, "bubblewrap 0.7")

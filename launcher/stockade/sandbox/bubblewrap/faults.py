@@ -73,7 +73,7 @@ def diagnose(words: str, bwrap: str, host: Host) -> tuple[str, str]:
         )
     if namespace and host.nested:
         return "this is already a Stockade sandbox", "start the outer one with --seccomp nested"
-    if namespace and (host.userns_limit_zero or "ENOSPC" in words):
+    if namespace and (host.userns_limit_zero or re.search("ENOSPC|No space left", words)):
         return (
             "user namespaces are disabled, or used up",
             "sudo sysctl -w user.max_user_namespaces=15000, and keep it in /etc/sysctl.d",
