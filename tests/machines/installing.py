@@ -4,7 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
-from machines.person import HOME, types
+from machines.person import HOME, SYSTEMD, types
 
 PREFIX = Path("/usr/lib/stockade")
 
@@ -33,10 +33,14 @@ def test_removal_leaves_only_the_users_state():
     assert list(HOME.glob(".local/state/stockade/homes/project/*/home/file"))
 
 
-def test_it_is_roots_and_has_manuals_and_completions():
-    types("sudo dpkg -i /mnt/new/*.deb")
+def test_installed_afresh_it_is_roots():
+    # Where the packages were only unpacked, dpkg does not know that they are there.
+    types(f"sudo dpkg -i {'' if SYSTEMD else '--force-depends'} /mnt/new/*.deb")
     assert types(f"find {PREFIX} ! -type l '(' ! -user root -o -perm /022 ')'") == ""
     assert list(PREFIX.glob("lib/site/stockade/run/__pycache__/session.*"))
+
+
+def test_it_has_manuals_and_completions():
     assert "--allow-host" in types("man stockade-run | tr -s ' '")
     complete = "COMP_WORDS=(stockade doc) COMP_CWORD=1; _stockade_completion stockade"
     line = f". /usr/share/bash-completion/completions/stockade; {complete}; echo $COMPREPLY"

@@ -1,4 +1,4 @@
-"""In a guest: what only a whole machine with systemd can show."""
+"""In a guest: what only a whole machine can show."""
 
 import json
 import shlex
@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from machines.person import HOME, types
+from machines.person import HOME, SYSTEMD, types
 
 CONFINED = Path("/etc/apparmor.d/bwrap-userns-restrict").exists()
 LIMITED = """
@@ -31,6 +31,7 @@ STARTS = {
     "delegated service": f"{SERVICE} -p Delegate=yes {NO_SYSTEMD}",
     "root with no systemd": "sudo unshare -m sh -c 'mount -t tmpfs x /run; exec \"$@\"' sh",
 }
+with_systemd = pytest.mark.skipif(not SYSTEMD, reason="this guest has no systemd")
 
 
 def profile(text):
@@ -38,6 +39,7 @@ def profile(text):
     return f"-p {HOME}/profile.yaml"
 
 
+@with_systemd
 def test_this_is_a_real_log_in_on_cgroup_v2():
     assert "/session-" in (groups := types("cat /proc/self/cgroup"))
     assert groups.startswith("0::/user.slice/") and groups.count("\n") == 1
@@ -48,7 +50,7 @@ def test_doctor_and_verify():
     types("git init -q; echo A=b > .env; stockade verify --allow-host example.test")
 
 
-@pytest.mark.parametrize("start", STARTS)
+@pytest.mark.parametrize("start", STARTS if SYSTEMD else ["root with no systemd"])
 def test_limits_hold_and_a_killed_child_does_not_end_the_run(start):
     flags = profile("{workspace: none, limits: {memory: 100M, processes: 10, cpus: 0.5}}")
     said = types(f"{STARTS[start]} stockade run {flags} python3 -c {shlex.quote(LIMITED)}")
@@ -56,6 +58,7 @@ def test_limits_hold_and_a_killed_child_does_not_end_the_run(start):
     assert "1 process was killed at the memory limit" in said
 
 
+@with_systemd
 def test_the_command_itself_is_killed_for_memory():
     flags = profile("limits: {memory: 100M}")
     said = types(f"stockade run {flags} python3 -c \"b'x' * 300_000_000\"", 137)
@@ -63,6 +66,7 @@ def test_the_command_itself_is_killed_for_memory():
     assert "stockade" not in types("systemctl --user list-units --all --type=scope")
 
 
+@with_systemd
 def test_a_service_that_has_no_cgroup_to_give_is_refused():
     flags = profile("limits: {cpus: 1}")
     assert "needs a cgroup" in types(f"{SERVICE} {NO_SYSTEMD} stockade run {flags} touch ran", 125)

@@ -4,6 +4,7 @@ import subprocess
 from pathlib import Path
 
 HOME = Path("/home/person")
+SYSTEMD = Path("/run/systemd/system").exists()
 _SSH = (
     "ssh",
     "-q",

@@ -8,22 +8,22 @@ _MACHINES = {
 }
 
 
-def boot(guest, shared):
+def boot(guest, image, shared):
     """The guest runs `shared`/run as root, and then stops. Its console is the output."""
     program, machine, processor, console = _MACHINES[guest.arch]
     options = {
-        "-accel": "tcg,thread=multi",
+        "-accel": "tcg,thread=single",
         "-machine": machine,
         "-cpu": processor,
-        "-smp": 2,
+        "-smp": 1,
         "-m": "2G",
         "-nic": "none",
         "-display": "none",
         "-serial": "stdio",
-        "-kernel": guest.folder / "vmlinuz",
-        "-initrd": guest.folder / "initrd.img",
+        "-kernel": image / "vmlinuz",
+        "-initrd": image / "initrd.img",
         "-append": f"root=/dev/vda rw console={console} quiet loglevel=1 panic=-1 mitigations=off",
-        "-drive": f"file={guest.folder}/disk,format=raw,if=virtio,snapshot=on,cache=unsafe",
+        "-drive": f"file={image}/disk,format=raw,if=virtio,snapshot=on,cache=unsafe",
         "-virtfs": f"local,path={shared},mount_tag=shared,security_model=none,readonly=on",
         "-device": "virtio-rng-pci",
     }

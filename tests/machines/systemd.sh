@@ -1,15 +1,5 @@
-# Runs in a guest's new root. At boot, the guest runs the script `run` of the folder shared with it.
-echo guest > /etc/hostname
-printf '127.0.0.1 localhost guest\n' > /etc/hosts
-rm -f /etc/resolv.conf /etc/apt/sources.list
-touch /etc/resolv.conf
+# Runs in a new root. At boot, systemd runs the script `run` of the folder shared with the guest.
 echo '/dev/vda / ext4 defaults,nobarrier 0 0' > /etc/fstab
-useradd --create-home --shell /bin/bash --password '*' person
-echo 'person ALL=(ALL) NOPASSWD: ALL' > /etc/sudoers.d/person
-mkdir -p /root/.ssh
-ssh-keygen -q -t ed25519 -N '' -f /root/.ssh/id_ed25519
-install -D -o person -m 600 /root/.ssh/id_ed25519.pub /home/person/.ssh/authorized_keys
-chown -R person: /home/person
 systemctl mask getty.target apt-daily.timer apt-daily-upgrade.timer man-db.timer
 echo 'man-db man-db/auto-update boolean false' | debconf-set-selections
 rm -f /var/lib/man-db/auto-update
