@@ -153,7 +153,7 @@ def answer(plan: Plan, subject: str, folder: str) -> Answer:
         rule = str(origin) if origin else None
         return Answer(subject, "variable", verdict, _VARIABLE_REASONS[verdict], rule, hint)
     path = os.path.join(folder, os.path.expanduser(subject))
-    host_like = re.fullmatch(r"localhost|[^./~][^/]*[.:][^/]*|::[^/]*", subject)
+    host_like = re.fullmatch(r"localhost|[^./~][^/]*[.:][^/]*|::[^/]*|\w+@[\w.-]+:.+", subject)
     if hosts.split_url(subject) or (host_like and not os.path.lexists(path)):
         return network.answer(plan, subject)
     return _path(plan, subject, path)

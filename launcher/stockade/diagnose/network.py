@@ -8,8 +8,9 @@ from stockade.errors import StockadeError
 from stockade.gateway.rules.decide import UNLISTED, Judge
 from stockade.gateway.transport import dial
 from stockade.plan.model import Plan
-from stockade.policy import hosts
-from stockade.policy.model import Credential, Kind, Policy, Remote, Setting
+from stockade.policy import hosts, remotes
+from stockade.policy.document import Node
+from stockade.policy.model import Credential, Kind, Origin, Policy, Remote, Setting
 
 _METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "WEBSOCKET")
 
@@ -27,7 +28,9 @@ def _credential(credential: Credential) -> str:
 
 def _remote(remote: Remote) -> str:
     pushes = f"push {' '.join(remote.push)}" if remote.push else "fetch only"
-    return f"{remote.host}{remote.path}, {pushes}" + ", held" * remote.hold
+    pushes += ", fast-forward only" * bool(remote.push and not remote.force)
+    name = remote.ssh.text if remote.ssh else f"{remote.host}{remote.path}"
+    return f"{name}, {pushes}" + ", held" * remote.hold
 
 
 def settings(policy: Policy) -> dict[str, Any]:
@@ -45,14 +48,30 @@ def settings(policy: Policy) -> dict[str, Any]:
         "network.trusted": [row(str(rule), rule.origin) for rule in policy.gateway.trusted],
         "credentials": [row(_credential(c), c.origin) for c in policy.gateway.credentials],
         "git": [row(_remote(remote), remote.host.origin) for remote in policy.gateway.git],
+        "signing": _chosen(policy.gateway.signing),
         "filesystem.private": [
             row(str(rule), rule.origin) for rule in policy.paths if rule.kind is Kind.TRIPWIRE
         ],
     }
 
 
+def _over_ssh(policy: Policy, subject: str) -> Answer | None:
+    """For a remote's address. Any other question about its host is about connections."""
+    asked = "@" in subject or subject.startswith("ssh://")
+    remote = asked and remotes.over_ssh(Node(subject, Origin("explain"), ""), subject)
+    entries = [each for each in policy.gateway.git if remote and remote.is_same(each)]
+    if not entries or Judge.of(policy, dial.is_local).denial(
+        entries[0].host.host, entries[0].host.ports[0]
+    ):
+        return None
+    reason = "; ".join(map(_remote, entries))
+    return Answer(subject, "host", "allowed", reason, str(entries[0].host.origin))
+
+
 def answer(plan: Plan, subject: str) -> Answer:
     policy = plan.policy
+    if found := _over_ssh(policy, subject):
+        return found
     scheme, authority, path = hosts.split_url(subject) or ("https", subject, "")
     name, given = hosts.split_port(authority)
     try:

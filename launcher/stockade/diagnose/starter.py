@@ -16,6 +16,9 @@ filesystem:
   deny: []                   # hidden, as .env files already are
 network:
   allow: []                  # such as docs.example.com; a run ends by naming what it lacked
+# git:                       # one repository to fetch, and the branches that may be pushed
+#   - {remote: "git@github.com:acme/app.git", push: ["agent/*"], force: false}
+# signing: true              # sign commits with your key, which stays outside
 """
 
 

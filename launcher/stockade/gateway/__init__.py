@@ -12,5 +12,7 @@ MAX_CLIENTS = MAX_CONNECTIONS + 512  # the others have yet to ask, or are being 
 FLUSH_SECONDS = 0.5  # at the end of a run, for bytes that the command has already sent
 
 PROXY_PORT = 61080  # above the kernel's ephemeral range, and no dev server's habit
+SERVICES_PATH = "/.stockade/"  # on that port, what the gateway does for git
+SERVICES = f"http://127.0.0.1:{PROXY_PORT}{SERVICES_PATH}"
 DNS_ADDRESS = "198.18.0.1"  # of the stub resolver, inside
 SHORTEST_SECRET = 8  # shorter text turns up by chance, so replacing it would do damage

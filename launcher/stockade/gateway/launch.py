@@ -22,6 +22,7 @@ from stockade.state.events import Publish
 
 if TYPE_CHECKING:
     from stockade.gateway.inspect.secrets import Secrets
+    from stockade.host.git_programs import Signer, SshClient
 
 Sockets = dict[socket.socket, Endpoint]
 Ports = dict[Published, Publish]  # as they were asked for, and as they are
@@ -63,6 +64,7 @@ def serve(
     log: AuditLog,
     notes: Notes,
     secrets: "Callable[[], Secrets] | None",
+    git: "tuple[Signer | None, SshClient | None]",
 ) -> None:
     """In the gateway's process, until SIGTERM. It inspects only if it can ask for secrets."""
     maker = _socket_maker(namespace)  # first, so that it never holds a secret
@@ -70,7 +72,7 @@ def serve(
     # The sockets already queue connections, so this import need not delay the command.
     from stockade.gateway.server import Server
 
-    Server(policy, trust, sockets, ports, maker, log, notes, taken).serve()
+    Server(policy, trust, sockets, ports, maker, log, notes, taken, git).serve()
 
 
 def _socket_maker(namespace: int) -> Namespace:

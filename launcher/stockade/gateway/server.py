@@ -29,6 +29,7 @@ from stockade.state.events import Publish
 
 if TYPE_CHECKING:
     from stockade.gateway.inspect.secrets import Secrets
+    from stockade.host.git_programs import Signer, SshClient
 
 
 class Server:
@@ -44,6 +45,7 @@ class Server:
         log: AuditLog,
         notes: Notes,
         secrets: "Secrets | None",
+        git: "tuple[Signer | None, SshClient | None]",
     ) -> None:
         asks = policy.gateway.unlisted.value == "ask"
         questions = Questions(policy.gateway.ask_timeout.value) if asks else None
@@ -52,13 +54,17 @@ class Server:
         self._journal = Journal(log, limit.value if limit else DEFAULT_LOG_LIMIT, refusals.note)
         self._admission = Admission(Judge.of(policy, dial.is_local), self._journal, questions)
         threading.excepthook = lambda died: self._journal.fault(died.exc_value or Exception())
-        self._inspector = None
+        self._inspector = self._services = pipeline = None
         if secrets:
             from stockade.gateway.inspect.pipeline import Pipeline
             from stockade.gateway.routes.inspector import Inspector
 
             pipeline = Pipeline(policy, trust, secrets, self._admission.judge, self._journal)
             self._inspector = Inspector(pipeline)
+        if policy.gateway.git or policy.gateway.signing.value:
+            from stockade.gateway.services.git import Services
+
+            self._services = Services(policy, git, self._admission, pipeline, notes.folder).serve
         self._published, self._trust = ports, trust
         self._namespace = namespace
         self._listeners = Listeners()
@@ -147,7 +153,15 @@ class Server:
         else:
             from stockade.gateway.routes import proxy  # h11 is slow, and many runs never connect
 
-            proxy.serve(client, greeting, data, self._admission, self._inspector, self._trust)
+            proxy.serve(
+                client,
+                greeting,
+                data,
+                self._admission,
+                self._inspector,
+                self._trust,
+                self._services,
+            )
 
     def _publish(self, visitor: socket.socket, target: Target) -> None:
         port = visitor.getsockname()[1]

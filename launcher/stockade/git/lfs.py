@@ -31,6 +31,12 @@ def is_pointer(content: bytes) -> bool:
     return bool(re.fullmatch(_POINTER, content))
 
 
+def named_by(content: bytes) -> str | None:
+    """The id in a pointer, also in one that has more lines."""
+    found = len(content) <= 1024 and re.search(rb"(?m)^oid sha256:([0-9a-f]{64})\r?$", content)
+    return found[1].decode() if found else None
+
+
 def pointed_at(repo: Repo, content: bytes) -> str | None:
     """The stored object that a pointer names, if it is there and whole."""
     if found := re.fullmatch(_POINTER, content):

@@ -4,6 +4,7 @@ import hashlib
 import re
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from stockade.git.protocol import Commands
@@ -123,6 +124,23 @@ def unpack(data: bytes, id_size: int) -> dict[str, Object]:
     if pack.at != len(data) - id_size:
         raise ValueError("there is more than a pack in it")
     return dict(found[at] for at in sorted(found))
+
+
+def commits(data: bytes, id_size: int) -> Iterator[tuple[str, bytes]]:
+    """Those that can be read from the start of a pack, which may be thin or cut short."""
+    pack, algorithm = _Pack(data, id_size), "sha1" if id_size == 20 else "sha256"
+    bases: dict[int | str | None, bytes] = {}
+    with suppress(LookupError, ValueError, zlib.error):
+        for _ in range(int.from_bytes(data[8:12])):
+            start = pack.at
+            kind, base, content = pack.entry()
+            if base in bases:
+                content = pack.patched(bases[base], content)
+            elif _KINDS.get(kind) != "commit":
+                continue
+            name = hashlib.new(algorithm, b"commit %d\0%s" % (len(content), content)).hexdigest()
+            bases[start] = bases[name] = content
+            yield name, content
 
 
 def of_push(body: bytes, commands: Commands) -> dict[str, Object]:

@@ -1,6 +1,7 @@
 """Asks the host's git how the user has set it up. These questions make it run nothing."""
 
 import os
+from typing import NamedTuple
 
 from stockade.fs.paths import xdg_folder
 from stockade.git.command import Git
@@ -20,6 +21,25 @@ def _ask(git: Git, folder: str, *options: str) -> list[str]:
     }
     said = git.run("config", "-z", *options, folder=folder, env=env, ok=(0, 1))
     return os.fsdecode(said).split("\0")[:-1]
+
+
+class Preference(NamedTuple):
+    """A setting, and where it is from."""
+
+    scope: str
+    file: str  # empty for one of git's variables
+    key: str
+    value: str
+
+
+def with_origins(git: Git, folder: str, keys: str) -> list[Preference]:
+    """Those that apply there and match the expression, the weakest first."""
+    words = iter(_ask(git, folder, "--show-scope", "--show-origin", "--get-regexp", keys))
+    found = []
+    for scope, origin, entry in zip(words, words, words, strict=True):
+        file = os.path.join(folder, origin[5:]) if origin.startswith("file:") else ""
+        found.append(Preference(scope, file, *entry.partition("\n")[::2]))
+    return found
 
 
 def excludes_file(git: Git, folder: str) -> str:

@@ -1,7 +1,7 @@
-"""A push over HTTP, as gitprotocol-pack(5) describes it, and the gate's verdict on it. No I/O."""
+"""A push, as gitprotocol-pack(5) describes it, and the gate's verdict on it. No I/O."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
@@ -9,6 +9,7 @@ from stockade.messages import in_ascii
 from stockade.policy.model import Remote
 
 RESULT = b"application/x-git-receive-pack-result"
+MAX_ADVERTISEMENT = 64 * 1024 * 1024
 _COMMAND = re.compile(rb"([0-9a-f]{40}|[0-9a-f]{64}) ([0-9a-f]{40}|[0-9a-f]{64}) ([^\0- \x7f]+)")
 _SHALLOW = re.compile(rb"shallow [0-9a-f]{40,64}")
 _ODD_REF = re.compile(r"\.\.|//|/\.|@\{|[~^:?*\[\\]|[/.]$")
@@ -46,6 +47,22 @@ def packets(data: bytes) -> Iterator[tuple[bytes, int]]:
         yield data[at + 4 : at + size], (at := at + (size or 4))
 
 
+def read_list(read: Callable[[int], bytes], limit: int) -> bytes:
+    """From a stream, the packets up to and including the empty one, and no byte more."""
+    data, size = bytearray(), 1
+    while size:
+        if len(head := read(4)) < 4:
+            raise EOFError
+        if not re.fullmatch(rb"[0-9a-f]{4}", head) or 0 < (size := int(head, 16)) <= 4:
+            raise ValueError("not git's protocol")
+        if len(data) + size > limit:
+            raise ValueError("it names too many refs")
+        if len(line := read(max(size - 4, 0))) < size - 4:
+            raise EOFError
+        data += head + line
+    return bytes(data)
+
+
 def parse_commands(data: bytes) -> Commands:
     *lines, (_, end) = packets(data)
     updates, capabilities = [], []
@@ -71,6 +88,12 @@ def refusal(remotes: list[Remote], commands: Commands, update: Update) -> str | 
     if not any(fnmatchcase(branch, pattern) for pattern in patterns):
         return f"{origin} allows pushing only to {', '.join(patterns)}"
     return None
+
+
+def may_force(remotes: list[Remote], update: Update) -> bool:
+    """Entries add up, so it is enough that one which allows the branch does."""
+    branch = update.ref.removeprefix("refs/heads/")
+    return any(r.force and any(fnmatchcase(branch, each) for each in r.push) for r in remotes)
 
 
 def report(commands: Commands, reasons: Iterable[str]) -> bytes:

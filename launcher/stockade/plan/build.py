@@ -4,6 +4,7 @@ import os
 import re
 import stat
 from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
 
 from stockade.errors import StockadeError
 from stockade.fs.paths import within
@@ -20,6 +21,9 @@ from stockade.plan.repos import Repositories
 from stockade.plan.rules import CLOSED, Resolver
 from stockade.policy.model import Kind, Origin, Policy
 from stockade.state.folder import State, digest
+
+if TYPE_CHECKING:
+    from stockade.host.git_programs import Signer, SshClient
 
 
 def build(
@@ -71,6 +75,12 @@ def build(
     hidden = [path for path in rules.at if rules.verdict(path).access is Access.HIDDEN]
     tracked = repositories.tracked(hidden)
     net, files, variables = network.build(resolver)
+    programs: tuple[Signer | None, SshClient | None] = (None, None)
+    if policy.gateway.git or policy.gateway.signing.value:
+        from stockade.plan import gitservices
+
+        programs, helpers, for_git = gitservices.build(resolver, git.settings)
+        files, variables = [*files, *helpers], variables | for_git
     extra = [
         *git.private(run),
         *git.scrubbed(),
@@ -126,6 +136,7 @@ def build(
         git_left_out=tuple((key, *rest) for key, rest in git.settings.left_out.items()),
         missing_folders=tuple(resolver.missing_folders),
         tool_files=tuple(resolver.tool_files.items()),
+        git=programs,
         unmatched=frozenset(resolver.unmatched),
     )
 

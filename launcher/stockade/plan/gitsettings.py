@@ -44,6 +44,8 @@ class GitSettings:
         self._hidden = self._attributes = b""
         self._names: dict[str, str] = {}
         self.left_out: dict[str, tuple[str, str]] = {}  # by key: why, and the file that sets it
+        self.defaults: list[Entry] = []  # weaker than all of the user's
+        self.overrides: list[Entry] = []  # stronger even than a repository's
 
     def _entries(self, path: str) -> list[Entry]:
         found = resolve(path)
@@ -111,12 +113,13 @@ class GitSettings:
     def files(self, hidden: bytes, fixed: Iterable[str], waits: bool) -> dict[str, bytes]:
         """By their paths inside. Every ignore list gets `hidden`; git cannot replace `fixed`."""
         self._hidden, self._attributes = hidden, read_only.attributes(fixed)
-        entries: list[Entry] = []
+        entries = list(self.defaults)
         if self._attributes:
             entries += (*read_only.SETTINGS, (_ATTRIBUTES, self._attribute_list("")))
         entries += (each for entry in self._defaults() for each in self._inside(*entry, ""))
         for path in self._host.outer:
             entries += self._carried(path)
+        entries += self.overrides  # for a program that drops git's variables
         # A worktree that is not visible inside looks abandoned.
         entries.append(("gc.worktreepruneexpire", "never"))
         if waits:
@@ -143,6 +146,8 @@ class GitSettings:
             why = self._missing(path)
             if key == _ATTRIBUTES and self._attributes and os.path.isabs(path) and not why:
                 value = self._attribute_list(path)
+        elif key.replace("gpg.program", "gpg.openpgp.program") in dict(self.overrides):
+            return
         elif _PROXY.fullmatch(key):
             why = "connections go through the gateway"
         elif (program := config.program(key, value)) and self._lost(program):
@@ -217,24 +222,41 @@ class GitSettings:
             )
 
     def variables(self) -> dict[str, str]:
-        """Those that turn signing off. Nothing weaker overrides a repository's own settings."""
+        """Nothing weaker overrides a repository's own settings."""
+        entries = [*self.overrides, *((key, "false") for key in self._cannot_sign())]
+        variables = {"GIT_CONFIG_COUNT": str(len(entries))} if entries else {}
+        for number, (key, value) in enumerate(entries):
+            variables |= {
+                f"GIT_CONFIG_KEY_{number}": key,
+                f"GIT_CONFIG_VALUE_{number}": value or "",
+            }
+        return variables
+
+    def _cannot_sign(self) -> list[str]:
+        """The settings to turn off."""
         own = {path: self._host.settings(path).entries for path in self._host.configs}
         entries = [(p, *e) for p, found in (self._configs | own).items() for e in found]
         signing = {k: p for p, k, v in entries if k in _SIGNING and str(v).lower() not in _OFF}
+        if self._resolver.policy.gateway.signing.value:
+            if source := signing.get("push.gpgsign"):
+                self.left_out["push.gpgsign"] = "only commits and tags are signed", source
+            return ["push.gpgsign"] * bool(source)
         keys = [os.path.expanduser(v) for _, k, v in entries if k == "user.signingkey" and v]
         keys = [key.removesuffix(".pub") for key in keys if os.path.isabs(key)]
         stores = (f"{self._resolver.places.home}/.gnupg", *keys)
         if not signing or any(resolve(s).exists and not self._missing(s) for s in stores):
-            return {}  # a user who has granted the key can sign
+            return []  # a user who has granted the key can sign
         self.left_out |= {key: ("the key is not there inside", p) for key, p in signing.items()}
         if own.keys() & {*signing.values()} or self._host.enabled_here([*signing]):
-            self._resolver.warnings.append(
-                "git is set to sign, but the key is not there inside, so its work is unsigned"
+            advice = (
+                self._resolver.policy.managed.forbids("signing")
+                or "add 'signing: true' to a profile"
             )
-        variables = {"GIT_CONFIG_COUNT": str(len(signing))}
-        for number, key in enumerate(signing):
-            variables |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": "false"}
-        return variables
+            self._resolver.warnings.append(
+                "git is set to sign, but the key is not there inside, so its work is unsigned; "
+                + advice
+            )
+        return list(signing)
 
 
 def _beside(config_path: str, named: str) -> str:

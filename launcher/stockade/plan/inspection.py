@@ -89,7 +89,9 @@ def _check_credential(policy: Policy, remote: Remote) -> None:
 
 def _ways_round(policy: Policy, remote: Remote, others: list[HostRule]) -> Iterator[str]:
     host, origin = remote.host, remote.host.origin
-    ssh = (host._replace(ports=(22,)), HostRule(f"ssh.{host.host}", (22, 443), origin))
+    ssh = [HostRule(f"ssh.{host.host}", (22, 443), origin)]
+    if not any(r.ssh and covers(r.host, host.host, 22) for r in policy.gateway.git):
+        ssh.append(host._replace(ports=(22,)))  # an entry closes its own port to other SSH clients
     for rule in others:
         if not rule.narrow and any(includes(rule, each) for each in ssh):
             yield f"{origin}: with an SSH key, {rule} ({rule.origin}) is a way round this gate"

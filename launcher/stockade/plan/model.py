@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from enum import Enum
 from os.path import dirname
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from stockade.fs.paths import enclosing
 from stockade.git.repos import Repo
@@ -13,6 +13,9 @@ from stockade.plan.access import Rules
 from stockade.plan.environment import Environment
 from stockade.policy.model import Origin, PathRule, Policy
 from stockade.state.baseline import Baseline
+
+if TYPE_CHECKING:
+    from stockade.host.git_programs import Signer, SshClient
 
 GIT_WAITS = "/run/stockade/git-waits"  # see run/inside_git.py
 
@@ -102,6 +105,7 @@ class Plan(NamedTuple):
     git_left_out: tuple[tuple[str, str, str], ...] = ()  # a git setting, why, and its file
     missing_folders: tuple[str, ...] = ()  # of the host: a launch makes them, to mount them
     tool_files: tuple[tuple[str, str | bytes], ...] = ()  # for the private home: a source, or text
+    git: "tuple[Signer | None, SshClient | None]" = (None, None)  # what the gateway runs for git
 
     def in_kept_home(self, mounts: Iterable[Mount]) -> list[Mount]:
         """Those whose points lie in the private home that outlasts the run."""

@@ -73,7 +73,8 @@ def hosts(policy: Policy) -> list[str]:
     rules = [rule for rule in policy.allow if rule.host not in LOCALHOST]
     whole = {_name(rule, (443, 80)) for rule in rules if not rule.narrow}
     names = dict.fromkeys(_name(rule, (443, 80)) for rule in rules)
-    return [name + " (some requests)" * (name not in whole) for name in names]
+    over_ssh = {f"{_name(r.host, (22,))} (git over SSH)": 0 for r in policy.gateway.git if r.ssh}
+    return [*(name + " (some requests)" * (name not in whole) for name in names), *over_ssh]
 
 
 def denied_hosts(policy: Policy) -> list[str]:

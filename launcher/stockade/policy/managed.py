@@ -56,7 +56,7 @@ _LOCKABLE = (
     "audit",
     *{key for locks in _PATH_LOCKS.values() for key in locks},
     *("network.allow", "network.publish", "network.trusted", "network.ca"),
-    *("env.pass", "env.set", "credentials"),
+    *("env.pass", "env.set", "credentials", "signing"),
     *(
         "limits.time",
         "limits.memory",
@@ -239,11 +239,23 @@ class _Ceiling:
         """An entry narrows a host that is allowed broadly, but adds to the managed ones there."""
         gated = {remote.host.host for remote in self._own.gateway.git}
         for remote in asked:
-            adds = remote.host.host in gated and remote not in self._own.gateway.git
-            if adds and "network.allow" in self._locks:
-                self._drop("network.allow", f"the git entry for {remote.path}", remote.host.origin)
+            adds = remote.host.host in gated
+            if remote.ssh:  # it brings no host rule that could be dropped in its place
+                adds |= not any(_within_host(remote.host, wide) for wide in self._own.allow)
+            keys = ["network.allow"] * adds + ["credentials"] * bool(remote.ssh)
+            key = next((key for key in keys if key in self._locks), None)
+            if key and remote not in self._own.gateway.git:
+                self._drop(key, f"the git entry for {remote.path}", remote.host.origin)
             else:
                 yield remote
+
+    def _signing(self, asked: Setting[bool]) -> Setting[bool]:
+        """It uses a key of the user's, as a credential does."""
+        key = next((key for key in ("signing", "credentials") if key in self._locks), None)
+        if key and asked.value and not self._own.gateway.signing.value:
+            self._drop(key, "signing", asked.origin)
+            return self._own.gateway.signing
+        return asked
 
     def _paths(self, rules: Iterable[PathRule], mode: str) -> Iterator[PathRule]:
         for rule in rules:
@@ -364,6 +376,7 @@ class _Ceiling:
                 lambda a, b: a.value == b.value,
             ),
             git=tuple(self._remotes(gateway.git)),
+            signing=self._signing(gateway.signing),
             ca=self._only_own("network.ca", gateway.ca, own.gateway.ca, setting, _same_file),
             trusted=self._only_own(
                 "network.trusted", gateway.trusted, own.gateway.trusted, host, _within_host

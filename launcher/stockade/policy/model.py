@@ -132,6 +132,15 @@ class Credential(NamedTuple):
     carried: bool = False  # it was found in an agent's settings, and nobody declared it
 
 
+class SshAddress(NamedTuple):
+    """A remote over SSH, as git would hand it to ssh."""
+
+    text: str  # as it was written
+    destination: str
+    port: int  # 0 leaves it to the user's ssh config
+    path: str
+
+
 class Remote(NamedTuple):
     """One entry of `git`."""
 
@@ -141,6 +150,13 @@ class Remote(NamedTuple):
     hold: bool
     credential: str | None
     user: str
+    force: bool = True
+    ssh: SshAddress | None = None
+
+    def is_same(self, other: "Remote") -> bool:
+        """Does the other entry name the same repository, by the same kind of connection?"""
+        places = {(r.host.host, r.host.ports, r.path, bool(r.ssh)) for r in (self, other)}
+        return len(places) == 1
 
 
 class Published(NamedTuple):
@@ -164,6 +180,7 @@ class Gateway(NamedTuple):
     trusted: tuple[HostRule, ...] = ()
     credentials: tuple[Credential, ...] = ()
     git: tuple[Remote, ...] = ()
+    signing: Setting[bool] = Setting(False, Origin("the default"))
 
 
 class Guard(NamedTuple):
@@ -227,6 +244,7 @@ _ALSO_LOCKED_BY = {
     "filesystem.sockets": ("filesystem.read",),
     "network.forward": ("network.allow",),
     "network.registries": ("network.allow",),
+    "signing": ("credentials",),
 }
 
 
@@ -288,10 +306,10 @@ class Policy(NamedTuple):
 
     @property
     def inspects(self) -> bool:
-        """Might the gateway have to end TLS? A `git` entry is among the narrow rules."""
+        """Might the gateway have to end TLS? Even a remote over SSH limits pushes over HTTPS."""
         return (
             self.gateway.inspect.value == "all"
-            or bool(self.gateway.credentials)
+            or bool(self.gateway.credentials or self.gateway.git)
             or any(rule.narrow for rule in (*self.allow, *self.deny))
             or any(rule.kind is Kind.TRIPWIRE for rule in self.paths)
         )

@@ -1,4 +1,4 @@
-"""The keys that the gateway enforces: `network`, `credentials` and `git`."""
+"""The keys that the gateway enforces: `network`, `credentials`, `git` and `signing`."""
 
 from collections.abc import Iterator
 
@@ -76,6 +76,8 @@ class NetworkDraft:
                 )
                 by_name = {each.name: each for each in (*gateway.credentials, *added) if each}
                 self.gateway = gateway._replace(credentials=tuple(by_name.values()))
+            case "signing":
+                self.gateway = gateway._replace(signing=Setting(values.boolean(node), node.origin))
             case "git":
                 from stockade.policy import remotes
 

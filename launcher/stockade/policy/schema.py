@@ -31,6 +31,7 @@ KEYS = (
     "env",
     "credentials",
     "git",
+    "signing",
     "seccomp",
     "limits",
     "audit",
@@ -85,7 +86,7 @@ class Draft:
                 case "network":
                     for name, entries in node.fields(NETWORK_KEYS).items():
                         self.network.apply(name, entries, folder)
-                case "credentials" | "git":
+                case "credentials" | "git" | "signing":
                     self.network.apply(key, node, folder)
                 case "env":
                     self._environment(node)

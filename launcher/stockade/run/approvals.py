@@ -1,5 +1,6 @@
 """What runs hold back for the user, and the user's answers: `stockade approve`."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -68,6 +69,8 @@ def _pushes(run: runs.Record, state: State, contents: bool, warn: _Warn) -> Iter
         facts["remote"] = push.destination.remote
         facts["updates"] = [update._asdict() for update in commands.updates]
         facts |= packs.describe(packs.of_push(body, commands), contents=contents)
+        large = push.destination.large_files
+        facts["large_files"] = [_large_file(push, oid) for oid in large]
         lines = [f"{push.id}: a push to {facts['remote']} (run {run.id})"]
         lines += (f"  {u['ref']}: {u['old'][:12]} -> {u['new'][:12]}" for u in facts["updates"])
         for commit in facts["commits"]:
@@ -76,7 +79,14 @@ def _pushes(run: runs.Record, state: State, contents: bool, warn: _Warn) -> Iter
             lines += _files(commit["files"])
         if facts["others"]:
             lines += ("  Also carried, in no commit:", *_files(facts["others"]))
+        lines += ["  Large files, which its pointers name:"] * bool(large)
+        lines += (f"    {each['path']} ({each['size']} bytes)" for each in facts["large_files"])
         yield Waiting(facts, lines, partial(_answer_push, push, run, state, warn))
+
+
+def _large_file(push: pushes.Push, oid: str) -> dict[str, Any]:
+    """Its path is that of the held copy, which the user can open."""
+    return {"id": oid, "path": push.large_file(oid), "size": os.path.getsize(push.large_file(oid))}
 
 
 def _files(files: list[dict[str, Any]]) -> Iterator[str]:

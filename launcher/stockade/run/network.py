@@ -64,9 +64,8 @@ class Network:
             die_with(launcher)
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
             secrets = credentials.for_gateway if credentials else None
-            launch.serve(
-                self.policy, trust, self._sockets, self._ports, self._namespace, log, notes, secrets
-            )
+            listening = (self._sockets, self._ports, self._namespace)
+            launch.serve(self.policy, trust, *listening, log, notes, secrets, self._plan.git)
 
         queues = [*(each.fileno() for each in self._sockets), *watched]
         keep = [self._namespace, *queues, *log.descriptors, notes.boundary, notes.refusals]

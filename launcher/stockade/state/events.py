@@ -131,6 +131,14 @@ class Close(NamedTuple):
     received: int
 
 
+class Signature(NamedTuple):
+    """A commit or a tag is signed with the user's key. The value is its id, once signed."""
+
+    kind: str
+    value: str
+    rule: str
+
+
 class Error(NamedTuple):
     """The gateway meets an exception that it did not expect."""
 
@@ -191,7 +199,7 @@ class Agent(NamedTuple):
 Decided = Connect | Lookup | Request
 Traffic = Decided | Ask | Unreachable | Close
 FileEvent = Quarantine | Commit | Notice | Remount | Cover | Relink
-Event = Start | End | Traffic | Allow | Publish | Hint | Error | FileEvent | Agent
+Event = Start | End | Traffic | Allow | Publish | Hint | Signature | Error | FileEvent | Agent
 
 _TYPES = {kind.__name__.lower(): kind for kind in get_args(Event)}
 _OMITTED = (("count", 1), ("error", None))

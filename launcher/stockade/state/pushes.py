@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -11,8 +11,9 @@ from stockade.errors import StockadeError
 from stockade.fs.files import write_atomically
 from stockade.policy.model import Source
 
-FORMAT = 1
+FORMAT = 2  # the first had no SSH and no large files, and is still written where it will do
 MAX_PUSHES = 20
+_MAX_LARGE_FILES = 4 * 1024**3
 
 
 def _id(remote: str, body: bytes) -> str:
@@ -45,6 +46,8 @@ class Destination(NamedTuple):
     authorities: list[str]  # the others, as DER in hex
     # The run's denied networks with their ports and origin: the name may lead there by then.
     denied: list[tuple[str, tuple[int, ...], str]]
+    ssh: bool = False  # then `remote` is the entry's, and the user's ssh does the rest
+    large_files: Sequence[str] = ()  # the held LFS objects that its pointers name
 
 
 class Push(NamedTuple):
@@ -61,9 +64,31 @@ class Push(NamedTuple):
             raise StockadeError(f"{self.path} has changed", hint="delete it, and push again")
         return body
 
+    def large_file(self, oid: str) -> str:
+        return f"{os.path.dirname(self.path)}/lfs/{oid}"
+
     def remove(self) -> None:
         os.unlink(f"{self.path}.json")
         os.unlink(self.path)
+        others = stored(os.path.dirname(os.path.dirname(self.path)))
+        needed = {oid for push in others for oid in push.destination.large_files}
+        for oid in set(self.destination.large_files) - needed:
+            with suppress(FileNotFoundError):
+                os.unlink(self.large_file(oid))
+
+
+def holds_large_file(folder: str, oid: str) -> bool:
+    return os.path.exists(f"{folder}/pushes/lfs/{oid}")
+
+
+def hold_large_file(folder: str, oid: str, size: int, parts: Iterable[bytes]) -> None:
+    """For an object whose id has been checked. It waits for a push that names it."""
+    os.makedirs(held := f"{folder}/pushes/lfs", 0o700, exist_ok=True)
+    if size + sum(e.stat().st_size for e in os.scandir(held) if e.name != oid) > _MAX_LARGE_FILES:
+        raise ValueError(f"a run holds at most {_MAX_LARGE_FILES >> 30} GiB of large files")
+    with open(draft := f"{held}/draft", "wb") as file:
+        file.writelines(parts)
+    os.replace(draft, f"{held}/{oid}")
 
 
 def stored(folder: str) -> Iterator[Push]:
@@ -79,7 +104,7 @@ def stored(folder: str) -> Iterator[Push]:
 def _read(path: str) -> Destination:
     with open(path) as file:
         fields = {"v": 1, "denied": [], **json.load(file)}
-    if fields.pop("v") != FORMAT:
+    if fields.pop("v") not in (1, FORMAT):
         raise StockadeError(f"{path} is from a newer Stockade", hint="approve it with that one")
     for number, login in enumerate(fields["credentials"]):
         kind, words, field, ttl = login.pop("source")
@@ -96,6 +121,9 @@ def store(folder: str, destination: Destination, body: bytes) -> str:
             raise ValueError(f"{MAX_PUSHES} pushes are held already")
         logins = [login._asdict() for login in destination.credentials]
         fields = {"v": FORMAT, **destination._asdict(), "credentials": logins}
+        if not (destination.ssh or destination.large_files):
+            fields = {k: v for k, v in fields.items() if k not in Destination._field_defaults}
+            fields["v"] = 1
         write_atomically(path := os.path.join(folder, "pushes", name), body)
         write_atomically(f"{path}.json", json.dumps(fields).encode())
     return name

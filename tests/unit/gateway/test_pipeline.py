@@ -172,6 +172,6 @@ def test_a_held_push_is_stored_without_the_secret_and_with_a_version(make, tmp_p
     del fields["denied"]
     record.write_text(json.dumps(fields))  # as before there were versions
     assert list(pushes.stored(str(tmp_path))) == [held]
-    record.write_text(json.dumps({**fields, "v": 2}))
+    record.write_text(json.dumps({**fields, "v": 3}))
     with pytest.raises(StockadeError, match="newer"):
         list(pushes.stored(str(tmp_path)))

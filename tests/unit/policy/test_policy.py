@@ -90,7 +90,7 @@ def test_host_rules(load, written, rule):
         ("credentials:\n- {name: A, hosts: '*'}", 2, "anyone"),
         ("credentials:\n- {name: A, hosts: a.test, from: {command: gh auth}}", 2, "list of words"),
         ("credentials:\n- {name: A, hosts: a.test, from: {env: A, file: b}}", 2, "one source"),
-        ("git:\n- remote: git@a.test:acme/app.git", 2, "HTTPS URL"),
+        ("git:\n- remote: git://a.test/acme/app.git", 2, "write its URL"),
         ("git:\n- remote: https://me:pw@a.test/app", 2, "name a credential"),
         ("git:\n- {remote: 'https://a.test/app', push: refs/tags/v1}", 2, "not a branch"),
         ("limits: {memory: 4096}", 1, "not a size"),

@@ -1,6 +1,8 @@
 """A request of Stockade's own, on a connection that has been admitted like the sandbox's."""
 
 import ssl
+from collections.abc import Iterable, Iterator
+from itertools import chain
 
 from stockade.gateway.admit import Link
 from stockade.gateway.journal import Refused
@@ -22,6 +24,28 @@ def send(
     reason: str = "",
 ) -> tuple[ResponseHead, bytes]:
     """Judges, sends and logs it, in plain HTTP if there is no context. Gives the reply's start."""
+    response, parts = exchange(
+        link, context, request, [body], seconds=seconds, credential=credential, reason=reason
+    )
+    reply = bytearray()
+    for part in parts:
+        reply += part
+        if len(reply) > _MAX_REPLY:
+            break
+    return response, bytes(reply)
+
+
+def exchange(
+    link: Link,
+    context: ssl.SSLContext | None,
+    request: RequestHead,
+    body: Iterable[bytes],
+    *,
+    seconds: float,
+    credential: str | None,
+    reason: str = "",
+) -> tuple[ResponseHead, Iterator[bytes]]:
+    """The same, with both bodies as streams."""
     method, path = request.method.decode(), request.target.decode()
     decision = link.admission.judge.request(link.target.host, link.target.port, method, path)
     used = status = None
@@ -32,7 +56,9 @@ def send(
         server = link.start_tls(context) if context else link.server
         server.settimeout(seconds)
         used, writer = credential, request_writer(link, request, again=False)
-        link.sent.send(server, b"".join((writer.head, *writer.body([body]))))
+        parts = writer.body(body)
+        for part in chain([writer.head + next(parts, b"")], parts):
+            link.sent.send(server, part)
         replies = Reader(server, request)
         while (response := replies.response()).status < 200:
             pass
@@ -40,10 +66,10 @@ def send(
     finally:
         path = path.partition("?")[0]
         link.admission.journal.request(link.target, decision, method, path, status, used)
-    reply = bytearray()
-    for part in replies.body():
-        reply += part
-        link.received.count += len(part)
-        if len(reply) > _MAX_REPLY:
-            break
-    return response, bytes(reply)
+
+    def counted() -> Iterator[bytes]:
+        for part in replies.body():
+            link.received.count += len(part)
+            yield part
+
+    return response, counted()

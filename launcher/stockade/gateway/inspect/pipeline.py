@@ -32,6 +32,7 @@ class Pipeline:
         self.policy, self.trust, self.secrets = policy, trust, secrets
         self.judge, self.journal = judge, journal
         self._open: set[Exchange] = set()
+        self.forges: gitgate.Forges  # set where there is a `git` entry
 
     @cached_property
     def index(self) -> Index:
@@ -120,6 +121,8 @@ class Exchange:
         if self._secrets or self._rewrites:
             headers = headers.with_only(b"accept-encoding", b"identity")
         request = request._replace(headers=headers)
+        if gate.lfs_call:
+            return self._large_files(request, decision)
         try:
             if self._index or (gate.pushes and gate.limits):
                 request = self._examine_body(request)
@@ -138,6 +141,16 @@ class Exchange:
         self._unanswered.append(decision)
         self._url = b"https://" + request.authority + request.path.encode()
         return request
+
+    def _visit(self, headers: Headers) -> gitgate.Visit:
+        return self._gate.visit(self._swap_credentials(headers), self._secure, self._used)
+
+    def _large_files(self, request: Request, decision: Decision) -> Response:
+        visit, call = self._visit(request.headers), self._gate.lfs_call
+        answer = self._pipeline.forges.large_files(visit, call, request.body or ())
+        self._log(decision._replace(reason="answered by the gateway"), answer.status)
+        body = b"".join(answer.body or ())
+        return answer._replace(body=[self.mask.whole(body) if self.mask else body])
 
     def _search_head(self, request: Request) -> None:
         if self._index:
@@ -205,7 +218,11 @@ class Exchange:
             trust, held = self._pipeline.trust, None
             if gate.holds:
                 held = gate.destination(headers, self._secure, self._peer(), trust, self._used)
-            gate.check(file, self._index, folder, held)
+
+            def includes(old: str, tips: list[str]) -> bool:
+                return self._pipeline.forges.includes(self._visit(headers), old, tips)
+
+            gitgate.check(gate.remotes, file, self._index, folder, held, includes)
         elif self._index:
             scan = leaks.Scan(self._index)
             if encoding == b"deflate":

@@ -2,9 +2,11 @@
 
 import re
 import socket
+from collections.abc import Callable
 from functools import cache
 from typing import TYPE_CHECKING
 
+from stockade.gateway import SERVICES_PATH
 from stockade.gateway.admit import Admission
 from stockade.gateway.journal import Refused, Unreachable
 from stockade.gateway.messages import Headers
@@ -35,6 +37,7 @@ def serve(
     admission: Admission,
     inspector: "Inspector | None",
     trust: Trust,
+    services: Callable[[socket.socket, RequestHead, Reader], None] | None,
 ) -> None:
     if data.startswith(VERSION_4):
         socks.serve_4(client, greeting, data, admission, inspector)
@@ -42,7 +45,8 @@ def serve(
     reader = Reader(client)
     try:
         request = reader.request(_plain_connect(data, greeting), greeting)
-        request, secure, host, port = _destination(request)
+        own = services and request.target.startswith(SERVICES_PATH.encode())
+        request, secure, host, port = (request, False, "", 0) if own else _destination(request)
     except ValueError as error:
         reason = str(error) if isinstance(error, TooLarge) else "not a valid proxy request"
         hint = "" if data.partition(b"\n")[0].isascii() else "percent-encode the URL"
@@ -50,6 +54,9 @@ def serve(
             Target("http", "-", 0), Decision(False, reason, hint=hint)
         )
         send_error(client, 400, str(refusal))
+        return
+    if services and own:
+        services(client, request, reader)
         return
     try:
         route = "connect" if secure or request.method == b"CONNECT" else "http"

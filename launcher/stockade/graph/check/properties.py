@@ -108,6 +108,13 @@ def _network(policy: Policy) -> Iterator[Reason]:
             remedy = "allow trusted hosts only" if rule.host == "*" else remedy
             yield from both(f"reaches {name}", rule.origin, remedy)
     for remote in gateway.git:
+        if remote.ssh:
+            name, origin = f"{remote.host.host}{remote.path}", remote.host.origin
+            if not trusted(remote.host, policy):
+                remedy = f"remove it, or list {remote.host} under network.trusted if it is yours"
+                yield Reason(Property.UNTRUSTED, f"fetches from {name}", origin, remedy)
+                # As with a credential for its host, the key opens what others cannot read.
+                yield Reason(Property.PRIVATE, f"uses your SSH key for {name}", origin, remedy)
         if remote.push and not remote.hold:
             text = f"pushes to {remote.host.host}{remote.path}"
             yield Reason(Property.ACTS, text, remote.host.origin, "set 'hold: true' on the remote")

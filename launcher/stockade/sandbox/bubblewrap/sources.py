@@ -77,6 +77,7 @@ class Sources:
             with open(path, "xb") as file:
                 self._stack.callback(os.unlink, path)
                 file.write(content or b"")
-                os.fchmod(file.fileno(), 0 if content is None else 0o444)
+                mode = 0o555 if content and content.startswith(b"#!") else 0o444
+                os.fchmod(file.fileno(), 0 if content is None else mode)
             self._stored[content] = path
         return self._stored[content]
