@@ -12,7 +12,6 @@ _EVERYWHERE = {
     "gateway/test_routes.py": ("an_allowed_name_resolves_and_another_fails_unseen",),
 }
 _WITH_SYSTEMD = {
-    "sandbox/test_seccomp.py": ("nested_allows_an_inner_sandbox_that_cannot_undo_the_outer",),
     "sandbox/test_root.py": ("what_only_root_may_read_is_hidden",),
     "sandbox/test_promises.py": (
         "only_its_own_processes_can_be_signalled",
@@ -36,7 +35,8 @@ _WITH_SYSTEMD = {
     ),
     "workspace/test_review.py": ("nothing_changes_until_it_is_applied",),
 }
-_CGROUPS = {
+_UNCONFINED = {
+    "sandbox/test_seccomp.py": ("nested_allows_an_inner_sandbox_that_cannot_undo_the_outer",),
     "sandbox/test_limits.py": (
         "memory_and_processes",
         "cpus",
@@ -62,7 +62,7 @@ class Guest(NamedTuple):
 
 _COMMON = _named(_EVERYWHERE, _WITH_SYSTEMD)
 GUESTS = (
-    Guest("debian12", "bookworm", "amd64", (*_COMMON, *_named(_CGROUPS)), upgrades=True),
+    Guest("debian12", "bookworm", "amd64", (*_COMMON, *_named(_UNCONFINED)), upgrades=True),
     Guest("apparmor", "trixie", "amd64", _COMMON, packages=("apparmor", "apparmor-profiles")),
     Guest("arm64", "bookworm", "arm64", _named(_EVERYWHERE), systemd=False),
 )

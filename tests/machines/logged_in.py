@@ -8,7 +8,7 @@ import pytest
 
 from machines.person import HOME, SYSTEMD, types
 
-CONFINED = Path("/etc/apparmor.d/bwrap-userns-restrict").exists()
+SHIPPED = Path("/etc/apparmor.d/bwrap-userns-restrict")
 LIMITED = """
 import os, subprocess, sys, time
 hog = subprocess.run([sys.executable, "-c", "b'x' * 300_000_000"]).returncode
@@ -31,6 +31,7 @@ STARTS = {
     "delegated service": f"{SERVICE} -p Delegate=yes {NO_SYSTEMD}",
     "root with no systemd": "sudo unshare -m sh -c 'mount -t tmpfs x /run; exec \"$@\"' sh",
 }
+confined = pytest.mark.skipif(not SHIPPED.exists(), reason="no AppArmor profile for bubblewrap")
 with_systemd = pytest.mark.skipif(not SYSTEMD, reason="this guest has no systemd")
 
 
@@ -73,7 +74,27 @@ def test_a_service_that_has_no_cgroup_to_give_is_refused():
     assert not (HOME / "project/ran").exists()
 
 
-@pytest.mark.skipif(not CONFINED, reason="this guest has no profile for bubblewrap")
+@confined
 def test_apparmor_enforces_its_profile_and_no_second_one_is_offered():
     assert "unpriv_bwrap (enforce)" in types("stockade run cat /proc/self/attr/current")
     assert "bwrap-userns-restrict" in types("stockade doctor --apparmor-profile", 125)
+
+
+@confined
+def test_it_is_said_that_the_profile_prevents_nesting():
+    said = types("stockade run --seccomp nested stockade run true", 125)
+    assert "no sandbox can start inside this one" in said
+    assert "AppArmor allows no other inside it" in said
+
+
+@confined
+def test_stockades_own_profile_loads_where_none_is_shipped():
+    own = "/etc/apparmor.d/stockade-bwrap"
+    types(f"sudo apparmor_parser -R {SHIPPED} && sudo mv {SHIPPED} /root")
+    try:
+        types(f"stockade doctor --apparmor-profile | sudo tee {own}; sudo apparmor_parser -r {own}")
+        inner = "bwrap --unshare-all --ro-bind / / cat /proc/self/attr/current"
+        assert types(f"stockade run --seccomp nested {inner}") == "stockade-bwrap (unconfined)\n"
+    finally:
+        types(f"sudo apparmor_parser -R {own}; sudo rm {own}")
+        types(f"sudo mv /root/{SHIPPED.name} {SHIPPED} && sudo apparmor_parser -r {SHIPPED}")

@@ -158,6 +158,14 @@ def _check(resolver: Resolver, start: str) -> None:
         status = os.stat(start)
         if status.st_uid != 0 and not status.st_mode & stat.S_IWOTH:
             resolver.warnings.append(f"{start} is another user's, so root cannot write it inside")
+    if resolver.policy.seccomp.value.user_namespaces:
+        from stockade.linux import apparmor
+
+        if apparmor.prevents_nesting(resolver.untrusted.program("bwrap")):
+            resolver.warnings.append(
+                "no sandbox can start inside this one: AppArmor's profile for bubblewrap "
+                "(bwrap-userns-restrict) leaves it no capabilities"
+            )
 
 
 def _generated(policy: Policy, rules: Rules) -> Iterator[Mount]:

@@ -237,6 +237,15 @@ def test_apparmor_is_named_and_its_profile_is_shipped(user_box):
     assert "userns," in profile
 
 
+@pytest.mark.parametrize("mode", ["enforce", "complain"])
+def test_a_profile_that_prevents_nesting_is_named(user_box, mode):
+    folder = "/sys/kernel/security/apparmor/policy/profiles/unpriv_bwrap.7"
+    setup = f"mount -t tmpfs x /sys/kernel; mkdir -p {folder}; echo {mode} > {folder}/mode"
+    for policy in ("nested", "default"):
+        ok(done := user_box.under_mounts(setup, "run", "--seccomp", policy, "true"))
+        assert ("AppArmor" in done.stderr) == ((mode, policy) == ("enforce", "nested"))
+
+
 def test_a_masked_proc_is_named(user_box):
     setup = "mount --bind /dev/null /proc/uptime"
     done = user_box.under_mounts(setup, "doctor")

@@ -19,7 +19,7 @@ class Host(NamedTuple):
     userns_clone_off: bool
     userns_limit_zero: bool
     filtered: bool  # the launcher itself is under a seccomp filter
-    confined: bool  # and under an AppArmor profile
+    label: str  # and under these AppArmor profiles
     nested: bool  # the launcher itself is in a Stockade sandbox
 
 
@@ -36,7 +36,7 @@ def this_host() -> Host:
         userns_clone_off=_read("/proc/sys/kernel/unprivileged_userns_clone") == "0",
         userns_limit_zero=_read("/proc/sys/user/max_user_namespaces") == "0",
         filtered="Seccomp:\t2" in _read("/proc/self/status"),
-        confined="(enforce)" in _read("/proc/self/attr/apparmor/current"),
+        label=_read("/proc/self/attr/apparmor/current"),
         nested="STOCKADE_RUN" in os.environ,
     )
 
@@ -71,6 +71,11 @@ def diagnose(words: str, bwrap: str, host: Host) -> tuple[str, str]:
             "start it with Docker's --security-opt systempaths=unconfined, "
             "or Podman's --security-opt 'unmask=/proc/*'",
         )
+    if namespace and re.search(r"\bunpriv_bwrap\b.*\(enforce\)", host.label):
+        return (
+            "this is already a sandbox, and AppArmor allows no other inside it",
+            "run Stockade outside it",
+        )
     if namespace and host.nested:
         return "this is already a Stockade sandbox", "start the outer one with --seccomp nested"
     if namespace and (host.userns_limit_zero or re.search("ENOSPC|No space left", words)):
@@ -99,7 +104,7 @@ def diagnose(words: str, bwrap: str, host: Host) -> tuple[str, str]:
             f"stockade doctor --apparmor-profile | sudo tee {OWN_PROFILE}\n"
             f"sudo apparmor_parser -r {OWN_PROFILE}",
         )
-    if refused and host.confined and "make / slave" in words:
+    if refused and "(enforce)" in host.label and "make / slave" in words:
         return (
             "this container's AppArmor profile refuses mounts",
             "start it with --security-opt apparmor=unconfined",
