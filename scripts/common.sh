@@ -2,9 +2,36 @@
 set -euo pipefail
 checkout=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 tools=${STOCKADE_TEST_TOOLS:-/var/cache/stockade-tests}
+# What scripts/programs fetches. It is under /usr, which every sandbox can read.
+programs=/usr/local/lib/stockade-tests
 
 as_root() {
   if [ "$(id -u)" = 0 ]; then "$@"; else sudo -E env "PATH=$PATH" "$@"; fi
+}
+
+# Starts this script again as root. The caller's mirrors apply, but nothing lands in their home.
+become_root() {
+  [ "$(id -u)" != 0 ] || return 0
+  local pair name settings=()
+  for pair in CONDARC=.condarc NPM_CONFIG_USERCONFIG=.npmrc PIP_CONFIG_FILE=.config/pip/pip.conf; do
+    name=${pair%=*}
+    [ -n "${!name:-}" ] || [ ! -f ~/"${pair#*=}" ] || settings+=("$name=$HOME/${pair#*=}")
+  done
+  as_root env --unset=XDG_{CACHE,CONFIG,DATA,STATE}_HOME HOME=~root "${settings[@]}" "$0" "$@"
+  exit
+}
+
+# Runs a command as root. Where AppArmor restricts user namespaces, which the tests make with many
+# programs, it gets a profile that allows them, until the script ends.
+run_tests() {
+  PATH=$programs/bin:$PATH:/usr/sbin
+  if grep -qsx 1 /proc/sys/kernel/apparmor_restrict_unprivileged_userns; then
+    profile='abi <abi/4.0>, profile stockade-tests flags=(unconfined) { userns, }'
+    as_root apparmor_parser --replace <<<"$profile"
+    trap 'as_root apparmor_parser --remove <<<"$profile"' EXIT
+    set -- aa-exec --profile stockade-tests -- "$@"
+  fi
+  as_root "$@"
 }
 
 # Takes Debian's names, and installs those that are missing.
@@ -28,6 +55,26 @@ install_requirements() {
     echo "No apt-get here. Stockade needs: bubblewrap, socat, libseccomp, a C compiler, and the"
     echo "headers of libcap and Python. This script also needs: $*"
   fi
+}
+
+# conda_forge FOLDER PACKAGE...: as root. Where micromamba is missing, conda's own library fetches it.
+conda_forge() {
+  local mamba
+  mamba=$(command -v micromamba) || mamba=$tools/micromamba/bin/micromamba
+  if [ ! -x "$mamba" ]; then
+    "$(find_python)" -m venv --clear "$tools/rattler"
+    "$tools/rattler/bin/pip" --quiet --disable-pip-version-check install py-rattler==0.28.0
+    "$tools/rattler/bin/python" - "$tools/micromamba" <<'PYTHON'
+import asyncio, sys
+from rattler import VirtualPackage, install, solve
+
+machine = VirtualPackage.detect()
+found = asyncio.run(solve(["conda-forge"], ["micromamba>=2"], virtual_packages=machine))
+asyncio.run(install(found, sys.argv[1], show_progress=False))
+PYTHON
+    rm -r "$tools/rattler"
+  fi
+  "$mamba" create --quiet --yes --prefix "$1" --channel conda-forge "${@:2}"
 }
 
 # The system's Python comes first, because every user can run it.

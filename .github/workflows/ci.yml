@@ -14,11 +14,10 @@ jobs:
         with:
           persist-credentials: false
       # The tests need overlays, which Ubuntu's bubblewrap lacks. The runner has conda.
-      - name: Install bubblewrap and actionlint
+      - name: Install bubblewrap
         run: |
           conda create --yes --quiet --prefix /opt/stockade-ci --override-channels \
-            --channel conda-forge 'bubblewrap>=0.11' actionlint
-          sudo cp /opt/stockade-ci/bin/actionlint /usr/local/bin/
+            --channel conda-forge 'bubblewrap>=0.11'
           sudo apt-get update -qq
           sudo apt-get install -y -qq bubblewrap
           sudo ln -sf /opt/stockade-ci/bin/bwrap /usr/bin/bwrap

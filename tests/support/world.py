@@ -9,6 +9,7 @@ from pathlib import Path
 from support import system
 from support.network import Network
 
+_PROGRAMS = Path("/usr/local/lib/stockade-tests/bin")  # scripts/programs fills it, where needed
 _NGINX = """
 daemon off; pid {folder}/{port}.pid; error_log {folder}/{port}.log;
 worker_rlimit_nofile 8192; events {{ worker_connections 4096; }}
@@ -31,6 +32,10 @@ def isolated():
     system.isolate()
     # Not under /tmp or /var/tmp, where a sandbox has folders of its own.
     system.run("mount", "--bind", scratch, "/srv")
+    if _PROGRAMS.exists():
+        system.run(
+            "mount", "-t", "overlay", "-o", f"lowerdir={_PROGRAMS}:/usr/bin", "x", "/usr/bin"
+        )
     try:
         yield Network(Path("/srv"))
     finally:
