@@ -7,7 +7,7 @@ from importlib import import_module
 from itertools import pairwise
 from typing import NamedTuple
 
-_MODULES = ("protocols", "inspection", "repositories", "profiles", "graphs", "reports")
+_MODULES = ("protocols", "inspection", "repositories", "remotes", "profiles", "graphs", "reports")
 _TARGETS = {}
 
 

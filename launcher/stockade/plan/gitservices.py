@@ -7,7 +7,6 @@ import shlex
 from stockade.fs.files import read_regular
 from stockade.fs.paths import PACKAGE
 from stockade.gateway import PROXY_PORT
-from stockade.git.config import Entry
 from stockade.host.git_programs import GitPrograms, Signer, SshClient
 from stockade.plan import own
 from stockade.plan.gitsettings import GitSettings
@@ -47,7 +46,10 @@ def build(
     names = ["ssh"] * bool(hosts)
     if signer:
         names.append("ssh-keygen" if signer.format == "ssh" else "gpg")
-        git.defaults += _defaults(signer)
+        # With `tag.gpgsign`, a plain `git tag NAME` would ask for a message.
+        git.defaults += (("commit.gpgsign", "true"), ("tag.forcesignannotated", "true"))
+        # The gateway has one key, so a clone that is made elsewhere inside must ask for it too.
+        git.finals += (("gpg.format", signer.format), ("user.signingkey", signer.key))
         git.overrides.append((f"gpg.{signer.format}.program", f"{_FOLDER}/{names[-1]}"))
         if content := _allowed_signers(resolver, signer.allowed_signers):
             files["allowed_signers"] = content
@@ -59,16 +61,6 @@ def build(
         for name, content in files.items()
     ]
     return outside, mounts, {"GIT_SSH_COMMAND": f"{_FOLDER}/ssh"} if hosts else {}
-
-
-def _defaults(signer: Signer) -> list[Entry]:
-    """With `tag.gpgsign`, a plain `git tag NAME` would ask for a message."""
-    return [
-        ("gpg.format", signer.format),
-        ("user.signingkey", signer.key),
-        ("commit.gpgsign", "true"),
-        ("tag.forcesignannotated", "true"),
-    ]
 
 
 def _allowed_signers(resolver: Resolver, path: str) -> bytes:

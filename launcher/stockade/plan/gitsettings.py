@@ -45,6 +45,7 @@ class GitSettings:
         self._names: dict[str, str] = {}
         self.left_out: dict[str, tuple[str, str]] = {}  # by key: why, and the file that sets it
         self.defaults: list[Entry] = []  # weaker than all of the user's
+        self.finals: list[Entry] = []  # stronger than the user's, and weaker than a repository's
         self.overrides: list[Entry] = []  # stronger even than a repository's
 
     def _entries(self, path: str) -> list[Entry]:
@@ -119,7 +120,7 @@ class GitSettings:
         entries += (each for entry in self._defaults() for each in self._inside(*entry, ""))
         for path in self._host.outer:
             entries += self._carried(path)
-        entries += self.overrides  # for a program that drops git's variables
+        entries += (*self.finals, *self.overrides)  # a program may drop git's variables
         # A worktree that is not visible inside looks abandoned.
         entries.append(("gc.worktreepruneexpire", "never"))
         if waits:

@@ -4,6 +4,7 @@ import base64
 import hashlib
 import json
 import os
+import time
 from contextlib import ExitStack
 
 import pytest
@@ -17,6 +18,7 @@ from support.rules import profile
 TOKEN = "ghp_MadeUp0123456789abcdefghijklmnopqrst"
 LOGIN = base64.b64encode(f"x-access-token:{TOKEN}".encode()).decode()
 NOTES = "The merger with Initech closes on the ninth of March.\n"
+SLOW_HTTPS, SLOW_SSH = (pytest.param(each, marks=pytest.mark.slow) for each in ("https", "ssh"))
 
 
 class HttpForge:
@@ -99,6 +101,7 @@ unrelated refused
 """
 
 
+@pytest.mark.parametrize("forge", ["https", SLOW_SSH], indirect=True)
 def test_only_a_fast_forward_passes(user_box, forge):
     done = user_box.sh(STEPS + HISTORY, *forge.flags(force=False))
     assert done.stdout == VERDICTS, done.stderr
@@ -108,6 +111,7 @@ def test_only_a_fast_forward_passes(user_box, forge):
     assert tip(forge) == "root"
 
 
+@pytest.mark.slow
 def test_a_push_that_misstates_the_branch_rewrites_nothing(user_box, forge):
     box, first = user_box, user_box.git("rev-parse", "HEAD").strip()
     ok(box.sh(f"{STEPS}new one; try new HEAD:agent/a", *forge.flags(force=False)))
@@ -172,6 +176,7 @@ def test_large_files_go_both_ways_with_no_token_inside(user_box, forge, storage)
     assert LOGIN not in done.stderr and LFS_TOKEN not in done.stderr
 
 
+@pytest.mark.parametrize("forge", ["https", SLOW_SSH], indirect=True)
 def test_an_upload_needs_pushes_and_an_undenied_storage_and_no_private_content(
     user_box, forge, storage
 ):
@@ -200,6 +205,7 @@ def test_an_upload_needs_pushes_and_an_undenied_storage_and_no_private_content(
     assert list(storage.objects.values()) == [content]
 
 
+@pytest.mark.parametrize("forge", [SLOW_HTTPS, "ssh"], indirect=True)
 def test_large_files_wait_with_a_held_push(user_box, forge, storage):
     box = user_box
     use_lfs(box)
@@ -218,6 +224,7 @@ def test_large_files_wait_with_a_held_push(user_box, forge, storage):
     assert not os.path.exists(held["path"])
 
 
+@pytest.mark.slow
 def test_the_storage_may_not_be_this_machine_or_a_private_network(user_box, network, serve):
     for host in ("this-machine.test", "intranet.wild.test"):
         storage = forges.start_storage(serve, host)
@@ -232,6 +239,7 @@ def test_the_storage_may_not_be_this_machine_or_a_private_network(user_box, netw
     assert storage.verified
 
 
+@pytest.mark.slow
 def test_a_log_in_that_git_gives_inside_serves_for_large_files(user_box, network, serve, storage):
     box, forge = user_box, HttpForge(user_box, network, serve, storage)
     use_lfs(box)
@@ -240,3 +248,19 @@ def test_a_log_in_that_git_gives_inside_serves_for_large_files(user_box, network
     helper += "echo password=$TOKEN; }; f'"
     ok(box.sh(f"{helper}; {PUSH}", *forge.flags(credential=None)))
     assert storage.verified == [oid]
+
+
+@pytest.mark.slow
+def test_git_lfs_waits_while_the_gateway_sends(user_box, network, serve):
+    class Slow(forges.Storage):
+        def respond(self):
+            time.sleep(35)  # git-lfs usually gives up after 30 silent seconds
+            super().respond()
+
+    storage = serve(Slow, "other.test", tls=True)
+    storage.objects, storage.verified = {}, []
+    forge = HttpForge(user_box, network, serve, storage)
+    use_lfs(user_box)
+    oid = large(user_box, "one.bin")
+    ok(user_box.sh(PUSH, *forge.flags()))
+    assert (storage.verified, len(storage.seen)) == ([oid], 1)

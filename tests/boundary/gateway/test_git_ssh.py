@@ -69,6 +69,7 @@ def test_nothing_else_runs_on_the_server(user_box, forge):
     assert "allows fetching only" in done.stderr and "needs it inspected" in done.stderr
 
 
+@pytest.mark.slow
 def test_an_alias_a_port_and_the_key_that_git_names(user_box, forge):
     box = user_box
     forge.key.rename(box.home / ".ssh/work")
@@ -97,6 +98,7 @@ def test_nothing_that_a_sandbox_could_write_chooses_what_runs_outside(user_box, 
     assert not made.exists()
 
 
+@pytest.mark.slow
 def test_a_failure_of_ssh_is_named_and_asks_nothing(user_box, forge):
     box = user_box
     done = box.sh("git ls-remote git@api.test:absent", *forge.flags(remote="git@api.test:absent"))
@@ -107,6 +109,7 @@ def test_a_failure_of_ssh_is_named_and_asks_nothing(user_box, forge):
     assert len(box.events("unreachable")) == 2
 
 
+@pytest.mark.slow
 def test_another_host_still_gets_the_sandboxs_own_ssh(user_box, forge):
     box, url = user_box, "ssh://git@api.test:2222/./acme/other.git"
     box.write("key", forge.key.read_text(), 0o600)

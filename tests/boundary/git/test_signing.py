@@ -53,7 +53,17 @@ def signing(box):
     return box.profile("signing: true")
 
 
-@pytest.mark.parametrize("kind", ["ssh", "ssh agent", "a spelled key", "a command", "gpg"])
+@pytest.mark.parametrize(
+    "kind",
+    [
+        "ssh agent",
+        "gpg",
+        *(
+            pytest.param(each, marks=pytest.mark.slow)
+            for each in ("ssh", "a spelled key", "a command")
+        ),
+    ],
+)
 def test_work_is_signed_outside_and_verifies_on_the_host(box, stack, kind):
     box.repository()
     if kind == "gpg":
@@ -89,6 +99,7 @@ def test_without_the_key_of_a_profile_work_is_unsigned_with_one_warning(user_box
     assert "SIGNATURE" not in (listed := box.sh(script).stdout) and "git-outside" not in listed
 
 
+@pytest.mark.slow
 def test_the_repositorys_own_key_and_settings_count(user_box):
     box = user_box
     box.git("init", "-q", "--object-format=sha256")
@@ -108,6 +119,26 @@ def test_the_repositorys_own_key_and_settings_count(user_box):
     ok(box.sh(script, *signing(box)))
     assert box.git("log", "-2", "--format=%G?%GS").split() == ["Gwork@example.test", "N"]
     assert [e["value"] for e in box.events("signature")] == box.git("rev-parse", "HEAD").split()
+
+
+@pytest.mark.slow
+def test_a_key_for_the_agent_alone_serves_in_any_clone(user_box):
+    box = user_box
+    box.repository()
+    ssh_signer(box)
+    other, _ = forges.make_key(box, "agent")
+    box.write(
+        box.home / ".ssh/allowed", f"bot@example.test {other.with_suffix('.pub').read_text()}"
+    )
+    env = {
+        "GIT_CONFIG_COUNT": 1,
+        "GIT_CONFIG_KEY_0": "user.signingkey",
+        "GIT_CONFIG_VALUE_0": other,
+    }
+    script = (
+        "git clone -q . /tmp/a; cd /tmp/a; git commit -qm x --allow-empty; git log --format=%GS"
+    )
+    assert ok(box.sh(script, *signing(box), env=env)).split() == ["bot@example.test"]
 
 
 def test_a_key_that_the_sandbox_made_is_used_inside(user_box):
@@ -154,6 +185,7 @@ def test_nothing_but_a_commit_or_a_tag_is_signed(user_box, stack, kind):
 
 
 @pytest.mark.parametrize("kind", ["ssh", "gpg"])
+@pytest.mark.slow
 def test_a_locked_key_fails_the_commit_and_says_why(user_box, stack, kind):
     box = user_box
     box.repository()
@@ -188,6 +220,7 @@ def test_nothing_that_a_sandbox_could_write_chooses_the_program_or_the_key(user_
     assert (box.git("log", "--format=%G?").split(), made.exists()) == ([*"GGGN"], False)
 
 
+@pytest.mark.slow
 def test_a_review_keeps_the_signatures(user_box, kind):
     box = user_box
     box.repository()

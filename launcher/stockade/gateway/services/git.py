@@ -1,6 +1,7 @@
 """Hands each request for one of git's services to the part that serves it."""
 
 import socket
+import threading
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -25,6 +26,7 @@ from stockade.host.git_programs import Signer, SshClient
 from stockade.policy.model import Policy, Remote
 
 _SIGNING = Target("git", "signing", 0)
+_AT_ONCE = threading.Semaphore(16)  # what is to be signed is read in memory
 _TOKEN_SECONDS = 20  # for which the answer of git-lfs-authenticate is used again
 
 
@@ -61,7 +63,8 @@ class Services:
         method, body = request.method.decode(), reader.body()
         try:
             if service == "sign" and self._signing:
-                self._sign(client, partial(self._signing.sign, _payload(body)))
+                with _AT_ONCE:
+                    self._sign(client, partial(self._signing.sign, _payload(body)))
             elif service == "public-key" and (signing := self._signing):
                 self._sign(client, lambda: signing.public_key)
             elif service == "ssh" and self._gate and self._servers:

@@ -25,6 +25,7 @@ from stockade.policy.model import Remote
 from stockade.state import pushes
 
 _MAX_TICKETS = 4096
+_AT_ONCE = threading.Semaphore(16)  # a batch is read in memory
 
 
 class Repository(NamedTuple):
@@ -86,6 +87,10 @@ class Server:
 
     def answer(self, repository: Repository, call: str, body: Iterable[bytes]) -> Response:
         """`call` is a batch, or the question which files are locked."""
+        with _AT_ONCE:
+            return self._answer(repository, call, body)
+
+    def _answer(self, repository: Repository, call: str, body: Iterable[bytes]) -> Response:
         try:
             try:
                 text = bodies.whole(body, lfs.MAX_BYTES)
@@ -119,7 +124,7 @@ class Server:
         answers = []
         for each in batch.objects:
             actions, error = verdicts.get(each.oid, ({}, (404, "the server did not mention it")))
-            if uploads and (why := self._refused.get((repository.target, each))):
+            if uploads and (why := self._refused.pop((repository.target, each), "")):
                 error = 403, f"Stockade refused it: {why}"
             answer: dict[str, Any] = {**each._asdict(), "authenticated": True}
             if error:

@@ -69,8 +69,9 @@ class Gate:
         else:
             return exact[0], remotes
         target, decision = Target("ssh", parse_host(asked.host), asked.port), Decision(False, why)
-        path = None if self._pipeline.secrets.private else asked.path[:2048]
-        self._pipeline.journal.request(target, decision, asked.service[:32], path, None, None)
+        unsearched = bool(self._pipeline.secrets.private)  # its words could be private content
+        service, path = ("-", None) if unsearched else (asked.service[:32], asked.path[:2048])
+        self._pipeline.journal.request(target, decision, service, path, None, None)
         raise Refused.of("this command", decision)
 
     def _fetch(
