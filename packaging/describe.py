@@ -3,20 +3,34 @@
 import gzip
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 
 import click
 from click import shell_completion
+from packaging.requirements import Requirement
 
 from stockade.cli.app import stockade
 
-_NOT_BUNDLED = ("stockade", "python-prctl", "pip", "setuptools")
 _COMPLETIONS = {
     "bash": "bash-completion/completions/stockade",
     "zsh": "zsh/vendor-completions/_stockade",
     "fish": "fish/vendor_completions.d/stockade.fish",
 }
+
+
+def _requirements(name: str, extras: set[str], target: dict[str, str]) -> Iterator[str]:
+    """pip would choose them for the Python that runs it, and an older one may need more."""
+    for each in map(Requirement, metadata.requires(name) or ()):
+        cases = (target | {"extra": extra} for extra in ("", *extras))
+        if each.name == "python-prctl" or (
+            each.marker and not any(map(each.marker.evaluate, cases))
+        ):
+            continue
+        yield f"{each.name}{each.specifier}"
+        with suppress(metadata.PackageNotFoundError):
+            yield from _requirements(each.name, each.extras, target)
 
 
 def _contexts(context: click.Context) -> Iterator[click.Context]:
@@ -49,9 +63,9 @@ if __name__ == "__main__":
     match sys.argv[1:]:
         case ["version"]:
             print(metadata.version("stockade"))
-        case ["requirements"]:
-            for each in metadata.distributions():
-                if each.name.replace("_", "-") not in _NOT_BUNDLED:
-                    print(f"{each.name}=={each.version}")
+        case ["requirements", python, machine]:
+            target = {"python_version": python, "python_full_version": f"{python}.0"}
+            found = _requirements("stockade", set(), target | {"platform_machine": machine})
+            print(*sorted(set(found)), sep="\n")
         case ["manuals", share]:
             _manuals(Path(share))
