@@ -9,9 +9,30 @@ from stockade.errors import StockadeError
 from stockade.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from stockade.api import Explanation, Process, Refusal, Result, Sandbox
+    from stockade.api import (
+        Applied,
+        Change,
+        Explanation,
+        Process,
+        Refusal,
+        Result,
+        Run,
+        Sandbox,
+        StartedSandbox,
+    )
 
-__all__ = ["Explanation", "Process", "Refusal", "Result", "Sandbox", "StockadeError"]
+__all__ = [
+    "Applied",
+    "Change",
+    "Explanation",
+    "Process",
+    "Refusal",
+    "Result",
+    "Run",
+    "Sandbox",
+    "StartedSandbox",
+    "StockadeError",
+]
 
 
 def __getattr__(name: str) -> object:

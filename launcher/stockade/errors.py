@@ -1,5 +1,6 @@
 """The one exception, and the exit codes that are Stockade's own."""
 
+import errno
 from collections.abc import Iterable
 
 EXIT_BLOCKED = 123
@@ -9,6 +10,8 @@ EXIT_REFUSED = 125
 
 class StockadeError(Exception):
     """Stockade refused to start a run, or stopped one because its boundary failed."""
+
+    run_id: str | None = None  # None if it came before there was a run
 
     def __init__(self, message: str, *, where: object = None, hint: str = "") -> None:
         super().__init__(f"{where}: {message}" if where else message)
@@ -28,6 +31,9 @@ def explained(error: Exception) -> StockadeError:
     """Any failure as one of Stockade's own. Even a bug must not pass for the command's status."""
     if isinstance(error, StockadeError):
         return error
+    if isinstance(error, OSError) and error.errno == errno.EMFILE:
+        hint = "raise the limit with 'ulimit -n', or in a program with resource.setrlimit"
+        return StockadeError("too many files are open", hint=hint)
     if isinstance(error, OSError):
         return StockadeError(
             f"{error.filename}: {error.strerror}" if error.filename else str(error)

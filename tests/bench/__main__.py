@@ -4,7 +4,7 @@ import platform
 import sys
 from pathlib import Path
 
-from bench import contest, graph, local, network, review
+from bench import contest, graph, local, network, review, started
 from support import system, world
 from support.box import USER, Box
 
@@ -26,6 +26,8 @@ def main(chosen):
             graph.report(Box(USER))
         if not chosen or "review" in chosen:
             review.report(Box(USER))
+        if not chosen or "started" in chosen:
+            started.report(Box(USER))
 
 
 main(sys.argv[1:])

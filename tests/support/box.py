@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -37,7 +38,21 @@ class Box:
             if process.poll() is None:
                 process.communicate()
 
+    def holders(self):
+        """The processes that hold this box's detached runs."""
+        found = []
+        for pid, (_, name) in system.processes().items():
+            with suppress(OSError):
+                if name == "stockade-hold":
+                    variables = Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")
+                    found += [pid] * (os.fsencode(f"HOME={self.home}") in variables)
+        return found
+
     def close(self):
+        for pid in self.holders() if any(self.state.glob("runs/*/terminal")) else ():
+            tree = system.descendants(pid)
+            os.kill(pid, signal.SIGKILL)
+            self.wait_until_gone(tree)
         for process in self._started:
             process.kill()
             process.wait()
@@ -139,6 +154,10 @@ class Box:
         process = self.start(STOCKADE, "run", *flags, "-c", textwrap.dedent(script), **options)
         assert process.stdout.readline() == "ready\n", process.communicate()
         return process
+
+    def detach(self, *arguments, name="work", **options):
+        """Returns the run's id."""
+        return ok(self.run("--detach", "--name", name, *arguments, **options)).strip()
 
     def tree(self, name, folders):
         """A repository with ten files in each folder, four fifths of them in node_modules."""

@@ -29,11 +29,12 @@ def named(launcher, job):
     name = {"gateway": "stockade-net", "keeper": "stockade-keep", "watcher": "stockade-watch"}.get(
         job, job
     )
-    parents = {launcher}
+    parents, names = {launcher}, {name}
     if job == "bwrap":  # the one that builds the sandbox, and its process inside
         parents = {pid for pid, (_, own) in tree.items() if own == "stockade-keep"}
+        names.add("stockade-init")
         parents |= {pid for pid, (up, _) in tree.items() if up in parents}
-    return [pid for pid, (up, own) in tree.items() if own == name and up in parents]
+    return [pid for pid, (up, own) in tree.items() if own in names and up in parents]
 
 
 def usage(launcher):

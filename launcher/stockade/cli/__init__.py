@@ -25,6 +25,11 @@ def _dispatch(arguments: list[str]) -> int:
 
         if given := flags.read_plain_run(arguments[1:]):
             return running.run(given)
+    if arguments[:1] == ["exec"]:
+        from stockade.cli import executing
+
+        if plain := executing.read_plain(arguments[1:]):
+            return executing.execute(*plain)
     from stockade.cli import app
 
     return app.dispatch(arguments)

@@ -58,6 +58,8 @@ LINE = Option("-c", "STRING", "Run a shell line.")
 RUN = (
     *POLICY,
     LINE,
+    Option("--detach", None, "Print the run's id, and go on in the background."),
+    Option("--name", "NAME", "Name the run, for exec, attach, stop and the others."),
     Option("--audit", "FILE", "Append the audit log to FILE as well."),
     Option("--report", "FILE", "At the end, write how the run went to FILE, as JSON."),
     Option("--resume", "RUN", "Go on from the changes that a review run holds, or the latest."),
@@ -81,11 +83,18 @@ def read_plain_run(arguments: Sequence[str]) -> dict[str, Any] | None:
             return None
         value = rest.pop(0) if option.metavar else True
         given[option.dest] = (*given[option.dest], value) if option.multiple else value
-    return given | {"words": tuple(rest)} if (given["c"] is None) == bool(rest) else None
+    given["words"] = tuple(rest)
+    return given if names_one_command(given) else None
+
+
+def names_one_command(given: dict[str, Any]) -> bool:
+    """A detached run needs none."""
+    count = (given["c"] is not None) + bool(given["words"])
+    return count == 1 or (count == 0 and given["detach"])
 
 
 def argv(given: dict[str, Any]) -> tuple[str, ...]:
-    return tuple(given["words"]) or ("/bin/sh", "-c", "--", given["c"])
+    return tuple(given["words"]) if given["c"] is None else ("/bin/sh", "-c", "--", given["c"])
 
 
 def as_layer(given: dict[str, Any]) -> Iterator[Flag]:

@@ -4,7 +4,8 @@ from typing import Any
 
 from stockade.cli import flags
 from stockade.host import facts, profiles
-from stockade.host.facts import HostFacts, open_state
+from stockade.host.facts import HostFacts
+from stockade.host.state import open_state
 from stockade.policy import layers
 from stockade.policy.model import Policy
 

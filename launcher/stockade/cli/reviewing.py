@@ -40,7 +40,15 @@ def choose(workspace: str | None, words: Sequence[str]) -> tuple[runs.Record, St
 
 
 def _names_a_run(word: str, start: str, state: State) -> bool:
-    if not re.fullmatch("[0-9a-f-]{6,}", word) or os.path.lexists(os.path.join(start, word)):
+    is_file = os.path.lexists(os.path.join(start, word))
+    if "/" not in word and (record := runs.named(state, word)):
+        if is_file and word != record.id:
+            raise StockadeError(
+                f"'{word}' is both a file here and the name of a run",
+                hint=f"write ./{word} for the file, or {record.id} for the run",
+            )
+        return True
+    if not re.fullmatch("[0-9a-f-]{6,}", word) or is_file:
         return False
     # The agent may have made a folder such as `facade`.
     return not word.isalpha() or any(record.goes_by(word) for record in runs.newest_first(state))

@@ -2,7 +2,6 @@
 
 import errno
 import os
-import signal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -11,7 +10,7 @@ from stockade.cli import closing, flags, loading
 from stockade.errors import EXIT_BLOCKED, StockadeError
 from stockade.host import locations
 from stockade.messages import say
-from stockade.run import session
+from stockade.run import jobs, session
 from stockade.state import events, held, runs
 from stockade.state.folder import State
 
@@ -31,10 +30,8 @@ def run(given: dict[str, Any]) -> int:
         raise
     if report:
         report.write(made[0], status)
-    if interrupted and os.getsid(0) != os.getpid():
-        # A shell leaves its loop or script only if it sees the command die of the signal.
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-        os.killpg(0, signal.SIGINT)
+    if interrupted:
+        jobs.die_of_interrupt()
     return status
 
 
@@ -58,27 +55,31 @@ def _run(
     given: dict[str, Any], report: str | None, on_made: Callable[[session.Run], None]
 ) -> tuple[int, bool]:
     """The status, and whether Ctrl-C ended the command."""
-    argv = flags.argv(given)
+    argv, name = flags.argv(given), given["name"]
     audit, resume = given["audit"], given["resume"]
+    if name is not None:
+        runs.check_name(name)
     tell: Callable[..., None] = (lambda *_: None) if given["quiet"] else say
     state = loading.open_state()
     closing.about_crashes(state)
     resumed = None if resume is None else _resumable(state, resume, given)
-    policy, host = loading.load(given, argv[0])
+    policy, host = loading.load(given, argv[0] if argv else "")
     audit = audit and os.path.abspath(audit)
-    on_made(run := session.Run(session.Request(policy, argv, audit, resumed, report=report), host))
+    request = session.Request(policy, argv, audit, resumed, report=report, name=name)
+    on_made(run := session.Run(request, host))
     if policy.workspace.value == "review" and not (resumed or given["quiet"]):
         from stockade.cli import waiting
 
         waiting.mention(host.places.workspace, state)
     said: list[str] = []
+    on_checked = _detach(run) if given["detach"] else lambda _: None
 
     def hint(text: str) -> None:
         said.append(text)
         tell(text)
 
     try:
-        outcome = run.execute(tell, hint=hint)
+        outcome = run.execute(tell, on_checked, hint)
     finally:
         refused = closing.about_network(run.record, run.incidents(), tell)
         if refused and not given["quiet"]:
@@ -90,10 +91,10 @@ def _run(
     if (hints or outcome.status) and not (given["quiet"] or outcome.exec_error):
         from stockade.cli import mending
 
-        status = 0 if outcome.timed_out else outcome.status
+        status = 0 if outcome.timed_out or outcome.stopped or not argv else outcome.status
         if not mending.advise(run, status, hints, said, tell) and not refused:
             mending.offer_learn(run, status, given, state, tell)
-    if policy.agents and os.isatty(2):
+    if policy.agents and argv and os.isatty(2):
         from stockade.cli import continuing
 
         if line := continuing.line(run.plan, run.record, argv):
@@ -104,11 +105,26 @@ def _run(
         say(f"{argv[0]}: {os.strerror(outcome.exec_error)}")
     elif outcome.timed_out and policy.time:
         say(f"the time limit of {policy.time.value:g}s ended the run ({policy.time.origin})")
+    elif outcome.stopped:
+        say("'stockade stop' ended the run")
     blocked = given["fail_on_block"] and refused and outcome.status == 0
     return (
         EXIT_BLOCKED if blocked else outcome.status,
         outcome.interrupted and not outcome.timed_out,
     )
+
+
+def _detach(run: session.Run) -> Callable[[int], None]:
+    """Returns in the background, with what to call once the boundary is checked."""
+    from stockade.run.detached import Detaching
+
+    detaching = Detaching(run.record.folder)
+    if (status := detaching.fork()) is not None:
+        if not status:
+            print(run.record.id, flush=True)
+        os._exit(status)  # the summary and the report are the launcher's
+    run.request = run.request._replace(watched=detaching.watched)
+    return lambda _: detaching.checked()
 
 
 def _holds_a_review(record: runs.Record) -> bool:

@@ -4,11 +4,12 @@ import os
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from stockade.fs.paths import xdg_folder
 from stockade.host import locations
-from stockade.messages import say
+from stockade.host.state import open_state
 from stockade.policy.model import Places
 from stockade.state.folder import State
+
+__all__ = ["HostFacts", "gather", "open_state"]
 
 
 class HostFacts(NamedTuple):
@@ -18,10 +19,6 @@ class HostFacts(NamedTuple):
     state: State
     environ: Mapping[str, str]
     uid: int
-
-
-def open_state() -> State:
-    return State(xdg_folder("XDG_STATE_HOME", ".local/state", locations.real_home()), say)
 
 
 def gather(workspace: str | None) -> HostFacts:

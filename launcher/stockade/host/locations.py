@@ -5,14 +5,8 @@ import os
 from stockade.errors import StockadeError
 from stockade.fs.paths import lineage, within, xdg_folder
 from stockade.git import repos
+from stockade.host.state import real_home
 from stockade.policy.model import Places
-
-
-def real_home() -> str:
-    home = os.path.expanduser("~")
-    if not os.path.isabs(home) or os.path.realpath(home) == "/":
-        raise StockadeError(f"'{home}' cannot be the home directory", hint="set HOME to a folder")
-    return os.path.realpath(home)
 
 
 def locate(chosen: str | None) -> Places:

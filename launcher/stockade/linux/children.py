@@ -88,14 +88,7 @@ def _run(job: Callable[[], object], keep: Iterable[int], errors: int) -> None:
     try:
         os.setsid()
         signal.set_wakeup_fd(-1)
-        null = os.open(os.devnull, os.O_RDWR)
-        for stream, descriptor in enumerate((null, null, errors)):
-            os.dup2(descriptor, stream)
-        low = 3
-        for kept in (*sorted(set(keep)), 2**31 - 1):
-            if low < kept:
-                kernel.close_range(low, kept - 1)
-            low = kept + 1
+        kernel.keep_only(keep, errors)
         job()
         status = 0
     except BaseException as error:

@@ -6,7 +6,7 @@ import socket
 import struct
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from stockade.errors import StockadeError
 from stockade.linux import kernel
@@ -16,6 +16,7 @@ MOVED_FROM, MOVED_TO, CREATE, DELETE = 0x40, 0x80, 0x100, 0x200
 OVERFLOW, IGNORED, IS_FOLDER = 0x4000, 0x8000, 0x40000000
 APPEARED, REMOVED = CREATE | MOVED_TO, DELETE | MOVED_FROM
 _DONT_FOLLOW, _MASK_ADD = 0x2000000, 0x20000000
+_FOR_A_RUN = 4  # instances, at most
 
 
 class Event(NamedTuple):
@@ -25,21 +26,39 @@ class Event(NamedTuple):
     mask: int
 
 
-def _exhausted(setting: str) -> StockadeError:
-    return StockadeError(
-        "no more folders can be watched for protected files",
-        hint=f"raise fs.inotify.{setting} with sysctl, or use --review",
-    )
+class Events(Protocol):
+    """Inotify, or what stands in for it."""
+
+    descriptor: int
+
+    def watch(self, path: str, mask: int, *, by: str = "") -> None: ...
+
+    def read(self) -> Iterator[Event]: ...
+
+    def close(self) -> None: ...
+
+
+class NoInstanceError(StockadeError):
+    """The user has no inotify instance to spare."""
+
+
+def share_with(runs: int) -> None:
+    """For this process and its forks. Beside that many runs, a quarter must stay for editors."""
+    with suppress(OSError), open("/proc/sys/fs/inotify/max_user_instances", "rb") as file:
+        Inotify.scarce = runs * _FOR_A_RUN >= int(file.read()) * 3 // 4
 
 
 class Inotify:
     """An inotify instance that remembers the path of each watch."""
 
-    def __init__(self) -> None:
-        try:
-            self.descriptor = kernel.inotify_init()
-        except OSError:
-            raise _exhausted("max_user_instances") from None
+    scarce = False
+
+    def __init__(self, *, though_scarce: bool = False) -> None:
+        self.descriptor = -1
+        with suppress(OSError):
+            self.descriptor = kernel.inotify_init() if though_scarce or not self.scarce else -1
+        if self.descriptor < 0:
+            raise NoInstanceError("no inotify instance is to spare")
         self._paths: dict[int, str] = {}
 
     def watch(self, path: str, mask: int, *, by: str = "") -> None:
@@ -50,7 +69,12 @@ class Inotify:
         except (FileNotFoundError, NotADirectoryError):
             pass
         except OSError as error:
-            raise _exhausted("max_user_watches") if error.errno == errno.ENOSPC else error from None
+            if error.errno != errno.ENOSPC:
+                raise
+            raise StockadeError(
+                "no more folders can be watched for protected files",
+                hint="end other runs, or raise fs.inotify.max_user_watches with sysctl",
+            ) from None
 
     def close(self) -> None:
         """Closing waits some 10 ms for a grace period, so the kernel's garbage collector does it.

@@ -8,6 +8,7 @@ import errno
 import fcntl
 import os
 import struct
+from collections.abc import Iterable
 from contextlib import suppress
 
 CLONE_NEWNS = 0x00020000
@@ -25,6 +26,8 @@ _MFD_CLOEXEC = 1
 _MNT_DETACH, _UMOUNT_NOFOLLOW = 2, 8
 _AT_SYMLINK_NOFOLLOW, _STATX_BTIME = 0x100, 0x800
 _PTRACE_SEIZE, _PTRACE_INTERRUPT = 0x4206, 0x4207
+_TIOCSPTLCK, _TIOCGPTPEER = 0x40045431, 0x5441
+_SPLICE_F_NONBLOCK = 2
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -52,6 +55,18 @@ def pidfd_send_signal(pidfd: int, number: int) -> None:
 
 def close_range(first: int, last: int) -> None:
     _syscall("close_range", _CLOSE_RANGE, first, last, 0)
+
+
+def keep_only(descriptors: Iterable[int], errors: int | None = None) -> None:
+    """Close all others. The standard streams become /dev/null, unless `errors` is given."""
+    null = os.open(os.devnull, os.O_RDWR)
+    for stream, descriptor in enumerate((null, null, null if errors is None else errors)):
+        os.dup2(descriptor, stream)
+    low = 3
+    for kept in (*sorted(set(descriptors)), 2**31 - 1):
+        if low < kept:
+            close_range(low, kept - 1)
+        low = kept + 1
 
 
 def denied(path: str, mode: int) -> bool:
@@ -132,6 +147,16 @@ def birth_time(path: str) -> int:
     _checked(path, _libc.statx(_AT_FDCWD, name, _AT_SYMLINK_NOFOLLOW, _STATX_BTIME, found))
     mask, seconds, nanoseconds = struct.unpack_from("=I76xqI", found)
     return int(seconds * 10**9 + nanoseconds) if mask & _STATX_BTIME else 0
+
+
+def open_pty_peer(master: int) -> int:
+    fcntl.ioctl(master, _TIOCSPTLCK, bytes(4))
+    return fcntl.ioctl(master, _TIOCGPTPEER, os.O_RDWR | os.O_NOCTTY | os.O_CLOEXEC)
+
+
+def tee(source: int, sink: int, size: int) -> int:
+    """Copy from one pipe to another, and leave the data in the first. It never waits."""
+    return _checked("tee", _libc.tee(source, sink, ctypes.c_size_t(size), _SPLICE_F_NONBLOCK))
 
 
 def seize(task: int) -> None:

@@ -51,6 +51,11 @@ def waiting(
     return [each for each in found if not ids or each.facts["id"] in ids]
 
 
+def count(run: runs.Record) -> int:
+    """How many things wait in one run."""
+    return len([*_connections(run), *pushes.stored(run.folder), *graphs.waiting(run)])
+
+
 def _connections(run: runs.Record) -> Iterator[Waiting]:
     with suppress(StockadeError):  # it is starting, or has just ended
         for host, port in control.call(run.folder, "waiting") if run.live else ():

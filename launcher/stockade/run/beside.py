@@ -50,7 +50,7 @@ class Beside:
         sweeper: Sweeper,
         mounts: MountGuard,
         person: Person,
-        events: inotify.Inotify,
+        events: inotify.Events,
     ) -> None:
         self._plan, self._run, self._sweeper = plan, run, sweeper
         self._mounts, self._person, self._events = mounts, person, events

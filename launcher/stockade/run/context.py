@@ -16,3 +16,5 @@ class Context(NamedTuple):
     warn: Callable[[str], None]
     finds_downloads: bool  # registries may be asked where their downloads come from
     hint: Callable[[str], None] = lambda _: None  # for advice while the command runs
+    idle: bool = False  # it has no command of its own
+    watched: Callable[[], bool] | None = None  # of a detached run: is anybody attached?

@@ -25,7 +25,8 @@ _VERBS = {
 
 def of(argv: Sequence[str], folder: str) -> str:
     """The program, its options' names, common verbs and the names of files. The rest is dots."""
-    words = list(argv)
+    if not (words := list(argv)):
+        return "(idle)"
     if words[:-1] == ["/bin/sh", "-c", "--"]:
         return " ".join(["sh -c", *_kept(words[3].split(), folder, programs=True)])
     return " ".join([os.path.basename(words[0]), *_kept(words[1:], folder, programs=False)])

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import prctl
 
 from stockade.git.command import Git
+from stockade.linux import inotify
 from stockade.linux.children import Child
 from stockade.plan.model import Plan, Type
 from stockade.policy.model import Policy
@@ -20,9 +21,7 @@ from stockade.run.context import Context
 from stockade.run.network import Network
 from stockade.run.terminal import Terminal
 from stockade.sandbox.bubblewrap.backend import Bubblewrap
-from stockade.sandbox.interface import Backend, Checked, Launch
-
-GRACE_SECONDS = 5  # between the time limit's SIGTERM and its SIGKILL
+from stockade.sandbox.interface import GRACE_SECONDS, Backend, Checked, Launch
 
 
 class Sandbox(NamedTuple):
@@ -43,6 +42,7 @@ def sandbox(plan: Plan, run: Context) -> Iterator[Sandbox]:
         for m in plan.mounts
         if m.writable and m.source == m.target and m.type is not Type.DEVICE
     )
+    inotify.share_with(len(run.state.unswept()))
     prctl.set_child_subreaper(1)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     with ExitStack() as stack:
@@ -113,5 +113,5 @@ def _prepare(
 
         mounts = overlays.layered(plan, mounts, backend, run)
     home.prepare(plan, mounts, stack, run.warn)
-    terminal = Terminal.open(stack)
+    terminal = None if run.idle else Terminal.open(stack)
     return Launch(plan, mounts, environment, run.folder, terminal), terminal

@@ -21,6 +21,7 @@ class Prompt:
 
     def __init__(self, run: Context, terminal: Terminal | None, stack: ExitStack) -> None:
         self._warn, self._advise, self._terminal = run.warn, run.hint, terminal
+        self._watched = run.watched or (lambda: True)
         self._watcher = channel.connect(run.folder)
         self._watcher.send("launcher", terminal is not None)
         self._listening = True
@@ -71,7 +72,7 @@ class Prompt:
     def _ask(self, number: int, text: str) -> None:
         self.dismiss()
         self._question, terminal = number, self._terminal
-        if terminal and terminal.held and terminal.in_foreground():
+        if terminal and terminal.held and terminal.in_foreground() and self._watched():
             self._keyboard = terminal.borrow(f"stockade: paused. {printable(text)} [y/n]")
             self._last_input = time.monotonic()
         else:

@@ -14,7 +14,7 @@ from stockade.host.untrusted import Untrusted
 from stockade.plan.build import build
 from stockade.plan.model import Mount, Plan
 from stockade.policy.model import Policy
-from stockade.run import command, labels, launch
+from stockade.run import calls, command, labels, launch
 from stockade.run.command import Outcome
 from stockade.run.context import Context
 from stockade.state import audit, events, runs
@@ -27,7 +27,7 @@ class Request(NamedTuple):
     """What to run, and under which policy."""
 
     policy: Policy
-    argv: Sequence[str]
+    argv: Sequence[str]  # empty for an idle sandbox
     audit: str | None = None  # a file that gets a copy of the log
     resume: runs.Record | None = None
     streams: Mapping[int, int] = {}  # descriptors that stand in for the launcher's own
@@ -35,6 +35,13 @@ class Request(NamedTuple):
     finds_downloads: bool = True  # registries may be asked where their downloads come from
     probing: bool = False  # the command is `verify`'s, which needs no tools and runs no git
     report: str | None = None  # a file that the caller writes afterwards, so the sandbox must not
+    name: str | None = None
+    watched: Callable[[], bool] | None = None  # of a detached run: is anybody attached?
+    owner: Sequence[int] = ()  # the run ends as soon as one of these descriptors is readable
+
+    @property
+    def program(self) -> str:
+        return self.argv[0] if self.argv else ""
 
 
 class Run:
@@ -51,7 +58,7 @@ class Run:
         return build(
             request.policy,
             self._host,
-            command="" if request.probing else request.argv[0],
+            command="" if request.probing else request.program,
             run=self.record.id,
             audit=None if request.audit in _STREAMS else request.audit,
             report=request.report,
@@ -79,15 +86,20 @@ class Run:
                 warn(warning)
             _stand_in(request.streams, stack)
             mode, label = plan.policy.workspace.value, labels.of(request.argv, plan.start)
-            info = runs.Info(plan.workspace, request.argv[0], time.time(), mode, command=label)
+            info = runs.Info(plan.workspace, request.program, time.time(), mode, command=label)
+            info = info._replace(name=request.name, detached=bool(request.watched))
             kept = audit_copies(record, [plan.policy], self._host, stack)
-            os.makedirs(record.folder, 0o700, exist_ok=True)
-            record.hold(stack)
-            log = stack.enter_context(recorded(record, info, kept, copies))
+            with runs.naming(state, request.name):
+                os.makedirs(record.folder, 0o700, exist_ok=True)
+                record.hold(stack)
+                listener = calls.listen(record.folder, stack)
+                log = stack.enter_context(recorded(record, info, kept, copies))
             context = Context(state, record.folder, log, warn, request.finds_downloads, hint)
+            context = context._replace(idle=not request.argv, watched=request.watched)
+            callers = calls.Calls(listener, plan, context, request.owner)
             try:
                 with launch.sandbox(plan, context) as sandbox:
-                    outcome = command.execute(sandbox, request.argv, context, on_checked)
+                    outcome = command.execute(sandbox, request.argv, context, callers, on_checked)
             except Exception:
                 with suppress(OSError, StockadeError):
                     recovery.recover(state)  # in case it was the watcher that died

@@ -50,6 +50,10 @@ def for_command(
     return streams
 
 
+def none(gate: int) -> list[int]:
+    return [os.open(f"/proc/{gate}/root{os.devnull}", os.O_RDWR) for _ in range(3)]
+
+
 def _reopen_input(gate: int, stack: ExitStack) -> int:
     ours, theirs = os.dup(0), os.open(f"/proc/{gate}/root{_INPUT}", os.O_RDONLY)
     if not os.path.samestat(os.fstat(ours), os.fstat(theirs)):
@@ -64,12 +68,3 @@ def _reopen_input(gate: int, stack: ExitStack) -> int:
         stack.callback(os.close, descriptor)
     stack.callback(share_position, theirs, ours)  # whoever reads next goes on where it stopped
     return os.dup(theirs)
-
-
-def give_up(terminal: Terminal | None) -> None:
-    """When the command closes a pipe, the other end should see it closed."""
-    null = os.open(os.devnull, os.O_RDWR)
-    for stream in (0, 1):
-        if not terminal or stream not in terminal.streams:
-            os.dup2(null, stream)
-    os.close(null)

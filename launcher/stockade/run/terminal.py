@@ -6,7 +6,7 @@ import os
 import select
 import stat
 import termios
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from typing import Any
 
@@ -19,7 +19,8 @@ _LEAVE = b"\r\n\x1b[?1049l"
 class Terminal:
     """Both ends of the pty, and the modes of the real terminal."""
 
-    def __init__(self, streams: list[int], stack: ExitStack) -> None:
+    def __init__(self, streams: list[int], stack: ExitStack, pty: Sequence[int] = ()) -> None:
+        """The stack closes the pty."""
         import mmap
 
         from stockade.run.screen import Screen  # most runs in scripts have no terminal
@@ -27,7 +28,7 @@ class Terminal:
         self.streams = streams
         self._output = next(stream for stream in (1, 2, 0) if stream in streams)
         self._input = streams[0]
-        self.master, self.slave = os.openpty()
+        self.master, self.slave = pty or os.openpty()
         for descriptor in (self.master, self.slave):
             stack.callback(os.close, descriptor)
         os.set_blocking(self.master, False)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from stockade.errors import StockadeError
 from stockade.fs import modes, tree
-from stockade.linux import inotify, kernel
+from stockade.linux import inotify, kernel, watches
 from stockade.linux.children import wait_readable
 from stockade.plan.model import GIT_WAITS, Plan
 from stockade.run.beside import Beside
@@ -40,7 +40,7 @@ class Loop:
         self._cleanup = cleanup
         self._sweeper: Sweeper = cleanup.sweeper
         self._launcher = launcher
-        self._events = inotify.Inotify()
+        self._events = watches.open_events(len(plan.watch.folders))
         self._unfinished: dict[str, float] = {}
         self._git: InsideGit | None = None
         self._touched = False

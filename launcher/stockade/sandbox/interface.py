@@ -13,6 +13,8 @@ from stockade.plan.model import Mount, Plan
 if TYPE_CHECKING:
     from stockade.linux.activity import Activity
 
+GRACE_SECONDS = 5  # between the SIGTERM that ends a run and its SIGKILL
+
 
 class Pty(Protocol):
     """The private terminal that a sandbox gets."""
@@ -35,14 +37,34 @@ class Launch(NamedTuple):
 class Command(NamedTuple):
     """What to run in a checked sandbox. The release closes the three descriptors."""
 
-    argv: Sequence[str]
+    argv: Sequence[str]  # empty for an idle sandbox
     environment: dict[str, str]
     folder: str
     streams: list[int]
 
 
+class Job(Protocol):
+    """A command, as job control sees it."""
+
+    def bring_to_foreground(self) -> None:
+        """On its private terminal. This may come before its start."""
+
+    def send_signal(self, number: int, *, to_group: bool = False) -> None: ...
+
+    def stopped_by(self) -> int | None:
+        """The signal, or 0 on a kernel that does not say. None unless it is stopped."""
+
+
 class Running(Protocol):
-    """A released command."""
+    """A released command. The sandbox ends with it."""
+
+    def kill_within(self, seconds: float) -> None: ...
+
+    def new_starter(self, stack: ExitStack) -> list[int]:
+        """The socket and the pipe of one; see starter.py. The stack closes them."""
+
+    def new_terminal(self, stack: ExitStack) -> list[int]:
+        """Both ends of a pty of the sandbox's own."""
 
     @property
     def ended(self) -> int:
@@ -54,15 +76,12 @@ class Running(Protocol):
         """After the end: the errno with which the command failed to start, or 0."""
 
 
-class Checked(Protocol):
+class Checked(Job, Protocol):
     """A sandbox whose live boundary is the plan's. Its gate process will become the command."""
 
     pid: int
-    pidfd: int
     helpers: list[Child]  # the back end's own, which the sandbox cannot do without
     killed_for_memory: Callable[[], int]  # how many processes, so far, at `limits.memory`
-
-    def bring_to_foreground(self) -> None: ...
 
     def release(self, command: Command) -> Running: ...
 

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from stockade import lazy
 from stockade.state import events
 
 FORMAT = 1
@@ -15,7 +16,7 @@ FILE_NAME = "audit.jsonl"
 REGISTRY_ROUTE = "registry"  # the launcher's own requests, whose refusal is not the command's
 # Text in a value cannot look like any of these, since its quotes are escaped.
 _LINE_START = b'{"v": '
-_ALLOWED, _CLOSED = b'"decision": "allow"', b'"event": "close"'
+_ROUTINE = lazy.expression(rb'"decision": "allow"|"event": "(?:close|exec|exit)"')
 _QUARANTINE = b'"event": "quarantine"'
 
 
@@ -89,11 +90,11 @@ def _parse(line: bytes, path: str, warn: Callable[[str], None]) -> Iterator[dict
 
 
 def incidents(path: str, warn: Callable[[str], None], start: int = 0) -> Iterator[events.Event]:
-    """The events from an offset on, without the allowed traffic that makes up a long log."""
+    """The events from an offset on, without the routine ones that make up a long log."""
     with open(path, "rb") as file:
         file.seek(start)
         for line in file:
-            if line.rfind(_LINE_START) or (_ALLOWED not in line and _CLOSED not in line):
+            if line.rfind(_LINE_START) or not _ROUTINE.search(line):
                 stored = (e for e in _parse(line, path, warn) if e.get("route") != REGISTRY_ROUTE)
                 yield from filter(None, map(events.from_json, stored))
 

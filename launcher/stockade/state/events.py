@@ -30,6 +30,20 @@ class End(NamedTuple):
     error: str | None = None
 
 
+class Exec(NamedTuple):
+    """A further command is about to start, or a file to be read or written for the API."""
+
+    action: str  # run, read or write
+    subject: str  # the program, or the file
+
+
+class Exit(NamedTuple):
+    """A further command has ended, by the sandbox's own account."""
+
+    program: str
+    status: int
+
+
 class Connect(NamedTuple):
     """A connection is allowed or refused."""
 
@@ -199,7 +213,8 @@ class Agent(NamedTuple):
 Decided = Connect | Lookup | Request
 Traffic = Decided | Ask | Unreachable | Close
 FileEvent = Quarantine | Commit | Notice | Remount | Cover | Relink
-Event = Start | End | Traffic | Allow | Publish | Hint | Signature | Error | FileEvent | Agent
+_Life = Start | End | Exec | Exit
+Event = _Life | Traffic | Allow | Publish | Hint | Signature | Error | FileEvent | Agent
 
 _TYPES = {kind.__name__.lower(): kind for kind in get_args(Event)}
 _OMITTED = (("count", 1), ("error", None))

@@ -3,8 +3,10 @@
 import fcntl
 import json
 import os
+import re
 import time
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, NamedTuple
 
 from stockade.errors import StockadeError
@@ -14,6 +16,9 @@ from stockade.state.folder import State
 
 _RECORD = "run.json"
 _LOCK = "lock"
+LAUNCHER_SOCKET = "launcher"
+_OPTIONAL = ("graph", "name", "detached")
+_ID = r"\d{8}-\d{6}-[0-9a-f]{6}"
 
 
 class Info(NamedTuple):
@@ -27,9 +32,13 @@ class Info(NamedTuple):
     graph: str | None = None  # the file, for a run that stands for a whole graph
     command: str | None = None  # without any word that could be a secret
     ended: float | None = None
+    name: str | None = None
+    detached: bool = False
 
     def to_json(self) -> dict[str, Any]:
-        return {name: value for name, value in self._asdict().items() if name != "graph" or value}
+        return {
+            key: value for key, value in self._asdict().items() if value or key not in _OPTIONAL
+        }
 
 
 class Record(NamedTuple):
@@ -64,6 +73,11 @@ class Record(NamedTuple):
                 return True
         return False
 
+    def wait(self) -> None:
+        """Until it is not live."""
+        with open(os.path.join(self.folder, _LOCK), "a") as file:
+            fcntl.flock(file, fcntl.LOCK_SH)
+
     def goes_by(self, name: str) -> bool:
         return bool(name) and (self.id.startswith(name) or self.id.endswith(name))
 
@@ -81,6 +95,7 @@ class Record(NamedTuple):
         return audit.AuditLog(self.id, descriptors)
 
     def begin(self, info: Info) -> None:
+        self.facts.pop("detached", None)  # of the run that this one resumes, whose name stays
         self._save(**info.to_json())
 
     def end(self, status: int) -> None:
@@ -109,22 +124,70 @@ def read(folder: str) -> Record:
         return Record(os.path.basename(folder), folder, json.load(file))
 
 
-def newest_first(state: State) -> list[Record]:
-    names, found = [], []
+def _stored(state: State) -> Iterator[Record]:
+    """From the latest id down, each read only when it is reached."""
+    names = []
     with suppress(FileNotFoundError):
         names = os.listdir(state.join("runs"))
-    for name in names:
+    for name in sorted(names, reverse=True):
         try:
-            found.append(read(state.join("runs", name)))
+            yield read(state.join("runs", name))
         except (FileNotFoundError, NotADirectoryError):
             continue  # it is starting, or being removed
         except ValueError:
             state.warn(f"{state.join('runs', name, _RECORD)} is damaged, so that run is left out")
-    return sorted(found, key=lambda record: -record.info.started)
+
+
+def newest_first(state: State) -> list[Record]:
+    return sorted(_stored(state), key=lambda record: -record.info.started)
+
+
+def named(state: State, name: str) -> Record | None:
+    """By its whole id, or the name that it was given: the live one, or else the latest."""
+    if re.fullmatch(_ID, name):
+        with suppress(FileNotFoundError, ValueError):
+            return read(state.join("runs", name))
+    ended = []
+    for record in (each for each in _stored(state) if each.facts.get("name") == name):
+        if record.live:
+            return record
+        ended.append(record)
+    return max(ended, key=lambda record: record.info.started, default=None)
+
+
+def check_name(name: str) -> None:
+    if not re.fullmatch(r"[^\W_][\w.-]{0,63}", name) or re.fullmatch(f"latest|{_ID}", name):
+        raise StockadeError(
+            f"'{name[:80]}' cannot be a run's name",
+            hint="use up to 64 letters, digits, dots, dashes and underscores, such as fix-login",
+        )
+
+
+@contextmanager
+def naming(state: State, name: str | None) -> Iterator[None]:
+    """Around the beginning of a run. No two live ones have the same name."""
+    if name is None:
+        yield
+        return
+    check_name(name)
+    with open(state.join("names.lock"), "a") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        if (other := named(state, name)) and other.info.status is None and other.live:
+            raise StockadeError(
+                f"the live run {other.id} is already named {name}",
+                hint=f"choose another name, or: stockade stop {name}",
+            )
+        yield
 
 
 def find(state: State, workspace: str, name: str | None, *, live: bool = False) -> Record:
-    """A run by its id, or the start or end of it. Without a name, the workspace's latest."""
+    """A run by its name or id, or the start or end of that. With none, the workspace's latest."""
+    if name and (record := named(state, name)):
+        if live and not record.live:
+            raise StockadeError(
+                f"'{name}' names no live run: it has ended", hint="see: stockade runs"
+            )
+        return record
     records = [record for record in newest_first(state) if not live or record.live]
     if name is None:
         records = [record for record in records if record.workspace == workspace][:1]

@@ -1,11 +1,11 @@
 """Messages to and from a live run's watcher, by a socket that no sandbox can see."""
 
 import json
-import os
 import socket
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
+
+from stockade.linux import rpc
 
 _NAME = "watcher"
 
@@ -32,33 +32,17 @@ class Channel:
         self._peer.close()
 
 
-def _at(folder: str, use: Callable[[str], None]) -> None:
-    descriptor = os.open(folder, os.O_PATH)
-    try:
-        use(f"/proc/self/fd/{descriptor}/{_NAME}")  # a socket's path may have only 107 bytes
-    finally:
-        os.close(descriptor)
-
-
 def remove(folder: str) -> None:
-    with suppress(FileNotFoundError):
-        os.unlink(os.path.join(folder, _NAME))
+    rpc.remove(f"{folder}/{_NAME}")
 
 
 def listen(folder: str) -> socket.socket:
-    remove(folder)  # of a run that was killed, and is now resumed
-    listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-    _at(folder, listener.bind)
-    listener.listen()
-    return listener
+    return rpc.listen(f"{folder}/{_NAME}", socket.SOCK_SEQPACKET)
 
 
 def connect(folder: str) -> Channel:
     """If no watcher listens, it is like one that has gone."""
-    peer = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
     try:
-        _at(folder, peer.connect)
+        return Channel(rpc.connect(f"{folder}/{_NAME}", socket.SOCK_SEQPACKET))
     except (FileNotFoundError, ConnectionError):
-        peer.close()
-        peer = socket.socketpair(type=socket.SOCK_SEQPACKET)[0]
-    return Channel(peer)
+        return Channel(socket.socketpair(type=socket.SOCK_SEQPACKET)[0])

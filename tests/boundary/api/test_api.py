@@ -12,15 +12,6 @@ from support.graphs import agent, run_graph, write_graph
 from support.network import Web
 
 
-@pytest.fixture
-def box(root_box, monkeypatch):
-    for name in ("XDG_STATE_HOME", "XDG_CONFIG_HOME", "PYTHONPATH", "LD_LIBRARY_PATH"):
-        monkeypatch.delenv(name, raising=False)
-    for name, value in root_box.env.items():
-        monkeypatch.setenv(name, value)
-    return root_box
-
-
 def test_run_from_threads_lists_what_was_refused(box, serve):
     allowed, other = serve(Web), serve(Web, "other.test")
     profile = {"network": {"allow": [allowed.target]}, "filesystem": {"read": [box.outside]}}

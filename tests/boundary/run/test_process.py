@@ -109,7 +109,7 @@ def test_the_time_limit_holds_while_the_launcher_is_stopped(user_box):
     launcher = user_box.spawn("echo ready; exec sleep 600", "--timeout", "2s")
     launcher.send_signal(signal.SIGSTOP)
     tree = system.descendants(launcher.pid)
-    user_box.wait_until_gone(pid for pid, (_, name) in tree.items() if name == "bwrap")
+    user_box.wait_until_gone(pid for pid, (_, name) in tree.items() if name == "stockade-init")
     launcher.send_signal(signal.SIGCONT)
     assert launcher.wait(20) == 124
 
@@ -130,5 +130,5 @@ def test_no_process_is_left(box, killed):
 def test_the_hosts_processes_are_out_of_sight(box):
     victim = box.start("sleep", "600", stdout=subprocess.DEVNULL)
     done = box.sh(f"kill {victim.pid}; cat /proc/[0-9]*/comm")
-    assert set(done.stdout.split()) <= {"bwrap", "sh", "cat"}
+    assert set(done.stdout.split()) <= {"stockade-init", "sh", "cat"}
     assert victim.poll() is None

@@ -82,10 +82,9 @@ def test_the_tampering_wrapper_is_harmless_when_it_changes_nothing(box):
 @pytest.mark.parametrize(
     ("line", "fault"),
     [
-        *(
-            (f"drop('--unshare-{n}')", f"{n} namespace")
-            for n in ("net", "pid", "ipc", "uts", "cgroup")
-        ),
+        *((f"drop('--unshare-{n}')", f"{n} namespace") for n in ("net", "ipc", "uts", "cgroup")),
+        ("drop('--unshare-pid'); drop('--as-pid-1')", "pid namespace"),
+        ("drop('--as-pid-1')", "pid namespace"),
         ("words += ['--ro-bind', '/srv', '/tmp/host']", "/tmp/host that the plan lacks"),
         ("words += ['--ro-bind', '/srv', '/usr/src']", "/usr/src that the plan lacks"),
         ("words += ['--ro-bind', '/srv', '/proc/fs']", "/proc/fs that the plan lacks"),

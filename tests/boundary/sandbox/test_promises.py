@@ -149,13 +149,15 @@ def test_the_gate_exits_without_the_whole_token(user_box, sent):
     box = user_box
     launcher, far = socket.socketpair()
     command = [b"touch", b"marker"], [b"/usr/bin/touch"]
-    token = marshal.dumps((*command, {}, bytes(box.project), None))
+    token = marshal.dumps((*command, {}, bytes(box.project)))
     with launcher, far, open(os.devnull) as null:
         words = (sys.executable, "-IS", "-c", GATE.read_text(), far.fileno())
         gate = box.start(*words, pass_fds=[far.fileno()])
         far.close()
-        assert launcher.recv(1) == b"!"
+        ready, [control], _, _ = socket.recv_fds(launcher, 1, 1)
+        assert ready == b"!"
         if sent != "nothing":
             socket.send_fds(launcher, [b"!"], [null.fileno()] * 3)
             launcher.sendall({"part": token[:-1], "all": token}.get(sent, b""))
     assert (gate.wait(20) == 0, (box.project / "marker").exists()) == (sent == "all",) * 2
+    os.close(control)

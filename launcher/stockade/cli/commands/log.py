@@ -13,6 +13,8 @@ from stockade.state.events import from_json
 
 _DETAILS = (
     "program",
+    "action",
+    "subject",
     "kind",
     "value",
     "method",
@@ -53,7 +55,8 @@ def command(
         )
         for target, total in sorted(summary.by_host(filter(None, map(from_json, events))).items())
     ]
-    output.line(f"Run {run.id}: {run.info.program}{'' if rows else ', no connections'}")
+    program = run.info.program or "idle"
+    output.line(f"Run {run.id}: {program}{'' if rows else ', no connections'}")
     if rows:
         output.table([("HOST", "CONNECTIONS", "REQUESTS", "REFUSED", "SENT", "RECEIVED"), *rows])
 

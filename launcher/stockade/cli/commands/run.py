@@ -11,8 +11,9 @@ from stockade.cli import flags, options, running
 def command(**given: Any) -> int:
     """Run a command in a sandbox.
 
-    Options end at the first word of the command.
+    Options end at the first word of the command. With --detach and no command, the sandbox is idle,
+    and waits for `stockade exec`.
     """
-    if (given["c"] is None) != bool(given["words"]):
+    if not flags.names_one_command(given):
         raise click.UsageError("give either a command or -c STRING")
     return running.run(given)

@@ -1,10 +1,11 @@
 import time
+from typing import Any
 
 import click
 
 from stockade.cli import options, output, waiting
 from stockade.host import locations
-from stockade.run import pruning
+from stockade.run import approvals, pruning
 from stockade.state import runs
 
 
@@ -21,6 +22,9 @@ def command(workspace: str | None, everywhere: bool, as_json: bool) -> None:
         {
             "id": record.id,
             **record.info.to_json(),
+            "name": record.info.name,
+            "detached": record.info.detached,
+            "waiting": approvals.count(record),
             "live": record.live,
             "held": pruning.holds_anything(record),
             "holds": waiting.holds(record, state),
@@ -30,20 +34,28 @@ def command(workspace: str | None, everywhere: bool, as_json: bool) -> None:
     if as_json:
         output.as_json(found)
         return
-    rows = [("RUN", "STARTED", "TOOK", "STATUS", "MODE", "HELD", "COMMAND", "WORKSPACE")]
-    for run in found:
-        started = time.strftime("%Y-%m-%d %H:%M", time.localtime(run["started"]))
-        ended = time.time() if run["live"] else run["ended"]
-        status = (
-            "live" if run["live"] else "killed" if run["status"] is None else str(run["status"])
-        )
-        holds = f"yes: {run['holds']}" if run["holds"] else "yes" if run["held"] else ""
-        took = _duration(ended - run["started"]) if ended else ""
-        command = run["command"] or run["program"]
-        rows.append(
-            (run["id"], started, took, status, run["mode"], holds, command, run["workspace"])
-        )
-    output.table(row if everywhere else row[:-1] for row in rows)
+    rows = [_row(run) for run in found]
+    shown = ["RUN", "NAME", "STARTED", "TOOK", "STATUS", "MODE", "WAITS", "HELD", "COMMAND"]
+    shown = [key for key in shown if key not in ("NAME", "WAITS") or any(row[key] for row in rows)]
+    shown += ["WORKSPACE"] * everywhere
+    output.table([shown, *([row[key] for key in shown] for row in rows)])
+
+
+def _row(run: dict[str, Any]) -> dict[str, str]:
+    ended = time.time() if run["live"] else run["ended"]
+    status = "killed" if run["status"] is None else str(run["status"])
+    return {
+        "RUN": run["id"],
+        "NAME": run["name"] or "",
+        "STARTED": time.strftime("%Y-%m-%d %H:%M", time.localtime(run["started"])),
+        "TOOK": _duration(ended - run["started"]) if ended else "",
+        "STATUS": "live" + ", detached" * run["detached"] if run["live"] else status,
+        "MODE": run["mode"],
+        "WAITS": f"{run['waiting']} to approve" if run["waiting"] else "",
+        "HELD": f"yes: {run['holds']}" if run["holds"] else "yes" if run["held"] else "",
+        "COMMAND": run["command"] or run["program"],
+        "WORKSPACE": run["workspace"],
+    }
 
 
 def _duration(seconds: float) -> str:

@@ -15,7 +15,7 @@ from stockade.graph.check.properties import Property
 from stockade.graph.execute.worker import STOPPING, Worker
 from stockade.linux.children import wait_readable
 from stockade.run import session, starting
-from stockade.run.launch import GRACE_SECONDS
+from stockade.sandbox.interface import GRACE_SECONDS
 from stockade.state import events, graphs, runs
 from stockade.workspace.protect import recovery
 

@@ -1,12 +1,10 @@
-"""Starts bubblewrap, checks what it built, and releases the gate that waits inside."""
+"""Starts bubblewrap, and checks what it built."""
 
-import marshal
 import os
 import resource
 import signal
 import socket
-import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 
@@ -17,8 +15,9 @@ from stockade.linux.children import START_SECONDS, Child, wait_readable
 from stockade.plan.model import Type
 from stockade.sandbox.bubblewrap import binary, faults
 from stockade.sandbox.bubblewrap.keeper import Keeper
+from stockade.sandbox.bubblewrap.live import Gate
 from stockade.sandbox.bubblewrap.sources import Sources
-from stockade.sandbox.interface import Checked, Command, Launch, MountGuard, Running, Waiting
+from stockade.sandbox.interface import Checked, Launch, MountGuard, Waiting
 from stockade.state.folder import State
 
 _P_PIDFD = 3
@@ -81,6 +80,11 @@ class _Waiting:
         words = _memory_file(b"".join(os.fsencode(w) + b"\0" for s in steps for w in s), stack)
         with open(os.path.join(os.path.dirname(__file__), "gate.py")) as file:
             gate = [launch.plan.interpreter, "-IS", "-c", file.read(), str(far.fileno())]
+        if any(mount.type is Type.OVERLAY for mount in self._mounts):
+            from stockade.linux import notifications
+
+            seccomp, program = notifications.trap()
+            gate += (str(seccomp), program.hex())
         inherited = [far.fileno(), words, *self._filters, *self._sources.descriptors]
         argv = [bwrap.path, "--args", str(words), *gate]
         self._keeper = Keeper(argv, inherited, launch.terminal, stack)
@@ -101,24 +105,29 @@ class _Waiting:
             self._init = checks.namespaces(gate.pid)
             self._init_pidfd = kernel.pidfd_open(self._init)
             self._keeper.guard(self._init_pidfd, seconds)
-            yield self._init, self._namespace("net")
+            gate.init, gate.network = self._init, self._namespace("net")
+            yield gate.init, gate.network
         except OSError:
             # If the gate is killed, whichever step comes next fails in a way of its own.
             if not gate.released and wait_readable([gate.pidfd], 0.1):
                 raise StockadeError("the sandbox was killed as it started") from None
             raise
 
-    def _wait_for_gate(self) -> "_Gate":
+    def _wait_for_gate(self) -> Gate:
         if not wait_readable([self._channel.fileno()], START_SECONDS):
             raise StockadeError(f"bubblewrap built no sandbox in {START_SECONDS} seconds")
-        ready, ancillary, _, _ = self._channel.recvmsg(1, socket.CMSG_SPACE(12))
+        ready, ancillary, _, _ = self._channel.recvmsg(1, 64, socket.MSG_CMSG_CLOEXEC)
         if not ready:
             wait_readable([self._keeper.channel.fileno()], 2)
             raise faults.explain(self._keeper.child.last_words(), self._bwrap.path)
+        parts = {kind: memoryview(data).cast("i") for _, kind, data in ancillary}
+        control, *self._renames = parts[socket.SCM_RIGHTS]
+        for listener in self._renames:
+            self._stack.callback(os.close, listener)
         # The pid is the kernel's word, not the gate's.
-        gate = _Gate(struct.unpack("3i", ancillary[0][2])[0], self._channel, self._keeper)
-        self._stack.callback(os.close, gate.pidfd)
-        return gate
+        return Gate(
+            parts[socket.SCM_CREDENTIALS][0], self._channel, control, self._keeper, self._stack
+        )
 
     def _namespace(self, name: str) -> int:
         descriptor = os.open(f"/proc/{self._gate.pid}/ns/{name}", os.O_RDONLY)
@@ -130,7 +139,7 @@ class _Waiting:
 
         gate, plan, terminal = self._gate.pid, self._launch.plan, self._launch.terminal
         with checks.sealing(self._mounts, self._parts, self._sources, self._namespace("mnt")):
-            checks.privileges(gate, self._init, self._filters)
+            checks.privileges(gate, self._init, self._filters, self._renames)
             checks.network(gate)
         checks.mounts(gate, self._mounts, self._sources, terminal.slave if terminal else None)
         if plan.policy.limits.keys() & {"memory", "processes", "cpus"}:
@@ -139,23 +148,20 @@ class _Waiting:
             group = cgroup.Group(plan, [self._init, gate], self._afterwards)
             group.enforce()
             self._gate.killed_for_memory = group.killed_for_memory
-        resource.prlimit(gate, resource.RLIMIT_NOFILE, self._open_files)
-        if any(mount.type is Type.OVERLAY for mount in self._mounts):
-            self._help_with_renames()
+        for process in (gate, self._init):
+            resource.prlimit(process, resource.RLIMIT_NOFILE, self._open_files)
+        for listener in self._renames:
+            self._help_with_renames(listener)
         return self._gate
 
-    def _help_with_renames(self) -> None:
-        from stockade.linux import notifications
+    def _help_with_renames(self, listener: int) -> None:
         from stockade.sandbox.bubblewrap import renames
 
-        near, far = socket.socketpair()
         namespace = self._namespace("mnt")
-        job = partial(renames.serve, near, self._mounts, namespace, os.getpid())
-        with near:
-            helper = Child("the helper for renames", job, [near.fileno(), namespace])
+        job = partial(renames.serve, listener, self._mounts, namespace, os.getpid())
+        helper = Child("the helper for renames", job, [listener, namespace])
         self._afterwards.callback(helper.stop)
         self._gate.helpers.append(helper)
-        self._gate.trap = notifications.trap(), self._stack.enter_context(far)
 
     def stop(self) -> None:
         init, self._init_pidfd = self._init_pidfd, None
@@ -168,52 +174,6 @@ class _Waiting:
             with suppress(ChildProcessError):
                 os.waitid(_P_PIDFD, init, os.WEXITED)
             os.close(init)
-
-
-class _Gate:
-    """Checked once `check` has handed it out, and Running once it is released."""
-
-    def __init__(self, pid: int, channel: socket.socket, keeper: Keeper) -> None:
-        self.pid, self.pidfd, self.released = pid, kernel.pidfd_open(pid), False
-        self.ended = keeper.channel.fileno()
-        self._channel, self._keeper = channel, keeper
-        self.helpers: list[Child] = []
-        self.killed_for_memory: Callable[[], int] = lambda: 0
-        self.trap: tuple[tuple[int, bytes], socket.socket] | None = None
-
-    def bring_to_foreground(self) -> None:
-        self._keeper.bring_to_foreground(self.pid)
-
-    def release(self, command: Command) -> Running:
-        """Only now does the sandbox get the real streams. bubblewrap has never had them."""
-        argv, environment, start, streams = command
-        folders = [""] if "/" in argv[0] else os.get_exec_path(environment)
-        token = (
-            [os.fsencode(word) for word in argv],
-            [os.fsencode(os.path.join(folder, argv[0])) for folder in folders if argv[0]],
-            {os.fsencode(name): os.fsencode(value) for name, value in environment.items()},
-            os.fsencode(start),
-            self.trap and self.trap[0],
-        )
-        more = [self.trap[1].fileno()] if self.trap else []
-        socket.send_fds(self._channel, [b"!"], streams + more)
-        for descriptor in streams:
-            os.close(descriptor)
-        self._channel.sendall(marshal.dumps(token))
-        self._channel.shutdown(socket.SHUT_WR)
-        self.released = True
-        return self
-
-    def status(self) -> int:
-        status = self._keeper.status()
-        if status is None or status < 0:
-            raise StockadeError("bubblewrap was killed, so the run was stopped")
-        return status
-
-    def exec_error(self) -> int:
-        with suppress(BlockingIOError, ConnectionResetError):
-            return int.from_bytes(self._channel.recv(1, socket.MSG_DONTWAIT))
-        return 0
 
 
 def _memory_file(data: bytes, stack: ExitStack) -> int:

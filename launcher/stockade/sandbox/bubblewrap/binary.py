@@ -94,7 +94,7 @@ def arguments(
     # The filter refuses them too, which is all that an older bubblewrap has.
     if not plan.policy.seccomp.value.user_namespaces and "--disable-userns" in bubblewrap.options:
         yield ["--disable-userns"]
-    yield ["--cap-drop", "ALL", "--die-with-parent", "--chdir", "/"]
+    yield ["--cap-drop", "ALL", "--die-with-parent", "--as-pid-1", "--chdir", "/"]
     sealed, kept = ["/"], plan.in_kept_home(m for m in mounts if m.type is Type.LINK)
     for mount in mounts:
         if mount.type is Type.LINK:

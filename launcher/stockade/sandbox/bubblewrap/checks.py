@@ -1,7 +1,6 @@
 """Looks at the waiting gate from outside. Nothing here takes bubblewrap's or the gate's word."""
 
 import os
-import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -53,12 +52,12 @@ def namespaces(gate: int) -> int:
     return init
 
 
-def privileges(gate: int, init: int, filters: list[int]) -> None:
-    expected = str(int(status("self")["Seccomp_filters"]) + len(filters))
-    # The first process can be traced from inside, and loads its filter just after it forks.
-    deadline = time.monotonic() + 2
-    while status(init)["Seccomp_filters"] != expected and time.monotonic() < deadline:
-        time.sleep(0.001)
+def privileges(gate: int, init: int, filters: list[int], listeners: list[int]) -> None:
+    """Each of the `listeners` stands for one more filter, which only reports calls."""
+    for listener in listeners:
+        real = os.readlink(f"/proc/self/fd/{listener}") == "anon_inode:seccomp notify"
+        _require(real, "its seccomp filters are not in place")
+    expected = str(int(status("self")["Seccomp_filters"]) + len(filters) + len(listeners))
     for facts in map(status, (gate, init)):
         _require(not any(int(facts[key], 16) for key in _CAPABILITIES), "it holds capabilities")
         _require(facts["NoNewPrivs"] == "1", "it may gain privileges")

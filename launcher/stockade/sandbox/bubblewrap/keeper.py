@@ -56,6 +56,10 @@ class Keeper:
         """Hand over the pidfd of the sandbox's first process, whose death ends all the others."""
         self._ask(f"guard {seconds or 0}", init)
 
+    def hasten(self, seconds: float) -> None:
+        """Kill the sandbox after that long, unless it is due sooner."""
+        self._ask(f"hasten {seconds}")
+
     def bring_to_foreground(self, group: int) -> None:
         """Give a process group the private terminal. Only the session's members can."""
         self._ask(f"foreground {group}")
@@ -133,6 +137,8 @@ def _serve(channel: socket.socket, pid: int, doomed: list[int]) -> bool:
             match message.split():
                 case [b"guard", seconds]:
                     deadline = time.monotonic() + float(seconds) if float(seconds) else None
+                case [b"hasten", seconds]:
+                    deadline = min(deadline or float("inf"), time.monotonic() + float(seconds))
                 case [b"foreground", group]:
                     with suppress(OSError):  # the command has already gone
                         os.tcsetpgrp(1, int(group))

@@ -15,7 +15,7 @@ from functools import partial
 from stockade.errors import StockadeError
 from stockade.fs import tree
 from stockade.fs.paths import enclosing, within
-from stockade.linux import inotify, kernel, mountinfo
+from stockade.linux import inotify, kernel, mountinfo, watches
 from stockade.linux.activity import Activity
 from stockade.linux.children import Child
 from stockade.plan.model import Mount, Type
@@ -78,7 +78,7 @@ class Remounter:
         self._intact = 0  # when no file was last seen uncovered
         self.activity = Activity(init)
         self._unwatched: set[str] = set()
-        self._uses = inotify.Inotify()
+        self._uses = watches.open_events(0)
         for mount in self._mounts.values():
             self._watch(mount)
 
@@ -88,6 +88,8 @@ class Remounter:
         try:
             self._uses.watch(folder, mask)
         except PermissionError:
+            self._unwatched.add(mount.target)
+        if not isinstance(self._uses, inotify.Inotify):  # nothing else reports an open
             self._unwatched.add(mount.target)
 
     @property

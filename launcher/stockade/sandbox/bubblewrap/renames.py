@@ -8,7 +8,6 @@ import errno
 import os
 import select
 import signal
-import socket
 import stat
 from collections.abc import Sequence
 from contextlib import suppress
@@ -23,21 +22,18 @@ from stockade.plan.model import Mount, Type
 from stockade.state.held import OPAQUE
 
 
-def serve(channel: socket.socket, mounts: Sequence[Mount], namespace: int, launcher: int) -> None:
-    """The gate sends the listener over the channel, unless a seccomp policy forbids one."""
+def serve(descriptor: int, mounts: Sequence[Mount], namespace: int, launcher: int) -> None:
+    """`descriptor` is the listener that the gate has made."""
     die_with(launcher)
     shown = {mount.target: mount for mount in mounts if not mount.buried}
-    for descriptor in socket.recv_fds(channel, 1, 1)[1]:
-        listener, poller = notifications.Listener(descriptor), select.poll()
-        poller.register(descriptor, select.POLLIN)
-        while poller.poll()[0][1] & select.POLLIN:
-            if rename := listener.receive():
-                if rename.source.startswith("/") and _is_the_hosts(rename.source, shown):
-                    # If it fails, the rename does too, as it would have.
-                    Child(
-                        "renaming", partial(_remake, rename.source, namespace), [namespace]
-                    ).failure()
-                listener.go_on(rename)
+    listener, poller = notifications.Listener(descriptor), select.poll()
+    poller.register(descriptor, select.POLLIN)
+    while poller.poll()[0][1] & select.POLLIN:
+        if rename := listener.receive():
+            if rename.source.startswith("/") and _is_the_hosts(rename.source, shown):
+                # If it fails, the rename does too, as it would have.
+                Child("renaming", partial(_remake, rename.source, namespace), [namespace]).failure()
+            listener.go_on(rename)
     signal.pause()  # to the supervisor, an exit is a death
 
 

@@ -1,0 +1,100 @@
+"""What the API returns, and how a finished process becomes a result."""
+
+import os
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+from stockade.messages import say
+from stockade.state import audit, events
+
+StrPath = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """A connection or request that was refused, or a file that was quarantined."""
+
+    kind: str  # network or file
+    subject: str  # HOST:PORT, a name that was looked up, or a path
+    reason: str
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """The policy's verdict on one subject, and the rule that gave it."""
+
+    subject: str
+    kind: str  # path, host or variable
+    verdict: str
+    reason: str
+    rule: str | None
+    hint: str | None
+
+
+class Process(subprocess.Popen[Any]):
+    """A running command. `kill` ends all that it has started; other signals go to it alone."""
+
+    run_id: str
+    _log: str
+    _log_start = 0
+
+    @property
+    def refused(self) -> list[Refusal]:
+        """So far."""
+        return refusals(self._log, self._log_start)
+
+
+class Result(subprocess.CompletedProcess[Any]):
+    """A finished run, with its id and what it was refused."""
+
+    run_id: str
+    refused: list[Refusal]
+
+    def check_returncode(self) -> None:
+        with of_run(self.run_id):
+            super().check_returncode()
+
+
+def refusals(log: str, start: int = 0) -> list[Refusal]:
+    found = []
+    for event in audit.incidents(log, say, start):
+        if isinstance(event, events.Quarantine):
+            found.append(Refusal("file", event.path, event.rule))
+        elif isinstance(event, events.Decided) and event.decision == events.DENY:
+            host = f"[{event.host}]" if ":" in event.host and event.port else event.host
+            subject = f"{host}:{event.port}" if event.port else host
+            found.append(Refusal("network", subject, event.reason))
+    return found
+
+
+@contextmanager
+def of_run(run_id: str | None) -> Iterator[None]:
+    """Gives whatever is raised the run's id."""
+    try:
+        yield
+    except BaseException as error:
+        with suppress(AttributeError):
+            error.run_id = run_id  # type: ignore[attr-defined]
+        raise
+
+
+def with_pipes(options: dict[str, Any], input: object, capture_output: bool) -> dict[str, Any]:
+    """The options that `subprocess.run` would give to Popen."""
+    if capture_output:
+        options |= {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    return options | ({} if input is None else {"stdin": subprocess.PIPE})
+
+
+def complete(process: Process, input: str | bytes | None, timeout: float | None) -> Result:
+    with process:
+        try:
+            stdout, stderr = process.communicate(input, timeout)
+        except BaseException:
+            process.kill()
+            raise
+    result = Result(process.args, process.returncode, stdout, stderr)
+    result.run_id, result.refused = process.run_id, process.refused
+    return result

@@ -1,0 +1,282 @@
+"""Further commands in a live sandbox, as a process outside its launcher runs them.
+
+Each goes to a starter inside (sandbox/starter.py). The sandbox can trace, stop or replace that, so
+its answers are small numbers of fixed size, none is used outside, and no wait for one is endless
+where the caller has set a limit. It is only ever given pipes, and the sandbox's own terminals.
+"""
+
+import _thread
+import errno
+import marshal
+import os
+import select
+import signal
+import socket
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from stockade.errors import StockadeError, explained
+from stockade.linux import rpc
+from stockade.sandbox import starter
+from stockade.state import audit, events, runs
+
+_ANSWER_SECONDS = 30
+_KILL_SECONDS = 5
+_LOOK_SECONDS = 1  # so that a wait notices a kill by another thread
+_MAX_IDLE = 4
+_KILLED = 128 + signal.SIGKILL
+
+
+class EndedError(StockadeError):
+    """The run takes no more commands."""
+
+
+class Order(NamedTuple):
+    """A command to start. A stream that is None is the sandbox's /dev/null."""
+
+    argv: Sequence[str]
+    streams: Sequence[int | None]
+    variables: Mapping[str, str] = {}  # on top of the sandbox's own
+    folder: str = ""  # from where the run started
+    job: str = "run"  # or `read` or `write`, of the file `argv[0]`, through the one stream
+    terminal: int | None = None
+
+
+class _Starter:
+    session = 0  # inside
+
+    def __init__(self, requests: int, answers: int) -> None:
+        self.requests, self.answers = socket.socket(fileno=requests), open(answers, "rb", 0)  # noqa: SIM115
+        self.requests.settimeout(_ANSWER_SECONDS)
+        os.set_blocking(answers, False)
+        self._poller = select.poll()  # not select(), which fails past 1,023 descriptors
+        self._poller.register(answers, select.POLLIN)
+
+    def send(self, *message: object, descriptors: Sequence[int] = ()) -> None:
+        data = marshal.dumps(message)  # type: ignore[arg-type]
+        data = len(data).to_bytes(4) + data
+        rights = b"".join(number.to_bytes(4, sys.byteorder) for number in descriptors)
+        passed = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, rights)] * bool(rights)
+        if rest := data[self.requests.sendmsg([data], passed, socket.MSG_NOSIGNAL) :]:
+            self.requests.sendall(rest, socket.MSG_NOSIGNAL)
+
+    def receive(self, seconds: float) -> tuple[int, int] | None:
+        """None if nothing has come in that time. Once it has gone, the kind is 0."""
+        if not self._poller.poll(seconds * 1000):
+            return None
+        if (data := self.answers.read(starter.ANSWER_BYTES)) is None:
+            return None
+        return (data[0], int.from_bytes(data[1:])) if len(data) == starter.ANSWER_BYTES else (0, 0)
+
+    def close(self) -> None:
+        self.requests.close()
+        self.answers.close()
+
+    __del__ = close
+
+
+class LiveRun:
+    """A run that takes further commands. Threads may share it."""
+
+    def __init__(self, record: runs.Record) -> None:
+        self.record = record
+        self._idle: list[_Starter] = []
+        self._process = os.getpid()
+        self._logging = _thread.allocate_lock()
+        self._has_agents, logs = self.call("join")
+        self._log = audit.AuditLog(record.id, list(logs))
+
+    def close(self) -> None:
+        with self._logging:
+            while self._log.descriptors:
+                os.close(self._log.descriptors.pop())
+        self._idle.clear()
+
+    def call(self, name: str, *arguments: object) -> rpc.Reply:
+        try:
+            with connect(self.record) as launcher:
+                return rpc.ask(launcher, name, *arguments)
+        except (OSError, ValueError) as error:
+            raise unanswered(self.record, error) from None
+
+    def log(self, event: events.Event) -> None:
+        try:
+            with self._logging:
+                self._log.record(event)
+        except OSError as error:
+            hint = "free some disk space"
+            raise StockadeError(f"the audit log cannot be written: {error}", hint=hint) from None
+
+    def command_line(self, argv: Sequence[str]) -> Sequence[str]:
+        """An agent gets the same options as under `run`."""
+        return self.call("command", list(argv)).result if self._has_agents else argv
+
+    def take(self) -> _Starter:
+        if self._process != os.getpid():  # a fork must not share its parent's
+            self._process, self._idle = os.getpid(), []
+        with suppress(IndexError):
+            while (idle := self._idle.pop()).receive(0):
+                pass  # it was killed, or has spoken out of turn
+            return idle
+        return self.new_starter()
+
+    def new_starter(self) -> _Starter:
+        new = _Starter(*self.call("starter").descriptors)
+        kind, new.session = new.receive(_ANSWER_SECONDS) or (0, 0)
+        if kind != starter.READY:
+            _Starter(*self.call("starter").descriptors)  # raises if the run has ended meanwhile
+            raise StockadeError(
+                f"no further command can be started in run {self.record.id}",
+                hint="the sandbox may be at its limit of processes or memory",
+            )
+        return new
+
+    def put_back(self, idle: _Starter) -> None:
+        if len(self._idle) < _MAX_IDLE and self._log.descriptors:
+            self._idle.append(idle)
+
+
+def connect(record: runs.Record) -> socket.socket:
+    return rpc.connect(f"{record.folder}/{runs.LAUNCHER_SOCKET}")
+
+
+def unanswered(record: runs.Record, error: Exception) -> StockadeError:
+    if isinstance(error, TimeoutError):
+        return StockadeError(f"run {record.id} does not answer", hint="if it is suspended: fg")
+    if isinstance(error, OSError) and error.errno == errno.EMFILE:
+        return explained(error)
+    return EndedError(f"run {record.id} has ended", hint="see: stockade runs")
+
+
+class Command:
+    """One further command. One thread may wait for it while others signal it."""
+
+    def __init__(self, run: LiveRun) -> None:
+        self.status: int | None = None
+        self.exec_error = 0
+        self.lost = False  # the sandbox ended first
+        self._run = run
+        self._starter: _Starter | None = None  # for as long as there is something to kill
+        self._sending, self._receiving = _thread.allocate_lock(), _thread.allocate_lock()
+        self._front = False
+        self._stopped: int | None = None
+        self._give_up_at = float("inf")
+
+    def start(self, order: Order) -> None:
+        """Raises OSError if the folder cannot be entered."""
+        self._order = order
+        passed = [each for each in {*order.streams, order.terminal} if each is not None]
+        places = [None if d is None else passed.index(d) for d in (*order.streams, order.terminal)]
+        variables = {os.fsencode(n): os.fsencode(value) for n, value in order.variables.items()}
+        argv, folder = list(map(os.fsencode, order.argv)), os.fsencode(order.folder)
+        if b"\0" in b"".join((*argv, folder, *variables, *variables.values())):
+            raise ValueError("embedded null byte")
+        if not all(name and b"=" not in name for name in variables):
+            raise ValueError("illegal environment variable name")
+        taken, answer = self._run.take(), None
+        self._run.log(events.Exec(order.job, order.argv[0]))
+        with suppress(ConnectionError, TimeoutError):
+            details = (order.job, argv, variables, folder, places, self._front)
+            taken.send("start", *details, descriptors=passed)
+            answer = taken.receive(_ANSWER_SECONDS)
+        self._starter, (kind, number) = taken, answer or (0, 0)
+        if kind in (starter.NO_PROGRAM, starter.NO_FOLDER) and 0 < number < 256:
+            self.exec_error = number
+            self._end(127 if number == errno.ENOENT else 126, free=True)
+            if kind == starter.NO_FOLDER:
+                raise OSError(number, os.strerror(number), order.folder)
+        elif kind != starter.STARTED:
+            self._end_orphan(taken)
+
+    @property
+    def descriptor(self) -> int:
+        """Until it has ended: readable when `wait` has news."""
+        assert self._starter
+        return self._starter.answers.fileno()
+
+    def _send(self, *message: object) -> None:
+        with self._sending, suppress(OSError):
+            if self._starter:
+                self._starter.requests.setblocking(False)
+                try:
+                    self._starter.send(*message)
+                finally:
+                    self._starter.requests.settimeout(_ANSWER_SECONDS)
+
+    def bring_to_foreground(self) -> None:
+        self._front = True
+        self._send("foreground")
+
+    def send_signal(self, number: int, *, to_group: bool = False) -> None:
+        if number == signal.SIGCONT:
+            self._stopped = None
+        self._send("signal", int(number), to_group)
+
+    def stopped_by(self) -> int | None:
+        return self._stopped
+
+    def kill(self) -> None:
+        """It and all that it has started, even after its own end. Returns when they are gone."""
+        self._give_up_at = min(self._give_up_at, time.monotonic() + _KILL_SECONDS)
+        self._send("kill")
+        self.wait(None)
+        with self._receiving:
+            while self._starter and (left := self._give_up_at - time.monotonic()) > 0:
+                if self._starter.receive(left) == (0, 0):
+                    break
+            self.let_go()
+
+    def let_go(self) -> None:
+        """What it has left behind stays in the sandbox. If it still runs, it is killed."""
+        with self._sending:
+            self._starter = None
+
+    def wait(self, seconds: float | None) -> int | None:
+        deadline = float("inf") if seconds is None else time.monotonic() + seconds
+        while self.status is None:
+            left = max(0, min(_LOOK_SECONDS, deadline - time.monotonic()))
+            if self._receiving.acquire(timeout=min(left, 0.01)):
+                try:
+                    self._listen(left)
+                finally:
+                    self._receiving.release()
+            if not left:
+                break
+        return self.status
+
+    def _listen(self, seconds: float) -> None:
+        if self.status is not None:
+            return
+        if not (held := self._starter) or time.monotonic() > self._give_up_at:
+            self._end(_KILLED, free=False)
+            return
+        match held.receive(seconds):
+            case (starter.STOPPED, number):
+                self._stopped = number
+            case (starter.EXITED | starter.EXITED_LEAVING as kind, status) if status < 256:
+                self._end(status, free=kind == starter.EXITED)
+            case (_, _):
+                self._end_orphan(held)
+
+    def _end_orphan(self, dead: _Starter) -> None:
+        """Its starter has been killed, with the whole sandbox or by `kill -9 -1`."""
+        self.let_go()
+        try:
+            (other := self._run.new_starter()).send("kill session", dead.session)
+            other.receive(_KILL_SECONDS)
+        except (StockadeError, OSError) as error:
+            self.lost = isinstance(error, EndedError)
+        self._end(_KILLED, free=False)
+
+    def _end(self, status: int, *, free: bool) -> None:
+        with self._sending:
+            spent = self._order.terminal is not None or self._give_up_at < float("inf")
+            if free and self._starter and not spent:
+                self._run.put_back(self._starter)
+                self._starter = None
+        self.status = status
+        if self._order.job == "run" and not self.lost:
+            self._run.log(events.Exit(self._order.argv[0], status))
