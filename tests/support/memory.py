@@ -1,4 +1,5 @@
 import mmap
+import os
 import re
 from array import array
 from contextlib import suppress
@@ -31,3 +32,13 @@ def resident_together(pids):
                     entries = array("Q", pages.read((last - first) * 8))
                     frames.update(entry & _FRAME for entry in entries if entry & _PRESENT)
     return len(frames) * mmap.PAGESIZE
+
+
+def holds(pid, texts):
+    """Which of the texts lie anywhere in the process's memory."""
+    found = set()
+    with open(f"/proc/{pid}/maps") as maps, open(f"/proc/{pid}/mem", "rb", 0) as memory:
+        for start, end in re.findall(r"(?m)^(\w+)-(\w+) rw", maps.read()):
+            data = os.pread(memory.fileno(), int(end, 16) - int(start, 16), int(start, 16))
+            found.update(text for text in texts if os.fsencode(text) in data)
+    return found

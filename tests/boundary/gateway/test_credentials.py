@@ -2,13 +2,13 @@ import base64
 import gzip
 import json
 import os
-import re
 import time
 
 import pytest
 
 from support import clients, helpers, system
 from support.box import ok, refused
+from support.memory import holds
 from support.network import WEBSOCKET_CLIENT, Web, WebSocketEcho
 from support.rules import profile
 
@@ -184,16 +184,6 @@ def test_a_command_runs_outside_and_again_when_it_expires(box, serve, network):
     assert sent(server) == ["first-0123456789", "second-0123456789"]
     keys = {"from": {"command": ["sh", box.project / "token"]}}
     refused(box.run(*with_token(box, network, server, **keys), "true"), "a sandbox can write")
-
-
-def holds(pid, texts):
-    """Which of the texts lie anywhere in the process's memory."""
-    found = set()
-    with open(f"/proc/{pid}/maps") as maps, open(f"/proc/{pid}/mem", "rb", 0) as memory:
-        for start, end in re.findall(r"(?m)^(\w+)-(\w+) rw", maps.read()):
-            data = os.pread(memory.fileno(), int(end, 16) - int(start, 16), int(start, 16))
-            found.update(text for text in texts if text.encode() in data)
-    return found
 
 
 def test_only_the_gateway_holds_secrets(box, serve, network):

@@ -9,7 +9,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from support import forges
+from support import forges, helpers, memory
 from support.box import ok
 from support.forges import LFS_TOKEN, SEARCH, STORAGE_TOKEN, SshForge
 from support.network import git_service
@@ -264,3 +264,18 @@ def test_git_lfs_waits_while_the_gateway_sends(user_box, network, serve):
     oid = large(user_box, "one.bin")
     ok(user_box.sh(PUSH, *forge.flags()))
     assert (storage.verified, len(storage.seen)) == ([oid], 1)
+
+
+@pytest.mark.slow
+def test_a_large_push_and_a_large_file_pass_in_bounded_memory(user_box, forge, storage):
+    box = user_box
+    ok(box.sh("git push -q origin HEAD:agent/a", *forge.flags()))
+    use_lfs(box)
+    oid = large(box, "one.bin", os.urandom(150_000_000))
+    large(box, "plain", os.urandom(150_000_000))
+    script = f"""
+        git -c core.compression=0 add plain; {PUSH} > /dev/null
+        git clone -qb agent/a {forge.url} copy && cmp one.bin copy/one.bin && echo ready; read _
+    """
+    [gateway] = helpers.named(box.spawn(script, *forge.flags(force=False)).pid, "gateway")
+    assert (storage.verified, memory.peak_memory(gateway) < 100_000_000) == ([oid], True)

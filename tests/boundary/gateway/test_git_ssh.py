@@ -1,12 +1,13 @@
 """The git gate over SSH, with real git, ssh and sshd."""
 
+import base64
 import json
 import os
 from contextlib import ExitStack
 
 import pytest
 
-from support import forges
+from support import forges, helpers, memory, system
 from support.box import ok, refused
 from support.forges import SEARCH, SshForge
 
@@ -47,6 +48,24 @@ def test_one_repository_and_the_listed_branches_with_no_key_inside(box, forge):
     assert not [each for each in (*forge.secret, "SSH_AUTH_SOCK", "ED25519") if each in done.stdout]
     allowed = [e["method"] for e in box.events("request") if e["decision"] == "allow"]
     assert allowed == [*["git-upload-pack"] * 2, *["git-receive-pack"] * 2, "git-upload-pack"]
+
+
+@pytest.mark.slow
+def test_the_key_is_in_the_memory_of_no_process_inside(user_box, forge):
+    """While a session is open, and after a commit was signed with the same key."""
+    box, private = user_box, "".join(forge.key.read_text().splitlines()[1:-1])
+    seed = base64.b64decode(private)[161:193]
+    for name, value in (("gpg.format", "ssh"), ("user.signingkey", forge.key)):
+        box.git("config", "--global", name, value)
+    script = f"""
+        git commit -qm signed --allow-empty
+        {SSH} git-upload-pack acme/app.git | {{ head -c 4 > /dev/null; echo ready; cat; }}
+    """
+    launcher = box.spawn(script, *forge.flags(others={"signing": True})).pid
+    inside = set(system.descendants(launcher)) - set(helpers.outside(launcher))
+    wanted = (seed, *forge.secret, "git-upload-pack")
+    assert set().union(*(memory.holds(pid, wanted) for pid in inside)) == {"git-upload-pack"}
+    assert len(box.events("signature")) == 1
 
 
 def test_nothing_else_runs_on_the_server(user_box, forge):

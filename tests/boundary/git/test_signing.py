@@ -68,8 +68,11 @@ def test_work_is_signed_outside_and_verifies_on_the_host(box, stack, kind):
     box.repository()
     if kind == "gpg":
         secret = gpg_signer(box, stack)
+        configure(box, commit_gpgsign="true")
     else:
         key, secret = ssh_signer(box)
+        if kind == "ssh agent":
+            box.git("config", "commit.gpgsign", "true")
         if kind != "ssh":
             stack.enter_context(forges.ssh_agent(box, key))
         if kind == "a spelled key":

@@ -64,7 +64,9 @@ DISTRIBUTIONS = {
 
 
 @BOTH
-@pytest.mark.parametrize("name", DISTRIBUTIONS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[pytest.mark.slow] * (n != "RHEL")) for n in DISTRIBUTIONS]
+)
 def test_a_distributions_bundle(user_box, company, name, inspect):
     box, (authority, server) = user_box, company
     bundle, *links = DISTRIBUTIONS[name]

@@ -20,6 +20,7 @@ from stockade.policy.model import Policy, Remote
 from stockade.state import pushes
 
 MAX_COMMANDS = 1024 * 1024
+_USUALLY_ENOUGH = 4 * 1024 * 1024  # git puts the commits at the start of a pack
 _MAX_QUESTIONS = 16  # to the server, for one push
 _DUMB_PUSH = ("LOCK", "MKCOL", "MOVE", "PROPFIND")  # git's older way, over WebDAV
 _unpacking = threading.Lock()  # a pack is read in memory, so one at a time
@@ -199,10 +200,10 @@ def _forced(
     """A reason for each update. The server itself refuses one whose old id is not the branch's."""
 
     @cache
-    def commits() -> dict[str, list[str]]:
+    def commits(most: int) -> dict[str, list[str]]:
         with _unpacking:
             body.seek(commands.end)
-            found = packs.commits(body.read(packs.MAX_BYTES), len(commands.updates[0].new) // 2)
+            found = packs.commits(body.read(most), len(commands.updates[0].new) // 2)
             return {name: ancestry.parents(content) for name, content in found}
 
     origin, questions = next((r.host.origin for r in entries if not r.force), None), 0
@@ -210,7 +211,9 @@ def _forced(
         if not update.old.strip("0") or protocol.may_force(entries, update):
             yield None
             continue
-        tips = ancestry.tips(commits(), update)
+        tips = ancestry.tips(commits(_USUALLY_ENOUGH), update)
+        if tips != [update.old] and body.seek(0, os.SEEK_END) > _USUALLY_ENOUGH:
+            tips = ancestry.tips(commits(packs.MAX_BYTES), update)
         try:
             if tips and tips != [update.old] and (questions := questions + 1) > _MAX_QUESTIONS:
                 raise ValueError("push fewer branches at once")
