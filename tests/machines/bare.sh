@@ -4,7 +4,7 @@
 trap 'echo o > /proc/sysrq-trigger; sleep 60' EXIT
 set -e
 export PATH=/usr/sbin:/usr/bin HOME=/root
-mkdir -p /dev/pts /dev/shm
+mkdir -p /dev/pts /dev/shm /mnt /srv /opt
 mount -t proc proc /proc
 mount -t sysfs sysfs /sys
 mount -t cgroup2 cgroup2 /sys/fs/cgroup
@@ -18,7 +18,7 @@ ip link set lo up
 
 cp /usr/share/base-passwd/passwd.master /etc/passwd
 cp /usr/share/base-passwd/group.master /etc/group
-for kind in auth account session session-noninteractive; do
+for kind in auth account password session session-noninteractive; do
   echo "${kind%-*} required pam_permit.so" > /etc/pam.d/common-$kind
 done
 cat /usr/share/ca-certificates/mozilla/* > /etc/ssl/certs/ca-certificates.crt

@@ -10,8 +10,9 @@ _EVERYWHERE = {
         "another_abi_is_killed",
     ),
     "gateway/test_routes.py": ("an_allowed_name_resolves_and_another_fails_unseen",),
+    "workspace/test_beside.py": ("on_a_terminal_the_sandbox_is_paused_and_the_user_is_asked",),
 }
-_WITH_SYSTEMD = {
+_ON_AMD64 = {
     "sandbox/test_root.py": ("what_only_root_may_read_is_hidden",),
     "sandbox/test_promises.py": (
         "only_its_own_processes_can_be_signalled",
@@ -29,10 +30,7 @@ _WITH_SYSTEMD = {
         "the_mounts_come_back_when_the_host_replaces_files",
     ),
     "workspace/test_copies.py": ("applying_or_discarding_settles_the_copy",),
-    "workspace/test_beside.py": (
-        "a_pull_stays_and_is_covered",
-        "on_a_terminal_the_sandbox_is_paused_and_the_user_is_asked",
-    ),
+    "workspace/test_beside.py": ("a_pull_stays_and_is_covered",),
     "workspace/test_review.py": ("nothing_changes_until_it_is_applied",),
 }
 _UNCONFINED = {
@@ -60,7 +58,7 @@ class Guest(NamedTuple):
     packages: tuple[str, ...] = ()
 
 
-_COMMON = _named(_EVERYWHERE, _WITH_SYSTEMD)
+_COMMON = _named(_EVERYWHERE, _ON_AMD64)
 GUESTS = (
     Guest("debian12", "bookworm", "amd64", (*_COMMON, *_named(_UNCONFINED)), upgrades=True),
     Guest("apparmor", "trixie", "amd64", _COMMON, packages=("apparmor", "apparmor-profiles")),

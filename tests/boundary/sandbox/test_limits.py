@@ -55,11 +55,13 @@ def test_cpus(root_box):
 
 def test_a_delegated_cgroup_serves_an_ordinary_user(user_box):
     folder, version = cgroup.locate("self", "pids")
-    delegated = Path(os.path.dirname(folder) if version == 2 else folder, f"test-{os.getpid()}")
+    beside = Path(folder, "cgroup.type").exists()  # version 2, and not its top group
+    delegated = Path(os.path.dirname(folder) if beside else folder, f"test-{os.getpid()}")
     (delegated / "shell").mkdir(parents=True)
     try:
         if version == 2:
-            (delegated / "cgroup.subtree_control").write_text("+pids")
+            for group in (delegated.parent, delegated):
+                (group / "cgroup.subtree_control").write_text("+pids")
         for path in (delegated, delegated / "cgroup.procs", delegated / "shell"):
             os.chown(path, user_box.uid, user_box.uid)
         words = (*user_box.profile("limits: {processes: 1}"), "-c", "(echo forked); echo ran")

@@ -2,6 +2,7 @@
 
 import json
 import platform
+import struct
 
 import pytest
 
@@ -75,10 +76,23 @@ def test_strict_refuses_debugging(box):
     assert seen == [expected for _, _, expected in cases]
 
 
+def arm32_program():
+    """An ELF file that only exits with 42."""
+    base, code = 0x10000, struct.pack("<3I", 0xE3A0002A, 0xE3A07001, 0xEF000000)
+    fields = (2, 40, 1, base + 84, 52, 0, 0x5000000, 52, 32, 1, 0, 0, 0)
+    header = struct.pack("<16s2H5I6H", b"\x7fELF\1\1\1", *fields)
+    return header + struct.pack("<8I", 1, 0, base, base, 96, 96, 5, 0x10000) + code
+
+
 def test_another_abi_is_killed(box):
     if platform.machine() == "x86_64":
         call = json.dumps([[0x40000000 | 39]])  # getpid, by its x32 number
         assert box.run("python3", "-c", PROBE, call).returncode == 128 + 31
+    else:
+        program = box.write("arm32", arm32_program(), 0o755)
+        if box.host("sh", "-c", program).returncode != 42:
+            pytest.skip("this machine runs no 32-bit programs")
+        assert box.run(program).returncode == 128 + 31
     ok(box.run("python3", "-c", PROBE, "[]"))
 
 
