@@ -64,6 +64,19 @@ def download(box, curl, env):
     )
 
 
+def http2_share(box, curl, env):
+    """The rate over HTTP/2, as a share of that over HTTP/1 just before."""
+    return 100 / download(box, curl, env) * http2_download(box, curl, env)
+
+
+def http2_download(box, curl, env):
+    figures = "%{http_version} %{speed_download}"
+    output = box.host(*curl, "--http2", "-w", figures, "https://api.test/large", env=env)
+    version, rate = ok(output).split()
+    assert version == "2"
+    return float(rate) / 1e6
+
+
 def first_byte(*options):
     def measure(box, curl, env):
         url = f"https://api.test:{STREAM_PORT}/stream?[1-50]"
@@ -73,11 +86,11 @@ def first_byte(*options):
     return measure
 
 
-def memory(path, *options):
+def memory(path, *options, port=STREAM_PORT):
     """The largest peak of any process in the run."""
 
     def measure(box, curl, env):
-        run, peak = box.start(*curl, *options, f"https://api.test:{STREAM_PORT}/{path}", env=env), 0
+        run, peak = box.start(*curl, *options, f"https://api.test:{port}/{path}", env=env), 0
         while run.poll() is None:
             peak = max(peak, peak_memory(run.pid))
             time.sleep(0.02)
@@ -140,3 +153,13 @@ def measures(box, network):
                 f"inspected: {title}", unit, box, job, rounds, ("stockade", "srt", "none")
             )
     server.stop()
+    os.truncate(box.write(network.folder / "huge", b""), HUGE)
+    with world.nginx(network, 443, http2=True):
+        for title, unit, measure, rounds in (
+            ("download", "MB/s", http2_download, 3),
+            ("against HTTP/1", "%", http2_share, 5),
+            ("peak, 1 GiB down", "MB", memory("large", "--http2", port=443), 1),
+            ("peak, 2 GiB down", "MB", memory("huge", "--http2", port=443), 1),
+        ):
+            job = inspected(network, measure)
+            yield Measure(f"HTTP/2: {title}", unit, box, job, rounds, ("stockade", "none"), "none")

@@ -4,12 +4,23 @@ import base64
 import gzip
 import io
 import json
+import re
+import time
 import zipfile
-from urllib.parse import quote_from_bytes
+from urllib.parse import parse_qsl, quote_from_bytes
 
 from fuzz import attempt, cut, target
-from stockade.gateway.inspect import fingerprints, leaks, masking, oauth
-from stockade.gateway.messages import Headers
+from stockade.gateway.inspect import (
+    fingerprints,
+    graphql,
+    grpc,
+    leaks,
+    masking,
+    minting,
+    oauth,
+    sigv4,
+)
+from stockade.gateway.messages import Headers, Request
 from stockade.gateway.protocols import websocket as frames
 
 REAL, PLACEHOLDER = b"sk-sk-real/0123456789", b"stockade-placeholder-"
@@ -122,3 +133,96 @@ def websocket(data):
         assert data.startswith(whole)
         assert passed([whole, *map(_frame, cut(data[-20:] + PRIVATE))]) is None
     return whole
+
+
+@target(
+    b"a=1&client_secret=" + PLACEHOLDER + b"&a=", b'{"client_secret": "%s", "a": [1]}' % PLACEHOLDER
+)
+def token_request(data):
+    """The value arrives in its own field alone, however the server reads the body."""
+    form, real = oauth.Form(data), "real-0123456789"
+    if real in repr(form.pairs) or not form.has("client_secret", PLACEHOLDER.decode()):
+        return None
+    form.swap("client_secret", PLACEHOLDER.decode(), real)
+    again = oauth.Form(form.encode())
+    assert again.kind == form.kind and [n for n, _ in again.pairs] == [n for n, _ in form.pairs]
+    assert {name for name, value in again.pairs if real in repr(value)} == {"client_secret"}
+    return True
+
+
+@target(b"/a?b=c&key=" + PLACEHOLDER, b"/?%6bey=" + PLACEHOLDER + b"&note=" + PLACEHOLDER)
+def query_swap(data):
+    path = data.decode("ascii", "ignore").replace("\0", "")
+    swapped = masking.in_query(path, ["key"], PLACEHOLDER.decode(), "\0")
+    before, _, query = swapped.partition("?")
+    assert before == path.partition("?")[0]
+    assert all(name == "key" for name, v in parse_qsl(query.replace("%00", "")) if "\0" in name + v)
+    return swapped != path
+
+
+@target(b"\0\0\0\0\1a" + b"\1" + len(z := gzip.compress(b"bc", mtime=0)).to_bytes(4) + z)
+def grpc_messages(data):
+    seen = []
+    passed = attempt(lambda: b"".join(grpc.searched(cut(data), seen.append)))
+    plain = attempt(lambda: list(grpc.unpacked([data])))
+    assert passed in (None, data) and (passed is None) == (plain is None)
+    assert plain is None or [each[5:] for each in plain] == seen
+    return plain
+
+
+_CHUNK = b";chunk-signature=" + b"0" * 64 + b"\r\n"
+
+
+@target(
+    b"2" + _CHUNK + b"ab\r\n0" + _CHUNK + b"\r\n",
+    b"0" + _CHUNK + b"x-amz-checksum-crc32:AA==\r\nx-amz-trailer-signature:" + b"0" * 64 + b"\r\n",
+)
+def aws_chunks(data):
+    def signed(parts):
+        return attempt(lambda: b"".join(sigv4.chunks(parts, lambda *_: "f" * 64, "")))
+
+    whole = signed([data])
+    assert signed(cut(data)) == whole
+    if whole is not None:
+        assert all(new in (old, ord("f")) for old, new in zip(data, whole, strict=True))
+    return whole
+
+
+@target(
+    b"/a?b=c\nx-amz-date:20200101T000000Z\nauthorization:AWS4-HMAC-SHA256 Credential=A/20200101/"
+    b"r/sts/aws4_request, SignedHeaders=host;x-amz-date, Signature=0",
+    b"/?X-Amz-Algorithm=AWS4-HMAC-SHA256&X-Amz-Credential=A/20200101/r/s3/aws4_request&X-Amz-"
+    b"SignedHeaders=host&X-Amz-Expires=9999999&X-Amz-Date="
+    + time.strftime("%Y%m%dT000000Z", time.gmtime()).encode(),
+)
+def aws_signature(data):
+    """What the gateway signs, it can check. No other key passes that check."""
+    path, *lines = data.decode("ascii", "ignore").encode().split(b"\n")
+    if not re.fullmatch(rb"/[!-~]*", path):
+        return None
+    headers = Headers(line.partition(b":")[::2] for line in lines)
+    request = Request("GET", b"a.test", path.decode(), headers.without(b"x-amz-content-sha256"))
+    if not (claim := attempt(sigv4.claim, request)):
+        return None
+    attempt(minting.check, request, claim.service, ())
+    keys, way = sigv4.KeyPair("B", "secret", "to/ken"), sigv4.Way("UNSIGNED-PAYLOAD", True, False)
+    signed, _ = sigv4.signed_again(request, claim, way, keys)
+    again = attempt(sigv4.claim, signed)
+    for secret in ("secret", "other") if again else ():
+        other = keys._replace(secret=secret)
+        found = attempt(sigv4.verified, signed, again, other, lambda same: same, hashed=False)
+        assert bool(found) == (secret == "secret")
+    return again
+
+
+@target(b'/g\n{"query": "query A { a(b: \\"c\\") }"}', b'/g?query=mutation{a}\n[{"query": "{a}"}]')
+def graphql_request(data):
+    path, _, body = data.partition(b"\n")
+    headers = Headers([(b"content-type", b"application/json")])
+    request = Request("POST", b"a.test", path.decode("ascii", "ignore"), headers)
+    if (kinds := attempt(graphql.operations, request, body)) is not None:
+        batch = b'[%s, {"query": "mutation { a }"}]' % body.strip().removeprefix(b"[").removesuffix(
+            b"]"
+        )
+        assert attempt(graphql.operations, request, batch) in (None, kinds | {"mutation"})
+    return kinds

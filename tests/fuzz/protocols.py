@@ -7,9 +7,13 @@ import ssl
 from contextlib import suppress
 from urllib.parse import unquote_to_bytes
 
+import h2.connection
+import h2.events
+import h2.exceptions
+
 from fuzz import attempt, cut, target
 from stockade.gateway.messages import Headers
-from stockade.gateway.protocols import dns, http1, sniffing, socks
+from stockade.gateway.protocols import dns, http1, http2, sniffing, socks
 from stockade.gateway.routes import proxy
 from stockade.gateway.transport import relay
 from stockade.gateway.transport.http1 import Reader
@@ -179,3 +183,50 @@ def url_path(data):
     if len(data) < 100 and pattern.count("*") < 8:
         assert matched == glob(pattern.split("/"), path.split("/"))
     return matched
+
+
+def _http2_upload():
+    client = h2.connection.H2Connection()
+    client.initiate_connection()
+    for number in (1, 3):
+        head = {":method": "PUT", ":scheme": "https", ":authority": "a.test", ":path": "/"}
+        client.send_headers(number, head.items())
+    for number, data, padding in ((1, b"a", None), (1, b"b", None), (3, b"c", None), (1, b"d", 2)):
+        client.send_data(number, data, pad_length=padding)
+    client.send_data(3, b"e", end_stream=True)
+    return client.data_to_send().removeprefix(http2.PREFACE)
+
+
+@target(_http2_upload())
+def http2_frames(data):
+    """However the bytes are cut, each stream gets what h2 alone would have given it."""
+
+    def streams(frames):
+        machine, found = http2.machine(client=False), {}
+        for frame in frames:
+            if isinstance(frame, http2.GoAway):
+                raise ValueError  # h2 alone would stop here
+            for event in machine.receive_data(frame):
+                if isinstance(event, h2.events.RequestReceived):
+                    head = attempt(http2.request, event.headers)
+                    assert not head or not re.search(rb"[\0\r\n]", b"".join(map(b"".join, head[3])))
+                    found[event.stream_id] = b""
+                elif isinstance(event, h2.events.DataReceived):
+                    found[event.stream_id] += event.data
+        return found
+
+    frames, data = http2.Frames(from_client=True), http2.PREFACE + data
+    refusal = (ValueError, h2.exceptions.H2Error)
+    joined = attempt(streams, (f for part in cut(data) for f in frames.feed(part)), refusal=refusal)
+    assert joined is None or attempt(streams, [data], refusal=refusal) in (joined, None)
+    return joined
+
+
+@target(b"/a%2Fb/c%2f%41", b"/plain")
+def encoded_slashes(data):
+    path = data.decode("latin-1")
+    if (letters := urlpaths.with_slashes(path)) is not None:
+        assert letters.count("/") == path.count("/")
+        as_slashes = urlpaths.normalise(re.sub("(?i)%2f", "/", path))
+        assert letters.replace(urlpaths.SLASH, "/") == as_slashes
+    return letters

@@ -42,9 +42,10 @@ def isolated():
         shutil.rmtree(scratch)
 
 
-def nginx(network, port):
+def nginx(network, port, http2=False):
     """Serves the scratch folder at api.test, with TLS on port 443."""
     config = network.folder / f"nginx-{port}.conf"
-    config.write_text(_NGINX.format(port=port, tls="ssl" * (port == 443), **vars(network)))
+    tls = "ssl" * (port == 443) + " http2" * http2
+    config.write_text(_NGINX.format(port=port, tls=tls, **vars(network)))
     (network.folder / "empty").touch()
     return network.daemon(["/usr/sbin/nginx", "-c", config], port)

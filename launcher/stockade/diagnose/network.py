@@ -5,7 +5,7 @@ from typing import Any
 
 from stockade.diagnose.answer import Answer, row
 from stockade.errors import StockadeError
-from stockade.gateway.rules.decide import UNLISTED, Judge
+from stockade.gateway.rules.decide import UNLISTED, Decision, Judge
 from stockade.gateway.transport import dial
 from stockade.plan.model import Plan
 from stockade.policy import hosts, remotes
@@ -13,6 +13,7 @@ from stockade.policy.document import Node
 from stockade.policy.model import Credential, Kind, Origin, Policy, Remote, Setting
 
 _METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "WEBSOCKET")
+_KINDS = ("query", "mutation", "subscription")
 
 
 def _chosen(setting: Setting[Any]) -> dict[str, Any] | None:
@@ -21,7 +22,19 @@ def _chosen(setting: Setting[Any]) -> dict[str, Any] | None:
 
 def _credential(credential: Credential) -> str:
     source = f"{credential.source.kind} {shlex.join(credential.source.words)}"
-    text = f"{credential.name} from {source} for {', '.join(map(str, credential.hosts))}"
+    hosts, text = credential.hosts, credential.name
+    if credential.kind == "aws":
+        [profile] = credential.source.words
+        source = f"the AWS profile {profile}" if profile else "AWS's usual sources"
+        text += f" from {source}, to sign"
+    elif credential.kind == "oauth":
+        hosts, url = hosts[:-1], hosts[-1]
+        text += f" from {source} as the {credential.field} at {url}, with its tokens"
+    else:
+        text += f" from {source}"
+    text += f" for {', '.join(map(str, hosts))}"
+    text += f", also as ?{', ?'.join(credential.query)}" if credential.query else ""
+    text += f", revealing {', '.join(credential.reveal)}" if credential.reveal else ""
     text += f", shown in {credential.file}" if credential.file else ""
     return text + ", exclusive" * credential.exclusive
 
@@ -86,11 +99,20 @@ def answer(plan: Plan, subject: str) -> Answer:
     if decision.allowed and judge.needs_requests(host, port):
         methods = "; its requests are inspected"
         if hosts.split_url(subject):
-            verdicts = {m: judge.request(host, port, m, path or "/") for m in _METHODS}
+
+            def ask(method: str, *kinds: str) -> Decision:
+                if method not in ("GET", "POST"):
+                    return judge.request(host, port, method, path or "/")
+                return judge.request(host, port, method, path or "/", lambda: set(kinds))
+
+            verdicts = {method: ask(method) for method in _METHODS}
             allowed = [method for method in _METHODS if verdicts[method].allowed]
             decision = verdicts[allowed[0] if allowed else "GET"]
             if len(allowed) < len(_METHODS):
                 methods = f" for {', '.join(allowed)}" if allowed else ""
+            kinds = [k for k in _KINDS if any(ask(m, k).allowed for m in allowed[-1:])]
+            if allowed and len(kinds) < len(_KINDS):
+                methods += f", of GraphQL {', '.join(kinds) or 'nothing'} only"
     verdict = "allowed" if decision.allowed else "denied"
     if decision.reason == UNLISTED and policy.gateway.unlisted.value == "ask":
         verdict = "asked"

@@ -4,6 +4,7 @@ import os
 import select
 import socket
 import threading
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Self
 
@@ -12,14 +13,16 @@ from stockade.gateway.journal import Journal, Refused, Unreachable
 from stockade.gateway.questions import Questions
 from stockade.gateway.rules.decide import UNLISTED, Decision, Host, Judge, Target
 from stockade.gateway.transport import dial, relay
-from stockade.gateway.transport.relay import Meter, Stream
+from stockade.gateway.transport.relay import Meter
 from stockade.host import upstream_proxy
 from stockade.host.upstream_proxy import Proxy
-from stockade.policy.hosts import Address, join_port, parse_host
+from stockade.policy.hosts import Address, join_port, parse_host, split_port
 from stockade.state import events
 
 if TYPE_CHECKING:
     from ssl import SSLContext
+
+    from stockade.gateway.transport.tls import Tls
 
 
 class Link:
@@ -47,15 +50,22 @@ class Link:
     def refuse(self, decision: Decision) -> Refused:
         return self.admission.journal.refuse(self.target, decision)
 
+    def check_site(self, site: str) -> None:
+        """Raises Refused unless a request on this connection may name it."""
+        name, given = split_port(site)
+        name = name if (given or "0").isdecimal() else site
+        if refusal := self.admission.judge.claim(self.target.host, self.target.port, name, "HTTP"):
+            raise self.refuse(refusal)
+
     def unreachable(self, reason: str) -> Unreachable:
         return self.admission.journal.unreachable(self.target, reason)
 
-    def start_tls(self, context: "SSLContext") -> Stream:
+    def start_tls(self, context: "SSLContext", offer: Sequence[str] = ("http/1.1",)) -> "Tls":
         import ssl  # slow, and few runs need it
 
         from stockade.gateway.transport.tls import Tls
 
-        server = Tls(self.server, context, str(self.target.host))
+        server = Tls(self.server, context, str(self.target.host), offer)
         try:
             server.handshake()
         except ssl.SSLCertVerificationError as error:

@@ -48,6 +48,10 @@ class Untrusted:
         found = resolve(path)
         return None if self.planted(found) or self.holds(found.path) else found
 
+    def reaches(self, path: str) -> bool:
+        """Could a sandbox have chosen what is at this path?"""
+        return not self._trusted(path)
+
     def search_path(self) -> str:
         """PATH without the folders that a sandbox could fill."""
         return ":".join(f for f in os.get_exec_path() if os.path.isabs(f) and self._trusted(f))

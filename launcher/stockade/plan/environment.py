@@ -19,6 +19,7 @@ class Placeholder(NamedTuple):
     credential: Credential
     text: str
     exposed: str  # the value, if one of the launcher's variables holds it
+    others: tuple[tuple[str, str, str], ...] = ()  # the same two for further variables, by name
 
 
 class Decision(NamedTuple):
@@ -61,10 +62,10 @@ class Environment:
     def decide(self, name: str) -> Decision:
         if origin := _first_match(self._policy.env_deny, name):
             return Decision("denied", origin)
-        if origin := next((each.origin for each in self.credentials if each.name == name), None):
+        if origin := next((c.origin for c in self.credentials if name in c.variables), None):
             return Decision("set", origin)
         for each in self._policy.gateway.credentials:
-            if each.source.kind == "env" and each.source.words[0] == name:
+            if name in each.kept_out:
                 return Decision("denied", each.origin)
         if setting := self._policy.env_templates.get(name):
             return Decision("set", setting.origin)
@@ -74,7 +75,7 @@ class Environment:
         return Decision("passed" if origin else "absent", origin)
 
     def _names(self, environ: Iterable[str]) -> list[str]:
-        credentials = (each.name for each in self._policy.gateway.credentials)
+        credentials = (name for each in self._policy.gateway.credentials for name in each.variables)
         return [*environ, *self._own, *self._policy.env_templates, *credentials]
 
     def idle_denials(self, environ: Iterable[str]) -> list[Setting[str]]:
@@ -104,14 +105,19 @@ class Environment:
     ) -> dict[str, str]:
         """A credential's placeholder also goes into any other variable that holds its value."""
         values = {**environ, **self._own, **self.set_by_policy(environ)}
-        for each in self.credentials:
-            values.pop(each.name, None)
+        for name in (name for each in self.credentials for name in each.variables):
+            values.pop(name, None)
         values = {n: v for n, v in values.items() if self.decide(n).verdict in ("passed", "set")}
-        for credential, text, exposed in placeholders:
+        for credential, text, exposed, others in placeholders:
             if len(exposed) >= SHORTEST_SECRET:
                 values = {name: value.replace(exposed, text) for name, value in values.items()}
             if credential.source.kind == "registry":
                 mark = f"{{{{{credential.name}}}}}"
                 values = {name: value.replace(mark, text) for name, value in values.items()}
             values[credential.name] = text
+            for name, shown, real in others:
+                if len(real) >= SHORTEST_SECRET:
+                    values = {n: value.replace(real, shown) for n, value in values.items()}
+                if name and shown and self.decide(name).verdict != "denied":
+                    values.setdefault(name, shown)
         return values

@@ -77,7 +77,13 @@ def _check_exemptions(policy: Policy, *, private: bool) -> None:
 
 
 def _check_credential(policy: Policy, remote: Remote) -> None:
-    named = (each for each in policy.gateway.credentials if each.name == remote.credential)
+    named = [each for each in policy.gateway.credentials if each.name == remote.credential]
+    if named and named[0].kind != "token":
+        raise StockadeError(
+            f"{remote.credential} is of kind {named[0].kind}, and git logs in with a plain token",
+            where=remote.host.origin,
+            hint="name another credential",
+        )
     if remote.credential and not any(includes(h, remote.host) for c in named for h in c.hosts):
         raise StockadeError(
             f"no credential named {remote.credential} is for {remote.host.host}",
@@ -97,6 +103,7 @@ def _ways_round(policy: Policy, remote: Remote, others: list[HostRule]) -> Itera
             yield f"{origin}: with an SSH key, {rule} ({rule.origin}) is a way round this gate"
     forge = (host, HostRule(f"*.{host.host}", (), origin))
     writing = [r for r in others if not r.methods or set(r.methods) - {"GET", "HEAD", "OPTIONS"}]
+    writing = [rule for rule in writing if not rule.graphql or "mutation" in rule.graphql]
     for credential in policy.gateway.credentials:
         for api in (h for h in credential.hosts if any(_meet(each, h) for each in forge)):
             if any(_meet(rule, api) for rule in writing):

@@ -143,18 +143,29 @@ def host_rules(node: Node, *, deny: bool = False, keys: tuple[str, ...] = ()) ->
 
 
 def _limited(rule: HostRule, fields: dict[str, Node], *, deny: bool) -> HostRule:
-    for key in fields.keys() & {"methods", "paths"}:
+    for key in fields.keys() & {"methods", "paths", "graphql"}:
         if not fields[key].items():
             raise fields[key].error(f"{key} is empty", "list at least one, or remove the key")
     if "methods" in fields:
         rule = rule._replace(
             methods=tuple(_method(m, deny=deny) for m in fields["methods"].items())
         )
+    if "encoded_slashes" in fields:
+        rule = rule._replace(encoded_slashes=values.boolean(fields["encoded_slashes"]))
+    if "graphql" in fields:
+        if "paths" not in fields:
+            raise fields["graphql"].error("graphql needs a path", "add paths: [/graphql]")
+        kinds = (
+            each.choice("query", "mutation", "subscription") for each in fields["graphql"].items()
+        )
+        rule = rule._replace(graphql=tuple(kinds))
     if "paths" in fields:
         texts = ((item, values.expand(item, item.text())) for item in fields["paths"].items())
         # An entry that `${NAME?}` drops matches nothing: the last to go must not lift the limit.
         paths = tuple(
-            urlpaths.pattern(item, text, deny=deny) for item, text in texts if text is not None
+            urlpaths.pattern(item, text, deny=deny, slashes=rule.encoded_slashes)
+            for item, text in texts
+            if text is not None
         )
         rule = rule._replace(paths=paths or ("-",))
     if "inspect" in fields:

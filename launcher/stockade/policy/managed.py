@@ -95,6 +95,8 @@ def _within_host(rule: HostRule, wide: HostRule) -> bool:
         host = wide.host == rule.host or (wide.host[0] == "*" and rule.host.endswith(wide.host[1:]))
     ports = not wide.ports or (bool(rule.ports) and set(rule.ports) <= set(wide.ports))
     limits = not wide.narrow or (rule.methods, rule.paths) == (wide.methods, wide.paths)
+    limits &= not wide.graphql or set() < set(rule.graphql) <= set(wide.graphql)
+    limits &= wide.encoded_slashes or not rule.encoded_slashes
     return host and ports and limits and (rule.inspect or not wide.inspect)
 
 
@@ -327,9 +329,9 @@ class _Ceiling:
         )
         # A placeholder would take the place of a variable's managed value.
         taken = self._own.env_templates if "env.set" in self._locks else {}
-        for each in (each for each in kept if each.name in taken and each not in own):
+        for each in (each for each in kept if taken.keys() & each.variables and each not in own):
             self._drop("env.set", f"the credential {each.name}", each.origin)
-        return tuple(each for each in kept if each.name not in taken or each in own)
+        return tuple(each for each in kept if not taken.keys() & each.variables or each in own)
 
     def _inspected(self, rules: Iterable[HostRule]) -> Iterator[HostRule]:
         locked = "network.inspect" in self._locks and self._own.gateway.inspect.value == "all"
@@ -353,11 +355,11 @@ class _Ceiling:
         credentials = self._credentials(gateway.credentials)
         # What was to stay outside, behind a placeholder, must not pass in as it is instead.
         exposed = [
-            Setting(each.source.words[0], each.origin)
+            Setting(name, each.origin)
             for each in gateway.credentials
-            if each.source.kind == "env" and each not in credentials
-            if each.source.words[0]
-            not in (*own.env_templates, *(kept.name for kept in credentials))
+            for name in (each.kept_out if each not in credentials else ())
+            if name
+            not in (*own.env_templates, *(n for kept in credentials for n in kept.variables))
         ]
         workspace = self._scalar("workspace", policy.workspace, own.workspace)
         # Forwards, git entries, trusted hosts and registries are all among these by now.

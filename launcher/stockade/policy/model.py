@@ -97,6 +97,8 @@ class HostRule(NamedTuple):
     paths: tuple[str, ...] = ()  # empty for any
     inspect: bool = True  # False exempts it from `inspect: all`
     plain: bool = False  # it was written as an http:// URL
+    encoded_slashes: bool = False  # its server takes %2F as a letter of a segment
+    graphql: tuple[str, ...] = ()  # the kinds of operation; empty for any request
 
     @property
     def narrow(self) -> bool:
@@ -106,16 +108,26 @@ class HostRule(NamedTuple):
     def __str__(self) -> str:
         host = f"[{self.host}]" if ":" in self.host else self.host
         words = [f"{host}:{','.join(map(str, self.ports)) or '*'}", *self.methods, *self.paths]
+        words += [f"(GraphQL {', '.join(self.graphql)})"] * bool(self.graphql)
+        words += ["(with encoded slashes)"] * self.encoded_slashes
         return " ".join(words) + " (not inspected)" * (not self.inspect)
 
 
 class Source(NamedTuple):
     """Where a credential's value is read from."""
 
-    kind: str  # env, file, command, or registry
-    words: tuple[str, ...]  # the name, the path, or the arguments
+    kind: str  # env, file, command, aws, or registry
+    words: tuple[str, ...]  # the name, the path, the arguments, or the AWS profile
     field: tuple[str, ...] = ()  # the keys that lead to the value, if the text is JSON
     ttl: float = 300  # seconds for which a command's answer is used
+
+
+_AWS_SOURCES = (
+    *("AWS_SESSION_TOKEN", "AWS_SECURITY_TOKEN", "AWS_CREDENTIAL_EXPIRATION", "AWS_SECRET_KEY"),
+    *("AWS_PROFILE", "AWS_DEFAULT_PROFILE", "AWS_ROLE_ARN", "AWS_WEB_IDENTITY_TOKEN_FILE"),
+    *("AWS_CONTAINER_CREDENTIALS_FULL_URI", "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI"),
+    *("AWS_CONTAINER_AUTHORIZATION_TOKEN", "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"),
+)
 
 
 class Credential(NamedTuple):
@@ -130,6 +142,22 @@ class Credential(NamedTuple):
     file: str | None = None  # where a file with the placeholder appears inside
     template: str | None = None
     carried: bool = False  # it was found in an agent's settings, and nobody declared it
+    kind: str = "token"  # or aws, or oauth, whose token_url is the last of its hosts
+    query: tuple[str, ...] = ()  # the parameters of a URL that it may go in
+    field: str = ""  # of a request to its token_url, the one that it may go in
+    reveal: tuple[str, ...] = ()  # AWS operations whose new credentials may come in
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        """Those that hold its placeholders."""
+        return (self.name, "AWS_ACCESS_KEY_ID") if self.kind == "aws" else (self.name,)
+
+    @property
+    def kept_out(self) -> tuple[str, ...]:
+        """The launcher's variables that hold its value, or lead to it."""
+        if self.kind == "aws":
+            return (*self.variables, *_AWS_SOURCES)
+        return self.source.words[:1] if self.source.kind == "env" else ()
 
 
 class SshAddress(NamedTuple):

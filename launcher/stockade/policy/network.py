@@ -13,6 +13,7 @@ NETWORK_KEYS = (
     *("allow", "deny", "trusted", "forward", "publish", "registries"),
     *("ca", "inspect", "unlisted", "ask_timeout"),
 )
+_LIMITS = ("methods", "paths", "graphql")
 _MOST_PORTS = 256  # in one range. Each takes two descriptors, and a process often has 1,024.
 
 
@@ -31,9 +32,9 @@ class NetworkDraft:
         gateway = self.gateway
         match key:
             case "allow":
-                self.allow += host_rules(node, keys=("methods", "paths", "inspect"))
+                self.allow += host_rules(node, keys=(*_LIMITS, "inspect", "encoded_slashes"))
             case "deny":
-                self.deny += host_rules(node, deny=True, keys=("methods", "paths"))
+                self.deny += host_rules(node, deny=True, keys=_LIMITS)
             case "forward":
                 self.allow += (
                     HostRule("localhost", (forwarded(item, text),), item.origin)

@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 
 from stockade.policy.document import Node
 
+SLASH = "%2F"
 # Servers differ on each: encoded separators, double encoding, parameters, empty segments.
 _AMBIGUOUS = r"(?i)%(?![0-9a-f]{2})|%2f|%25[0-9a-f]{2}|[#;]|//"
 _ODD = r"[\x00-\x1f\x7f\\;]|/[. ]+(/|$)"
@@ -32,8 +33,23 @@ def normalise(path: str) -> str | None:
     return decoded if path.startswith("/") and not odd else None
 
 
-def pattern(node: Node, text: str, *, deny: bool = False) -> str:
-    path = normalise(text)
+def with_slashes(path: str) -> str | None:
+    """As `normalise`, for a server to which an encoded slash is a letter. It stays as SLASH.
+
+    The path must be plain also if the slash is read as one, so `a%2F..%2Fb` is None.
+    """
+    pieces = re.split("(?i)%2f", path)
+    whole = normalise("/".join(pieces))
+    if whole is None or SLASH in whole.upper():
+        return None
+    return SLASH.join(unquote(piece).decode() for piece in pieces)
+
+
+def pattern(node: Node, text: str, *, deny: bool = False, slashes: bool = False) -> str:
+    path = with_slashes(text) if deny or slashes else normalise(text)
+    if path is None and with_slashes(text):
+        hint = "write {host: HOST, paths: [PATH], encoded_slashes: true}"
+        raise node.error(f"'{text}' has an encoded slash", hint)
     if path is None or "?" in text:
         hint = 'write a path such as "/repos/acme/**": it starts with /, and has no query or dots'
         raise node.error(f"'{text}' is not a plain path", hint)
@@ -53,13 +69,18 @@ def denies(patterns: Iterable[str], path: str) -> bool:
     """As for files, a denial covers all that is below its path.
 
     Many servers ignore case, Unicode's normal forms and a last slash, so none gets round it.
+    Nor does an encoded slash, which is read both as a letter and as a slash.
     """
     from unicodedata import normalize
 
     def folded(text: str) -> str:
         return normalize("NFC", text.casefold()).rstrip("/")
 
-    return matches((f"{folded(pattern)}/**" for pattern in patterns), folded(path))
+    def readings(text: str) -> set[str]:
+        return {folded(text), folded(text.replace(SLASH, "/"))}
+
+    below = [f"{each}/**" for pattern in patterns for each in readings(pattern)]
+    return any(matches(below, each) for each in readings(path))
 
 
 def matches(patterns: Iterable[str], path: str) -> bool:

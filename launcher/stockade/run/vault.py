@@ -9,6 +9,7 @@ import os
 import stat
 from collections.abc import Iterator
 from contextlib import ExitStack
+from typing import Any
 
 from stockade.errors import StockadeError
 from stockade.fs.files import read_regular
@@ -41,11 +42,9 @@ class Vault:
         found, warnings = fork.result()
         for warning in warnings:
             run.warn(warning)
-        self.placeholders = [
-            Placeholder(self._credentials[n], text, seen) for n, text, seen in found
-        ]
+        self.placeholders = [Placeholder(self._credentials[n], *rest) for n, *rest in found]
 
-    def _read(self) -> tuple[list[tuple[int, str, str]], list[str]]:
+    def _read(self) -> tuple[list[tuple[Any, ...]], list[str]]:
         """In the fork. It gives a value back only if one of the launcher's variables holds it."""
         self._secrets, warnings = {}, []
         for number, credential in enumerate(self._credentials):
@@ -58,8 +57,15 @@ class Vault:
                 warnings += [f"{error}; the run goes on without it"] * error.failed
         self._private = _private_pieces(self._plan)
         variables = "\0".join((*os.environ.values(), *self._env.values()))
+
+        def exposed(value: str) -> str:
+            return value if value in variables else ""
+
         found = [
-            (number, secret.placeholder, secret.known[0] if secret.known[0] in variables else "")
+            (
+                *(number, secret.placeholder, exposed(secret.known[0])),
+                tuple((name, text, exposed(real)) for name, text, real in secret.variables()),
+            )
             for number, secret in self._secrets.items()
         ]
         return found, warnings
@@ -71,7 +77,7 @@ class Vault:
 
             return Secret(credential, plan.untrusted, self._env, variables.value(credential.source))
         if credential.source.kind != "registry":
-            return Secret(credential, plan.untrusted, self._env)
+            return _kind_of(credential)(credential, plan.untrusted, self._env)
         from stockade.host.registries import Manager
 
         name, login = credential.source.words
@@ -80,7 +86,7 @@ class Vault:
 
     def _hand_over(self) -> None:
         """In the fork. What the pipe cannot hold waits here for the gateway."""
-        secrets = {n: (s.known[0], s.placeholder) for n, s in self._secrets.items()}
+        secrets = {n: s.kept for n, s in self._secrets.items()}
         with open(self._writing, "wb") as file:
             file.write(marshal.dumps((secrets, self._private)))
 
@@ -89,10 +95,23 @@ class Vault:
         with open(self.descriptor, "rb") as file:
             values, private = marshal.loads(file.read())
         secrets = [
-            Secret(self._credentials[number], self._plan.untrusted, self._env, *pair)
-            for number, pair in values.items()
+            _kind_of(each)(each, self._plan.untrusted, self._env, *values[number])
+            for number, each in enumerate(self._credentials)
+            if number in values
         ]
         return secrets, private
+
+
+def _kind_of(credential: Credential) -> type[Secret]:
+    if credential.kind == "aws":
+        from stockade.gateway.inspect.aws import Keys
+
+        return Keys
+    if credential.kind == "oauth":
+        from stockade.gateway.inspect.clients import Client
+
+        return Client
+    return Secret
 
 
 def _private_pieces(plan: Plan) -> dict[bytes, str]:

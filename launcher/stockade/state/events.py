@@ -120,6 +120,7 @@ class Hint(NamedTuple):
         return {
             "listening": "a server listens on port {}, inside the sandbox only",
             "called": "the sandbox called localhost:{}, and cannot reach this machine's",
+            "replaced": "the token server has replaced the refresh token {}",
             "hidden": "one of {} was opened, and is hidden"
             if several
             else "{} was opened, and is hidden",

@@ -25,6 +25,16 @@ def whole(body: Iterable[bytes], limit: int) -> bytes:
     return data
 
 
+class Kept:
+    """A body in a file, which can be read again and again."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+
+    def __iter__(self) -> Iterator[bytes]:
+        return replay(self._file)
+
+
 def replay(file: IO[bytes]) -> Iterator[bytes]:
     file.seek(0)
     return iter(partial(file.read, WINDOW), b"")

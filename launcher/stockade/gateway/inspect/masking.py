@@ -2,9 +2,9 @@
 
 import binascii
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
-from urllib.parse import quote_from_bytes
+from urllib.parse import quote_from_bytes, quote_plus
 
 from stockade.gateway import SHORTEST_SECRET
 from stockade.gateway.messages import Headers
@@ -15,7 +15,10 @@ _CARRIER = re.compile(
     re.IGNORECASE,
 )
 _NO_CARRIER = (b"sec-websocket-key", b"idempotency-key", b"x-idempotency-key")
-_PARAMETER = re.compile(r"(api[-_]?)?key|(access|auth|private|oauth)?[-_]?token", re.IGNORECASE)
+_PARAMETER = re.compile(
+    r"(api[-_]?)?key|(access|auth|private|oauth)?[-_]?token|x-amz-credential|awsaccesskeyid",
+    re.IGNORECASE,
+)
 _HELD_FROM = 4
 
 
@@ -23,7 +26,7 @@ def base64(data: bytes) -> bytes:
     return binascii.b2a_base64(data, newline=False)
 
 
-def _basic(value: bytes) -> bytes | None:
+def basic(value: bytes) -> bytes | None:
     """The `user:password` of Basic authentication."""
     scheme, _, token = value.partition(b" ")
     with suppress(binascii.Error):
@@ -33,29 +36,41 @@ def _basic(value: bytes) -> bytes | None:
 
 
 def carries(headers: Headers, placeholder: bytes) -> bool:
-    return any(
-        placeholder in value or placeholder in (_basic(value) or b"") for _, value in headers
-    )
+    return any(placeholder in value or placeholder in (basic(value) or b"") for _, value in headers)
 
 
 def put_in(headers: Headers, placeholder: bytes, real: bytes) -> Headers:
     def swapped(value: bytes) -> bytes:
-        if (login := _basic(value)) and placeholder in login:
+        if (login := basic(value)) and placeholder in login:
             return b"Basic " + base64(login.replace(placeholder, real))
         return value.replace(placeholder, real)
 
     return Headers((name, v if name.lower() == b"host" else swapped(v)) for name, v in headers)
 
 
-def other_credential(headers: Headers, target: str, placeholders: Iterable[bytes]) -> str | None:
-    """Where a request carries a credential that is none of these."""
+def in_query(target: str, names: Container[str], placeholder: str, text: str) -> str:
+    """With the text as the value of each of those parameters that holds just the placeholder."""
+    if not names:
+        return target
+    path, mark, query = target.partition("?")
+    parts = []
+    for name, equals, value in (part.partition("=") for part in query.split("&")):
+        ours = unquote(name).decode("latin-1") in names and unquote(value) == placeholder.encode()
+        parts.append(name + equals + (text if ours else value))
+    return path + mark + "&".join(parts)
+
+
+def other_credential(
+    headers: Headers, target: str, placeholders: Iterable[bytes], parameters: Container[str] = ()
+) -> str | None:
+    """Where a request carries a credential that is none of these. `parameters` carry one too."""
     own = {b"", *placeholders}
     for name, value in headers:
         if name.lower() == b"sec-websocket-protocol" and re.search(rb"(?i)key|token|bearer", value):
             return "the header Sec-WebSocket-Protocol"
         if not _CARRIER.fullmatch(name) or name.lower() in _NO_CARRIER:
             continue
-        if login := _basic(value):
+        if login := basic(value):
             # Either half may be the key, so the other must not look like one.
             halves = set(login.split(b":", 1))
             ours = halves & own - {b""} and not re.search(rb"\w{20}", b":".join(halves - own))
@@ -65,7 +80,8 @@ def other_credential(headers: Headers, target: str, placeholders: Iterable[bytes
             return f"the header {name.decode()[:64]}"
     for parameter in re.split("[&;]", target.partition("?")[2]):
         key, _, text = parameter.partition("=")
-        if _PARAMETER.fullmatch(unquote(key).decode("latin-1")) and unquote(text) not in own:
+        key = unquote(key).decode("latin-1")
+        if (key in parameters or _PARAMETER.fullmatch(key)) and unquote(text) not in own:
             return "its query"
     return None
 
@@ -76,6 +92,7 @@ def forms(real: bytes) -> Iterator[bytes]:
         yield from (real, real.replace(b"/", b"\\/"), quote_from_bytes(real, "").encode())
         for skip in range(3):
             yield base64(real[skip : len(real) - (len(real) - skip) % 3])
+        yield from (quote_from_bytes(real).encode(), quote_plus(real).encode())
 
 
 class Mask:

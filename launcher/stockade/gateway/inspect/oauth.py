@@ -7,6 +7,7 @@ import os
 import re
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 from urllib.parse import parse_qsl, urlencode
@@ -19,6 +20,7 @@ CONTENT_TYPES = {"json": b"application/json", "form": b"application/x-www-form-u
 # A client whose placeholder never expires asks for no refresh, and so has nothing to save.
 _FOREVER = 10 * 365 * 86400
 _SECRET_FIELD = re.compile(r"(?i)(token|secret|key)$")
+_FORM = re.compile(rb"[\w.~%+&=:/,*-]*")
 
 Fields = dict[str, Any]
 
@@ -44,6 +46,38 @@ def decode(body: bytes) -> Fields:
             return dict(json.loads(body))
         return dict(parse_qsl(body.decode()))
     return {}
+
+
+class Form:
+    """A body in which single values can be replaced. Unlike `decode`, it keeps repeated fields."""
+
+    def __init__(self, body: bytes) -> None:
+        self.kind = "json" if body.lstrip().startswith(b"{") else "form"
+        self.pairs: list[tuple[str, Any]] = []
+        self.changed = self.strict = False  # `strict` if it can be nothing else than its kind
+        self._body = body
+        with suppress(ValueError, RecursionError):
+            if self.kind == "json":
+                self.pairs = list(json.loads(body).items())
+            else:
+                self.pairs = parse_qsl(body.decode().strip(), True, errors="strict")
+            self.strict = self.kind == "json" or bool(_FORM.fullmatch(body.strip()))
+        self._given = self.pairs
+
+    def has(self, name: str, value: str) -> bool:
+        """As it came, whatever has been swapped since."""
+        return (name, value) in self._given
+
+    def mentions(self, text: str) -> bool:
+        return text in repr(self.pairs) if self.pairs else text.encode() in self._body
+
+    def swap(self, name: str, old: str, new: str) -> None:
+        self.pairs = [(name, new) if pair == (name, old) else pair for pair in self.pairs]
+        self.changed = True
+
+    def encode(self) -> bytes:
+        text = json.dumps(dict(self.pairs)) if self.kind == "json" else urlencode(self.pairs)
+        return text.encode()
 
 
 def encode(fields: Fields, kind: str) -> bytes:
@@ -73,22 +107,28 @@ def expiry(reply: Fields, now: float) -> float | None:
     return None
 
 
-def _placeholder(name: str, value: str) -> str:
+def placeholder(name: str, value: str, *, forever: bool = True) -> str:
     """Clients read a JSON Web Token's claims. Without its signature it proves nothing."""
     if not (claims := _claims(value)):
         return make_placeholder(name, value)
-    parts = (json.dumps(claims | {"exp": int(time.time()) + _FOREVER}).encode(), os.urandom(48))
+    claims |= {"exp": int(time.time()) + _FOREVER} if forever else {}
+    parts = (json.dumps(claims).encode(), os.urandom(48))
     encoded = (base64.urlsafe_b64encode(part).decode().rstrip("=") for part in parts)
     return ".".join((value.partition(".")[0], *encoded))
 
 
-def with_placeholders(value: Any, name: str = "") -> Any:
-    """A reply in which each token, at any depth, is a placeholder that does not expire."""
+def with_placeholders(
+    value: Any, name: str = "", stand_in: Callable[[str, str], str] | None = None
+) -> Any:
+    """A reply in which each token, at any depth, is a placeholder.
+
+    `stand_in` makes one of a field's name and value. Without it, they are ones that do not expire.
+    """
     if isinstance(value, dict):
-        return {key: with_placeholders(each, key) for key, each in value.items()}
+        return {key: with_placeholders(each, key, stand_in) for key, each in value.items()}
     if isinstance(value, list):
-        return [with_placeholders(each, name) for each in value]
-    if name.endswith("expires_in"):
+        return [with_placeholders(each, name, stand_in) for each in value]
+    if name.endswith("expires_in") and not stand_in:
         return _FOREVER
     secret = isinstance(value, str) and value and _SECRET_FIELD.search(name)
-    return _placeholder(name, value) if secret else value
+    return (stand_in or placeholder)(name, value) if secret else value

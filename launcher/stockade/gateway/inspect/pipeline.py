@@ -2,21 +2,24 @@
 
 import re
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
+from typing import IO
 
 from stockade.errors import StockadeError
-from stockade.gateway.inspect import bodies, gitgate, leaks, masking, oauth
+from stockade.gateway.inspect import aws, bodies, gitgate, grpc, leaks, masking
+from stockade.gateway.inspect.attaching import Attachment
 from stockade.gateway.inspect.fingerprints import Index
-from stockade.gateway.inspect.secrets import Ended, Secret, Secrets
+from stockade.gateway.inspect.secrets import Ended, Misused, Secrets
 from stockade.gateway.journal import Journal, Refused
 from stockade.gateway.messages import Headers, Request, Response
-from stockade.gateway.rules.decide import Decision, Judge, Target, admits
+from stockade.gateway.rules.decide import Decision, Judge, Target
 from stockade.host.certificates import Trust
 from stockade.policy import urlpaths
 from stockade.policy.hosts import covers
 from stockade.policy.model import Policy
+from stockade.state import events
 
 # With these, a server acts on another method or path than the one that was judged.
 _OVERRIDE = re.compile(rb"x-(http-)?method(-override)?|x-(original|rewrite)-ur[il]", re.IGNORECASE)
@@ -74,21 +77,18 @@ class Exchange:
         self._pipeline, self._target, self._secure = pipeline, target, secure
         self._peer, self._stack = peer, stack
         self._index = pipeline.index if pipeline.searches(target) else None
-        self._secrets = [
-            secret
-            for secret in pipeline.secrets.credentials
-            if any(covers(rule, target.host, target.port) for rule in secret.credential.hosts)
-        ]
-        self._used: list[Secret] = []
-        self._sent: dict[Secret, str] = {}
-        self._granting: tuple[oauth.Grant, oauth.Fields] | None = None
+        self._credentials = Attachment(pipeline.secrets.credentials, target, secure)
         self._logged: tuple[str, str | None] = ("-", None)  # the method and the path
         self._unanswered: list[Decision] = []  # at most one: a list, as `pop` is atomic
         self.scan = leaks.Scan(self._index) if self._index else None
-        self.mask: masking.Mask | None = None
+
+    @property
+    def mask(self) -> masking.Mask | None:
+        return self._credentials.mask
 
     def _log(self, decision: Decision, status: int | None) -> None:
-        used = ", ".join(secret.credential.name for secret in self._used if decision.allowed)
+        names = (secret.credential.name for secret in self._credentials.used if decision.allowed)
+        used = ", ".join(dict.fromkeys(names))
         self._pipeline.journal.request(self._target, decision, *self._logged, status, used or None)
 
     def log_answer(self, status: int | None) -> None:
@@ -114,41 +114,88 @@ class Exchange:
         self._gate = gate = gitgate.Gate(self._pipeline.policy, self._target, request)
         if refusal := gate.refusal():
             raise self.refuse(refusal)
-        decision = self._judge(method, request)
-        # An extension would compress frames, in which nothing could be searched or masked.
-        headers = self._choose_credentials(method, request).without(b"sec-websocket-extensions")
-        self._rewrites = gate.advertises and (gate.holds or bool(self._index))
-        if self._secrets or self._rewrites:
-            headers = headers.with_only(b"accept-encoding", b"identity")
-        request = request._replace(headers=headers)
-        if gate.lfs_call:
-            return self._large_files(request, decision)
         try:
-            if self._index or (gate.pushes and gate.limits):
-                request = self._examine_body(request)
-            if grant := self._grant_for(request):
-                body = bodies.whole(request.body or (), oauth.MAX_BYTES)
-                if answer := self._token_request(grant, oauth.decode(body)):
-                    self._log(decision._replace(reason="answered by the gateway"), answer.status)
-                    return answer
-                request = request._replace(body=request.body and [body])
+            with self._refusing():
+                decision, request = self._judge(method, request)
+                sent = self._allowed(method, request)
         except gitgate.Declined as declined:
             self._log(declined.decision, declined.answer.status)
             return declined.answer
+        except Refused as error:
+            if any(
+                isinstance(s, aws.Keys) and s.signed(request) for s in self._credentials.secrets
+            ):
+                return aws.refusal(request, f"Stockade refused {error}")
+            raise
+        if isinstance(sent, Response):
+            self._log(decision._replace(reason="answered by the gateway"), sent.status)
+        else:
+            self._unanswered.append(decision)
+            self._url = b"https://" + request.authority + request.path.encode()
+        return sent
+
+    def _allowed(self, method: str, request: Request) -> Request | Response:
+        gate, credentials = self._gate, self._credentials
+        headers = credentials.choose(method, request, gate.remotes)
+        # An extension would compress frames, in which nothing could be searched or masked.
+        request = request._replace(headers=headers.without(b"sec-websocket-extensions"))
+        self._rewrites = gate.advertises and (gate.holds or bool(self._index))
+        if gate.lfs_call:
+            return self._large_files(request)
+        streams = grpc.has_messages(headers) and not headers.get(b"content-length")
+        if self.scan and request.body and streams and not gate.pushes:
+            request = request._replace(
+                body=self._logging(grpc.searched(request.body, self.scan.feed))
+            )
+        elif self._index or (gate.pushes and gate.limits):
+            request = self._examine_body(request)
+        sent = credentials.put_in(request, self._keep)
+        if isinstance(sent, Request) and (credentials.secrets or self._rewrites):
+            headers = grpc.asking_for_plain(sent.headers)
+            if not credentials.signs(sent, b"accept-encoding"):
+                headers = headers.with_only(b"accept-encoding", b"identity")
+            body = (
+                sent.body if sent.body is request.body else sent.body and self._logging(sent.body)
+            )
+            sent = sent._replace(headers=headers, body=body)
+        return sent
+
+    @contextmanager
+    def _refusing(self, status: int | None = 403) -> Iterator[None]:
+        """Turns what a check or a credential's source raises into a logged end of the request."""
+        try:
+            yield
+        except (Ended, Misused) as error:
+            locked = isinstance(error, Misused) and " to the credential" in error.hint
+            hint = (locked and self._pipeline.policy.managed.forbids("credentials")) or error.hint
+            raise self.refuse(Decision(False, str(error), hint=hint), status) from None
         except ValueError as error:
-            raise self.refuse(str(error)) from None
-        request = request._replace(headers=self._swap_credentials(request.headers))
-        self._unanswered.append(decision)
-        self._url = b"https://" + request.authority + request.path.encode()
-        return request
+            raise self.refuse(str(error), status) from None
+        except StockadeError as error:
+            raise self._pipeline.journal.unreachable(self._target, str(error)) from None
+
+    def _logging(self, body: Iterable[bytes]) -> Iterator[bytes]:
+        """For a body that is checked while it is sent."""
+        with self._refusing(None):
+            yield from body
+
+    def _spool(self) -> IO[bytes]:
+        folder = self._pipeline.secrets.folder
+        return self._stack.enter_context(tempfile.SpooledTemporaryFile(leaks.WINDOW, dir=folder))
+
+    def _keep(self, request: Request) -> Request:
+        if request.body is None or isinstance(request.body, list | bodies.Kept):
+            return request
+        bodies.spool(request.body, file := self._spool())
+        return request._replace(body=bodies.Kept(file))
 
     def _visit(self, headers: Headers) -> gitgate.Visit:
-        return self._gate.visit(self._swap_credentials(headers), self._secure, self._used)
+        credentials = self._credentials
+        return self._gate.visit(credentials.in_headers(headers), self._secure, credentials.used)
 
-    def _large_files(self, request: Request, decision: Decision) -> Response:
+    def _large_files(self, request: Request) -> Response:
         visit, call = self._visit(request.headers), self._gate.lfs_call
         answer = self._pipeline.forges.large_files(visit, call, request.body or ())
-        self._log(decision._replace(reason="answered by the gateway"), answer.status)
         body = b"".join(answer.body or ())
         return answer._replace(body=[self.mask.whole(body) if self.mask else body])
 
@@ -162,48 +209,41 @@ class Exchange:
             except leaks.Tripped as error:
                 raise self.refuse(str(error)) from None
 
-    def _judge(self, method: str, request: Request) -> Decision:
+    def _judge(self, method: str, request: Request) -> tuple[Decision, Request]:
+        """Also returns the request, whose body a rule may have had to read."""
         judge, (_, host, port) = self._pipeline.judge, self._target
-        decision = judge.request(host, port, method, request.path)
+
+        def operations() -> set[str]:
+            from stockade.gateway.inspect import graphql  # slow to import
+
+            nonlocal request
+            body = bodies.whole(request.body or (), graphql.MAX_BYTES)
+            request = request._replace(body=request.body and [body])
+            keys = {name for each in self._credentials.secrets for name in each.credential.query}
+            return graphql.operations(request, body, keys)
+
+        decision = judge.request(host, port, method, request.path, operations)
         if not decision.allowed:
             raise self.refuse(decision)
         overrides = any(_OVERRIDE.fullmatch(n.replace(b"_", b"-")) for n, _ in request.headers)
         overrides |= bool(re.search(rb"[?&;]_method=", urlpaths.unquote(request.path)))
         if overrides and judge.needs_requests(host, port):
             raise self.refuse("it overrides its own method or path")
-        return decision
+        return decision, request
 
-    def _choose_credentials(self, method: str, request: Request) -> Headers:
-        """Decides which placeholders will be replaced. The headers still hold them."""
-        (_, host, port), headers = self._target, request.headers
-        path = urlpaths.normalise(request.path.partition("?")[0])
-        usable = {
-            secret.credential.name: secret
-            for secret in self._secrets
-            for rule in secret.credential.hosts
-            if covers(rule, host, port)
-            and (self._secure or rule.plain)
-            and admits(rule, method, path)
-        }
-        for remote in self._gate.remotes:
-            secret = usable.get(remote.credential or "")
-            if secret and not headers.get(b"authorization"):
-                login = urlpaths.unquote(remote.user) + b":" + secret.placeholder.encode()
-                headers = headers.with_only(b"authorization", b"Basic " + masking.base64(login))
-        for origin in [s.credential.origin for s in self._secrets if s.credential.exclusive][:1]:
-            placeholders = (secret.placeholder.encode() for secret in self._secrets)
-            if place := masking.other_credential(headers, request.path, placeholders):
-                raise self.refuse(f"{place} holds another credential, and {origin} is exclusive")
-            headers = headers.without(b"cookie")  # it could be a stranger's session
-        self._used = [
-            s for s in usable.values() if masking.carries(headers, s.placeholder.encode())
-        ]
-        return headers
+    def request_trailers(self, trailers: Headers) -> Headers:
+        """No credential goes in these. A server may read them as headers, so they are checked."""
+        with self._refusing(None):
+            if self._index and trailers:
+                leaks.Scan(self._index).feed(b"\n".join(map(b": ".join, trailers)))
+            if any(_OVERRIDE.fullmatch(n.replace(b"_", b"-")) for n, _ in trailers):
+                raise ValueError("it overrides its own method or path")
+            return self._credentials.without_others(trailers, "")
 
     def _examine_body(self, request: Request) -> Request:
         """All of it waits outside the sandbox until it has been looked at."""
         gate, folder, headers = self._gate, self._pipeline.secrets.folder, request.headers
-        file = self._stack.enter_context(tempfile.SpooledTemporaryFile(leaks.WINDOW, dir=folder))  # noqa: SIM115
+        file = self._spool()
         body, encoding = request.body or (), headers.get(b"content-encoding").lower()
         if gate.pushes and encoding == b"gzip":
             # As JGit sends it. The server gets the very bytes that were judged.
@@ -217,7 +257,10 @@ class Exchange:
         if gate.pushes:
             trust, held = self._pipeline.trust, None
             if gate.holds:
-                held = gate.destination(headers, self._secure, self._peer(), trust, self._used)
+                used = self._credentials.used
+                if any(each.credential.kind != "token" for each in used):
+                    raise ValueError("a push that is held can log in only with a plain token")
+                held = gate.destination(headers, self._secure, self._peer(), trust, used)
 
             def includes(old: str, tips: list[str]) -> bool:
                 return self._pipeline.forges.includes(self._visit(headers), old, tips)
@@ -227,93 +270,57 @@ class Exchange:
             scan = leaks.Scan(self._index)
             if encoding == b"deflate":
                 scan.expect_deflate()
-            elif encoding not in _READABLE:
+            elif encoding not in (*_READABLE, b"aws-chunked"):
                 raise ValueError(
                     "its body has an encoding that cannot be searched for private content"
                 )
             for part in bodies.replay(file):
                 scan.feed(part)
-        return request._replace(headers=headers, body=request.body and bodies.replay(file))
-
-    def _grant_for(self, request: Request) -> oauth.Grant | None:
-        """The credential to whose token server this goes."""
-        (_, host, port), path = self._target, urlpaths.normalise(request.path.partition("?")[0])
-        for grant in (each for each in self._secrets if isinstance(each, oauth.Grant)):
-            url = grant.token_url
-            if self._secure and covers(url, host, port) and admits(url, request.method, path):
-                return grant
-        return None
-
-    def _token_request(self, grant: oauth.Grant, fields: oauth.Fields) -> Response | None:
-        self._granting = (grant, fields)
-        with self._reading_a_secret():
-            if not (answer := grant.token_request(fields)):
-                return None
-        status = (400, b"Bad Request") if "error" in answer else (200, b"OK")
-        headers = Headers([(b"Content-Type", oauth.CONTENT_TYPES["json"])])
-        return Response(*status, headers, [oauth.encode(answer, "json")])
-
-    def _token_reply(self, grant: oauth.Grant, fields: oauth.Fields, reply: Response) -> Response:
-        body, headers = reply.body or (), reply.headers
-        if headers.get(b"content-encoding").lower() == b"gzip":
-            body, headers = bodies.gunzipped(body), headers.without(b"content-encoding")
-        try:
-            text = grant.token_reply(fields, bodies.whole(body, oauth.MAX_BYTES))
-        except (ValueError, OSError, RecursionError) as error:
-            why = getattr(error, "strerror", None) or str(error)
-            raise self._pipeline.journal.unreachable(self._target, why) from None
-        headers = headers.with_only(b"content-length", b"%d" % len(text))
-        return reply._replace(headers=headers, body=[text])
-
-    @contextmanager
-    def _reading_a_secret(self) -> Iterator[None]:
-        try:
-            yield
-        except Ended as error:
-            raise self.refuse(Decision(False, str(error), hint=error.hint)) from None
-        except StockadeError as error:
-            raise self._pipeline.journal.unreachable(self._target, str(error)) from None
-
-    def _swap_credentials(self, headers: Headers) -> Headers:
-        shown = headers.get(b"authorization").partition(b" ")[2]
-        for secret in self._used:
-            with self._reading_a_secret():
-                real = self._sent[secret] = secret.value()
-            headers = masking.put_in(headers, secret.placeholder.encode(), real.encode())
-        hidden = {
-            form: secret.placeholder.encode()
-            for secret in self._secrets
-            for value in secret.known
-            for form in masking.forms(value.encode())
-        }
-        scheme, _, sent = headers.get(b"authorization").partition(b" ")
-        if hidden and scheme == b"Basic" and sent != shown:
-            hidden[sent] = shown
-        self.mask = masking.Mask(hidden) if hidden else None
-        return headers
+        return request._replace(headers=headers, body=request.body and bodies.Kept(file))
 
     def response(self, response: Response) -> Response:
         """What the sandbox gets of an interim or final one. An unchanged body comes back unread."""
+        credentials = self._credentials
         if response.status >= 200 or response.status == 101:
             self.log_answer(response.status)
-        if self._granting and response.status // 100 == 2 and response.body:
-            response = self._token_reply(*self._granting, response)
+            response = self._with_placeholders(response)
         status, reason, headers, body = response
-        if status == 401 and any([each.rejected(value) for each, value in self._sent.items()]):  # noqa: C419
+        if credentials.tries_again(status):
             # The client sends it again, so no request's body need be kept here.
             status, reason = 307, b"Temporary Redirect"
             headers = headers.with_only(b"location", self._url)
         if mask := self.mask:
-            reason = mask.whole(reason)
-            headers = Headers((mask.whole(name), mask.whole(value)) for name, value in headers)
+            reason, headers = mask.whole(reason), self.response_trailers(headers)
         rewrites = self._rewrites and status == 200
         if body and (mask or rewrites):
-            if (encoding := headers.get(b"content-encoding").lower()) not in _READABLE:
+            encoding = headers.get(b"content-encoding").lower()
+            if credentials.stored and status // 100 == 2:
+                encoding = b""  # S3 gives an object as it was put, and clients check its sum
+            if encoding not in _READABLE:
                 why = "its reply has an encoding in which a credential could not be seen"
                 raise self._pipeline.journal.unreachable(self._target, why)
-            if encoding == b"gzip" or rewrites:
+            packed = grpc.has_messages(headers) and grpc.is_compressed(headers)
+            if encoding == b"gzip" or rewrites or packed:
                 headers = headers.without(b"content-encoding", b"content-length")
             body = bodies.gunzipped(body) if encoding == b"gzip" else body
+            body = grpc.unpacked(body) if packed else body
             body = gitgate.whole_objects_only(body) if rewrites else body
             body = mask.stream(body) if mask else body
         return Response(status, reason, headers, body)
+
+    def _with_placeholders(self, response: Response) -> Response:
+        journal = self._pipeline.journal
+        try:
+            response = self._credentials.reply(response)
+        except (ValueError, OSError, RecursionError) as error:
+            why = getattr(error, "strerror", None) or str(error)
+            raise journal.unreachable(self._target, why) from None
+        for each in self._credentials.replaced:
+            advice = "the new one is not saved, so get another if later runs are turned down"
+            journal.write(events.Hint("replaced", each.credential.name, advice))
+        return response
+
+    def response_trailers(self, trailers: Headers) -> Headers:
+        if not (mask := self.mask):
+            return trailers
+        return Headers((mask.whole(n), mask.whole(grpc.masked(n, v, mask))) for n, v in trailers)

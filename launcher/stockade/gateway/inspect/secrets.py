@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from stockade.errors import StockadeError
 from stockade.fs.files import read_regular
-from stockade.fs.links import resolve
 from stockade.host.untrusted import Untrusted
 from stockade.policy.model import Credential
 
@@ -35,6 +34,14 @@ class Ended(StockadeError):
     """Only the user can bring the value back, so a client gains nothing by trying again."""
 
 
+class Misused(ValueError):
+    """A request uses a placeholder in a way for which the real value is not given."""
+
+    def __init__(self, reason: str, hint: str = "") -> None:
+        super().__init__(reason)
+        self.hint = hint
+
+
 def make_placeholder(name: str, value: str) -> str:
     """As long as the value and with its vendor's prefix, since clients check both."""
     vendor = re.match(r"(?:[a-z]{2,6}\d{0,2}[-_]){1,3}(?=.{24})(?=.*\d)", value)
@@ -47,6 +54,8 @@ def make_placeholder(name: str, value: str) -> str:
 
 class Secret:
     """A credential's value, and the placeholder that the sandbox holds for it."""
+
+    rejections: tuple[int, ...] = (401,)  # the statuses with which a server turns it down
 
     def __init__(
         self,
@@ -63,8 +72,31 @@ class Secret:
         self._lock = allocate_lock()
         self._value = self._read() if value is None else self._checked(value)
         self._read_at, self._rejected = time.time(), False
+        self._begin()
+        self.placeholder = placeholder or self._new_placeholder()
+
+    def _begin(self) -> None:
         self.known = [self._value]  # a server may still repeat an earlier one
-        self.placeholder = placeholder or make_placeholder(credential.name, self._value)
+
+    def _new_placeholder(self) -> str:
+        return make_placeholder(self.credential.name, self._value)
+
+    @property
+    def kept(self) -> tuple[str, str]:
+        """The last two arguments with which another process makes the same."""
+        return self._value, self.placeholder
+
+    def variables(self) -> list[tuple[str, str, str]]:
+        """Others than its own: each name, the text inside, and the value that it stands for."""
+        return []
+
+    def tokens(self) -> list["Secret"]:
+        """Those that may go in headers."""
+        return [self]
+
+    def hidden(self) -> dict[str, str]:
+        """The values to keep out of replies, each with its placeholder."""
+        return dict.fromkeys(self.known, self.placeholder)
 
     def value(self) -> str:
         source = self.credential.source
@@ -125,37 +157,38 @@ class Secret:
         return text
 
     def _run(self, words: tuple[str, ...]) -> str:
-        import subprocess
-
-        def planted(path: str) -> bool:
-            found = resolve(path)
-            return bool(self._untrusted.planted(found)) or self._untrusted.holds(found.path)
-
-        for path in (word for word in words if os.path.isabs(word) and planted(word)):
+        for path in (w for w in words if os.path.isabs(w) and self._untrusted.reaches(w)):
             raise StockadeError(
                 f"{path} lies where a sandbox can write, or once could",
                 where=self.credential.origin,
                 hint="keep a credential's command elsewhere",
             )
-        folders = [f for f in os.get_exec_path() if os.path.isabs(f) and not planted(f)]
         if not (program := self._untrusted.program(words[0])):
             raise self._missing(f"{words[0]} is not on PATH, outside what sandboxes can write")
+        return self._output(words, program, words[0])
+
+    def _output(
+        self, words: tuple[str, ...], program: str, name: str, *, alone: bool = False
+    ) -> str:
+        """`alone` gives it no terminal to ask on, and no voice."""
+        import subprocess
+
         try:
             done = subprocess.run(
                 words,
                 executable=program,
                 cwd="/",  # in the workspace it could load the agent's files
-                env={**os.environ, "PATH": ":".join(folders) or os.defpath},
+                env={**os.environ, "PATH": self._untrusted.search_path() or os.defpath},
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL if alone else None,
+                start_new_session=alone,
                 timeout=_COMMAND_SECONDS,
             )
         except (OSError, subprocess.TimeoutExpired):
-            raise self._missing(
-                f"{words[0]} did not start, or did not finish", failed=True
-            ) from None
+            raise self._missing(f"{name} did not start, or did not finish", failed=True) from None
         if done.returncode:
-            raise self._missing(f"{words[0]} exited with {done.returncode}", failed=True)
+            raise self._missing(f"{name} exited with {done.returncode}", failed=True)
         return done.stdout.decode(errors="replace")
 
 

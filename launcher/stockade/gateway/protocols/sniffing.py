@@ -5,7 +5,7 @@ import re
 MAX_BYTES = 64 * 1024
 POSTGRES_TLS = b"\0\0\0\x08\x04\xd2\x16\x2f"  # asks for TLS, whose hello comes next
 HTTP2 = b"PRI * HTTP/2"
-_HANDSHAKE, _CLIENT_HELLO, _SERVER_NAME = 22, 1, 0
+_HANDSHAKE, _CLIENT_HELLO, _SERVER_NAME, _PROTOCOLS = 22, 1, 0, 16
 _RECORDS = range(20, 25)
 _METHODS = rb"GET|HEAD|POST|PUT|PATCH|DELETE|OPTIONS"
 # Looser than any server's reading, so that no request passes for another protocol.
@@ -61,8 +61,22 @@ class _Cursor:
         return self.take(int.from_bytes(self.take(width)))
 
 
+def is_http2_server(data: bytes) -> bool:
+    """One may send its SETTINGS frame before the client has said anything."""
+    return data[:1] == b"\0" and data[3:9] == b"\4\0\0\0\0\0"
+
+
 def server_names(data: bytes) -> list[str] | None:
     """Every name in a TLS ClientHello (RFC 8446), or None if more is needed."""
+    return _listed(data, _SERVER_NAME, skipped=1, width=2)
+
+
+def protocols(data: bytes) -> list[str] | None:
+    """Those that the hello offers to speak (RFC 7301)."""
+    return _listed(data, _PROTOCOLS, skipped=0, width=1)
+
+
+def _listed(data: bytes, extension: int, *, skipped: int, width: int) -> list[str] | None:
     message, at = bytearray(), 0
     while len(message) < 4 or len(message) < 4 + int.from_bytes(message[1:4]):
         header = data[at : at + 5]
@@ -77,14 +91,14 @@ def server_names(data: bytes) -> list[str] | None:
         raise ValueError("not a TLS hello")
     hello = _Cursor(_Cursor(bytes(message[1:])).vector(3))
     hello.take(34)  # version and random
-    for width in (1, 2, 1):  # session, ciphers and compression
-        hello.vector(width)
+    for each in (1, 2, 1):  # session, ciphers and compression
+        hello.vector(each)
     extensions = _Cursor(hello.vector(2) if hello else b"")
     names = []
     while extensions:
         kind, body = int.from_bytes(extensions.take(2)), extensions.vector(2)
-        entries = _Cursor(_Cursor(body).vector(2) if kind == _SERVER_NAME else b"")
+        entries = _Cursor(_Cursor(body).vector(2) if kind == extension else b"")
         while entries:
-            entries.take(1)
-            names.append(entries.vector(2).decode("latin-1"))
+            entries.take(skipped)
+            names.append(entries.vector(width).decode("latin-1"))
     return names

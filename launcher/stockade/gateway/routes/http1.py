@@ -16,7 +16,7 @@ from stockade.gateway.rules.decide import Decision
 from stockade.gateway.transport import dial, relay
 from stockade.gateway.transport.http1 import Reader, send_error, send_last
 from stockade.gateway.transport.relay import Stream
-from stockade.policy.hosts import join_port, split_port, split_url
+from stockade.policy.hosts import join_port, split_url
 
 if TYPE_CHECKING:  # slow to import, and only for runs that inspect
     from stockade.gateway.inspect.pipeline import Exchange
@@ -76,7 +76,7 @@ class Connection:
 
     def _addressed(self, head: RequestHead) -> RequestHead:
         """The request with a path for its target, and no site in it but the connection's."""
-        link, (_, host, port) = self._link, self._link.target
+        link = self._link
         path, headers = head.target.decode(), http1.end_to_end(head.headers)
         if not headers.get(b"host"):
             headers = headers.with_only(b"host", _authority(link, 443 if self._secured else 80))
@@ -87,10 +87,7 @@ class Connection:
         if head.method == b"CONNECT" or not (path.startswith("/") or path == "*"):
             raise link.refuse(Decision(False, "not a request for a path"))
         for site in sites:
-            name, given = split_port(site)
-            name = name if (given or "0").isdecimal() else site
-            if refusal := link.admission.judge.claim(host, port, name, "HTTP"):
-                raise link.refuse(refusal)
+            link.check_site(site)
         if b"h2" in headers.get(b"upgrade").lower():  # its requests would name sites unseen
             headers = headers.without(b"upgrade", b"http2-settings")
         return head._replace(target=path.encode(), headers=headers)
@@ -185,7 +182,7 @@ class Connection:
                     self._link.sent.send(server, part)
             self._link.sent.idle = True
         except Exception as error:
-            if not isinstance(error, OSError | EOFError):
+            if not isinstance(error, OSError | EOFError | Refused):
                 self._journal.fault(error)
             relay.abort(self._client, server)
 
@@ -224,15 +221,23 @@ class Connection:
             response = exchange.response(response)
         status, reason, headers, _ = response
         lost_length = http1.is_delimited(reply.headers) and not http1.is_delimited(headers)
-        if lost_length and head.version == reply.version == b"1.1":
+        # With no length, a reply that was cut short would look whole, as socat passes on no reset.
+        endless = bool(body) and not http1.is_delimited(reply.headers)
+        chunked = (lost_length or endless) and head.version == b"1.1"
+        if chunked:
             headers = Headers((*headers, http1.CHUNKED))
         if status >= 200:
             again = again and http1.persists(reply) and (not body or http1.is_delimited(headers))
         headers = _with_connection(headers, status == 101, again)
-        writer = Writer(ResponseHead(status, reason, reply.version, headers), head.method)
+        version = b"1.1" if chunked else reply.version
+        writer = Writer(ResponseHead(status, reason, version, headers), head.method)
         self._link.received.send(self._client, writer.head)
-        if response.body is body and not replies.parser.chunked:
-            replies.copy_body(self._client, self._link.received)
+        if response.body is body and not (replies.parser.chunked or chunked):
+            try:
+                replies.copy_body(self._client, self._link.received)
+            except ConnectionResetError:
+                relay.reset(self._client)
+                raise
         else:
             for part in writer.body(response.body or ()):
                 self._link.received.send(self._client, part)

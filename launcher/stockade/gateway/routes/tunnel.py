@@ -25,7 +25,7 @@ def serve(
         relay.tunnel(client, link.server, meters)  # this machine's port has one owner
         return
     need = inspector and inspector.need(target)
-    data, intercepts = early or _first_bytes(client, link), True
+    data, intercepts = early or _first_bytes(client, link, inspects=bool(inspector)), True
     if data == sniffing.POSTGRES_TLS and not link.proxy and not need:
         link.sent.send(link.server, data)
         data, intercepts = _first_bytes(client, link), False
@@ -33,6 +33,9 @@ def serve(
     check = None
     if not data:
         pass
+    elif data.startswith(sniffing.HTTP2) and inspector and not link.proxy:
+        _serve_http2(client, data, link, inspector)
+        return
     elif sniffing.is_http(data) and not http2:
         _serve_http1(client, data, link, inspector)
         return
@@ -40,10 +43,13 @@ def serve(
         reason = "behind the company's proxy, port 80 carries only plain HTTP"
         raise link.refuse(Decision(False, reason))
     elif sniffing.is_tls(data, web=target.port in _WEB_PORTS):
-        data = _checked_hello(client, data, link)
+        data, offered = _checked_hello(client, data, link)
         if inspector and intercepts:
-            stream, server = inspector.handshakes(client, data, link)
-            _serve_http1(stream, b"", link, inspector, server)
+            stream, server = inspector.handshakes(client, data, offered, link)
+            if stream.protocol == "h2":
+                _serve_http2(stream, b"", link, inspector, server.result)
+            elif data := inspector.first_bytes(stream, server, target):
+                _serve_http1(stream, data, link, inspector, server.result)
             return
     elif need:
         raise link.refuse(need)
@@ -64,13 +70,27 @@ def _serve_http1(
     Connection(client, link, inspector, secured).serve(data)
 
 
-def _first_bytes(client: socket.socket, link: Link) -> bytes:
+def _serve_http2(
+    client: relay.Stream,
+    data: bytes,
+    link: Link,
+    inspector: "Inspector",
+    secured: Callable[[], relay.Stream] | None = None,
+) -> None:
+    from stockade.gateway.routes.http2 import Connection
+
+    Connection(client, link, inspector, secured).serve(data)
+
+
+def _first_bytes(client: socket.socket, link: Link, *, inspects: bool = False) -> bytes:
     """The client's. Until they come, a server that speaks first is heard."""
     poller = select.poll()
     for each in (client, link.server):
         poller.register(each, select.POLLIN)
     while client.fileno() not in dict(poller.poll()):
-        if data := link.server.recv(relay.CHUNK):
+        if inspects and sniffing.is_http2_server(link.server.recv(9, socket.MSG_PEEK)):
+            poller.unregister(link.server)  # its greeting is for the gateway
+        elif data := link.server.recv(relay.CHUNK):
             link.received.send(client, data)
         else:
             client.shutdown(socket.SHUT_WR)
@@ -78,18 +98,20 @@ def _first_bytes(client: socket.socket, link: Link) -> bytes:
     return client.recv(relay.CHUNK)
 
 
-def _checked_hello(client: socket.socket, data: bytes, link: Link) -> bytes:
+def _checked_hello(client: socket.socket, data: bytes, link: Link) -> tuple[bytes, list[str]]:
+    """All of it, and the protocols that it offers."""
     greeting = relay.Greeting(client)
     try:
         while (names := sniffing.server_names(data)) is None:
             data += greeting.read()
+        offered = sniffing.protocols(data) or []
     except ValueError:
         raise link.refuse(Decision(False, "not a valid TLS hello")) from None
     for name in names:
         if refusal := link.admission.judge.claim(link.target.host, link.target.port, name, "TLS"):
             client.sendall(b"\x15\3\3\0\2\2\x31")  # the alert `access denied`
             raise link.refuse(refusal)
-    return data
+    return data, offered
 
 
 def _no_late_request(link: Link) -> relay.Filter:

@@ -35,11 +35,19 @@ def gated(remote: HostRule) -> HostRule:
     return remote._replace(ports=(*remote.ports, 443, 80))
 
 
-def admits(rule: HostRule, method: str, path: str | None) -> bool:
-    """The path is normalised, or None if it is ambiguous."""
+def admits(rule: HostRule, method: str, target: str) -> bool:
+    """By the method and the path alone."""
     if rule.methods and method not in rule.methods:
         return False
-    return not rule.paths or (path is not None and urlpaths.matches(rule.paths, path))
+    if not rule.paths:
+        return True
+    read = urlpaths.with_slashes if rule.encoded_slashes else urlpaths.normalise
+    path = read(target.partition("?")[0])
+    return path is not None and urlpaths.matches(rule.paths, path)
+
+
+def _unread() -> set[str]:
+    raise ValueError("it is not GraphQL")
 
 
 def _names_it(rule: HostRule, scope: Scope) -> bool:
@@ -163,22 +171,64 @@ class Judge:
             rules += self.allowing(host, port)
         return rules[0] if rules else None
 
-    def request(self, host: Host, port: int, method: str, target: str) -> Decision:
-        """For a host that is allowed. Rules add up, so one without limits allows every request."""
-        path = urlpaths.normalise(target.partition("?")[0])
-        ambiguous = "servers could read its path in two ways"
+    def request(
+        self,
+        host: Host,
+        port: int,
+        method: str,
+        target: str,
+        operations: Callable[[], set[str]] = _unread,
+    ) -> Decision:
+        """For a host that is allowed. Rules add up, so one without limits allows every request.
+
+        `operations` gives the kinds in a GraphQL request, or a ValueError. It reads the body, so it
+        is asked only when nothing else decides.
+        """
+        allowing, raw = self.allowing(host, port), target.partition("?")[0]
+        rules = [rule for rule in allowing if admits(rule, method, target)]
+        slashes = any(rule.encoded_slashes for rule in rules)
+        path = urlpaths.with_slashes(raw) if slashes else urlpaths.normalise(raw)
         # A server may take any case, and may answer a WebSocket's opening as the GET that it is.
         methods = {method.upper(), "GET" if method == "WEBSOCKET" else method}
+        denials = []
         for rule in self._narrow_deny:
             if covers(rule, host, port) and (not rule.methods or methods & set(rule.methods)):
                 if rule.paths and path is None:
-                    return Decision(False, ambiguous, rule)
+                    return self._ambiguous(rule, raw)
                 if not rule.paths or urlpaths.denies(rule.paths, path or ""):
-                    return Decision(False, f"denied by {rule.origin}", rule)
-        rules = self.allowing(host, port)
-        if found := next((rule for rule in rules if admits(rule, method, path)), None):
-            return Decision(True, f"allowed by {found.origin}", found)
-        if path is None and any(rule.paths for rule in rules):
-            return Decision(False, ambiguous, rules[0])
-        hint = self._locked or "to allow it, add the method and path to a rule for this host"
-        return Decision(False, f"{rules[0].origin} does not allow this request", rules[0], hint)
+                    if not rule.graphql:
+                        return Decision(False, f"denied by {rule.origin}", rule)
+                    denials.append(rule)
+        if not rules:
+            declared = any(rule.encoded_slashes for rule in allowing) and urlpaths.with_slashes(raw)
+            if path is None and not declared and any(rule.paths for rule in allowing):
+                return self._ambiguous(allowing[0], raw)
+            hint = self._locked or "to allow it, add the method and path to a rule for this host"
+            first = allowing[0]
+            return Decision(False, f"{first.origin} does not allow this request", first, hint)
+        found = next((rule for rule in rules if not rule.graphql), rules[0])
+        if (denials or found.graphql) and (refusal := self._graphql(rules, denials, operations)):
+            return refusal
+        return Decision(True, f"allowed by {found.origin}", found)
+
+    def _ambiguous(self, rule: HostRule, path: str) -> Decision:
+        hint = "if the server takes %2F as a letter, add encoded_slashes: true to the allowing rule"
+        hint = (self._locked or hint) if urlpaths.with_slashes(path) else ""
+        return Decision(False, "servers could read its path in two ways", rule, hint)
+
+    def _graphql(
+        self, rules: list[HostRule], denials: list[HostRule], operations: Callable[[], set[str]]
+    ) -> Decision | None:
+        try:
+            kinds = operations()
+        except ValueError as error:
+            rule = (denials or rules)[0]
+            return Decision(False, f"{error}, and {rule.origin} has to read its operations", rule)
+        for rule in (rule for rule in denials if kinds & set(rule.graphql)):
+            return Decision(False, f"denied by {rule.origin}", rule)
+        for kind in sorted(kinds):
+            if all(rule.graphql and kind not in rule.graphql for rule in rules):
+                hint = self._locked or f"to allow it, add {kind} to that rule's graphql"
+                reason = f"{rules[0].origin} allows no GraphQL {kind}"
+                return Decision(False, reason, rules[0], hint)
+        return None

@@ -4,6 +4,7 @@ import fcntl
 import os
 import select
 import socket
+import struct
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -15,6 +16,8 @@ _BULK = 64 * 1024  # a read this large marks a download, which is worth a pipe
 _PIPE = 1024 * 1024
 _PAUSE_MS = 200
 _REQUEST_SECONDS = 30
+_DRAIN_SECONDS = 5
+_UNSENT = 0x894B  # SIOCOUTQNSD
 _pipes = threading.Semaphore(8)
 
 
@@ -60,6 +63,20 @@ def abort(*streams: Stream) -> None:
     for each in streams:
         with suppress(OSError):
             each.shutdown(socket.SHUT_RDWR)
+
+
+def reset(stream: Stream) -> None:
+    """Have its close be a reset, since a clean end would look like a whole reply."""
+    if not isinstance(stream, socket.socket) or stream.family == socket.AF_UNIX:
+        abort(stream)
+        return
+    with suppress(OSError):
+        deadline = time.monotonic() + _DRAIN_SECONDS  # a reset discards what is still unsent
+        while any(fcntl.ioctl(stream, _UNSENT, bytes(4))) and time.monotonic() < deadline:
+            stream.getpeername()  # it raises once the sink has gone too
+            time.sleep(0.01)
+        stream.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        stream.shutdown(socket.SHUT_RD)
 
 
 def splice(source: socket.socket, sink: socket.socket, meter: Meter, limit: int) -> int:
@@ -112,9 +129,13 @@ def copy(source: Stream, sink: Stream, meter: Meter, early: bytes, check: Filter
                 with suppress(BrokenPipeError):  # the next round finds the same, and handles it
                     splice(source, sink, meter, 2**63)
             data = source.recv(CHUNK)
-        if check:
-            sink.sendall(check(b""))
-        sink.shutdown(socket.SHUT_WR)
+        if check and (last := check(b"")):
+            sink.sendall(last)
+        with suppress(OSError):  # if it has gone, the other direction says how
+            sink.shutdown(socket.SHUT_WR)
+    except ConnectionResetError:
+        reset(sink)
+        abort(source)
     except OSError:
         abort(source, sink)
     except Exception:

@@ -3,25 +3,41 @@
 import socket
 import ssl
 import threading
+from collections.abc import Sequence
 from contextlib import suppress
 
 from stockade.gateway.transport import relay
 from stockade.host.certificates import Trust
 from stockade.linux import kernel
 
+HTTP1, HTTP2 = "http/1.1", "h2"
 _RECORD = 16384
+_offering = threading.Lock()  # a session copies its context's protocols when it is made
 
 
 class Tls:
     """One TLS session over a socket."""
 
-    def __init__(self, raw: socket.socket, context: ssl.SSLContext, server: str | None) -> None:
-        """With the name of a server to verify, or None to be the server."""
+    def __init__(
+        self,
+        raw: socket.socket,
+        context: ssl.SSLContext,
+        server: str | None,
+        offer: Sequence[str] = (HTTP1,),
+    ) -> None:
+        """With the name of a server to verify and what to offer it, or None to be the server."""
         self._raw = raw
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
-        self._tls = context.wrap_bio(self._incoming, self._outgoing, server is None, server)
+        with _offering:
+            if server:
+                context.set_alpn_protocols(offer)
+            self._tls = context.wrap_bio(self._incoming, self._outgoing, server is None, server)
         self._state = threading.Lock()  # never held while waiting for the network
         self._order = threading.Lock()
+
+    @property
+    def protocol(self) -> str:
+        return self._tls.selected_alpn_protocol() or HTTP1
 
     def handshake(self, early: bytes = b"") -> None:
         greeting = relay.Greeting(self._raw)
@@ -77,12 +93,12 @@ class Tls:
 def _context(protocol: int) -> ssl.SSLContext:
     context = ssl.SSLContext(protocol)
     context.minimum_version = ssl.TLSVersion.TLSv1_2
-    context.set_alpn_protocols(["http/1.1"])
     return context
 
 
-def site_context(pem: bytes) -> ssl.SSLContext:
+def site_context(pem: bytes, protocol: str) -> ssl.SSLContext:
     context = _context(ssl.PROTOCOL_TLS_SERVER)
+    context.set_alpn_protocols([protocol])
     context.num_tickets = 0
     with open(kernel.memfd_create("site"), "wb", 0) as file:  # ssl reads keys from paths only
         file.write(pem)

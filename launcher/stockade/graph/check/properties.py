@@ -95,7 +95,7 @@ def _network(policy: Policy) -> Iterator[Reason]:
     gateway = policy.gateway
     gated = {rule: remote for remote in gateway.git for rule in remotes.rules(remote)}
     for rule in reachable(policy):
-        name = str(rule._replace(methods=(), paths=(), inspect=True))
+        name = str(HostRule(rule.host, rule.ports, rule.origin))
         remedy = f"remove {name}, or list it under network.trusted if it is on your side"
         if remote := gated.get(rule):
             if not trusted(rule, policy):
@@ -130,6 +130,9 @@ def _secrets(plan: Plan, policy: Policy) -> Iterator[Reason]:
         if host := next((host for host in each.hosts if not trusted(host, policy)), None):
             text = f"has the credential {each.name} for {host.host}"
             yield Reason(Property.PRIVATE, text, each.origin, f"remove {each.name}")
+        if each.reveal:  # whoever its hosts are, real keys come inside
+            text = f"can get real AWS credentials by {each.reveal[0]}"
+            yield Reason(Property.PRIVATE, text, each.origin, "remove 'reveal'")
     for name, value in sorted(plan.environment.variables(os.environ).items()):
         if value and _SECRET_NAME.search(name) and value in os.environ.values():
             origin = plan.environment.decide(name).origin or Origin("the environment")
