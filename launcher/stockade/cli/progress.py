@@ -56,7 +56,7 @@ class Progress:
         )
         line = f"[{', '.join(f'{n} {word}' for word, n in counts.items())}] {', '.join(running)}"
         width = os.get_terminal_size(self._stream.fileno()).columns or 80
-        print(f"\r\x1b[K{line[: width - 1]}", end="", file=self._stream, flush=True)
+        print(f"\r\x1b[K{printable(line)[: width - 1]}", end="", file=self._stream, flush=True)
 
     def ask(self, handoff: Handoff) -> bool | None:
         if not (sys.stdin.isatty() and self._stream.isatty()):

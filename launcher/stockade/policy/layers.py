@@ -30,6 +30,14 @@ class Flag(NamedTuple):
     value: str
 
 
+class Around(NamedTuple):
+    """A profile of a folder that is not the workspace. Its paths start at that folder."""
+
+    folder: str
+    file: str
+    vet: Callable[[dict[str, bytes]], None] | None = None  # raises unless its files are trusted
+
+
 class Request(NamedTuple):
     """The layers that a caller asks for, beside those that always apply."""
 
@@ -38,6 +46,7 @@ class Request(NamedTuple):
     project_profile: bool = True
     command: str = ""
     ask: bool = True  # False runs no package manager; such a policy must not be launched
+    around: Sequence[Around] = ()  # they come before the project's own
 
 
 def profile_folders(places: Places) -> list[str]:
@@ -121,6 +130,14 @@ class Layers:
         self.add_file(os.path.join(self._places.workspace, PROJECT_PROFILE))
         return self.sources.contents(before)
 
+    def add_around(self, around: Around) -> None:
+        places, before = self._places, len(self.sources.read)
+        self._places = places._replace(workspace=around.folder)
+        self.add_file(around.file)
+        self._places = places
+        if around.vet:
+            around.vet(self.sources.contents(before))
+
     def add_flag(self, flag: Flag) -> None:
         value: object = flag.value
         for key in reversed(flag.keys):
@@ -152,6 +169,9 @@ def merge(
     layers.add_agent(request.command)
     if _present(places.config, USER_PROFILE):
         layers.add_file(os.path.join(places.config, USER_PROFILE))
+    for around in request.around:
+        if _present(*os.path.split(around.file)):
+            layers.add_around(around)
     if own and _present(*os.path.split(own)):
         layers.add_file(own)
     flag = Origin("--profile")

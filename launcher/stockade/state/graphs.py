@@ -25,6 +25,8 @@ class Finished(NamedTuple):
     task: str
     run: str
     carries: list[str]
+    inputs: str = ""  # the digest of those that it was given
+    agent: str = ""
 
 
 class Handoff(NamedTuple):
@@ -69,16 +71,44 @@ def waiting(record: runs.Record) -> Iterator[Handoff]:
                 yield handoff
 
 
+def found_items(record: runs.Record) -> dict[str, list[str]]:
+    """What each folder pattern matched when the run first met it."""
+    found = _read(record, "items", "patterns")
+    return dict(found["items"]) if found else {}
+
+
+def keep_items(record: runs.Record, items: dict[str, list[str]]) -> None:
+    if items:
+        _write(record, "items", "patterns", items=found_items(record) | items)
+
+
+def all_finished(record: runs.Record) -> list[Finished]:
+    found = []
+    with suppress(FileNotFoundError):
+        for file in os.listdir(os.path.join(record.folder, "graph", "finished")):
+            name = file.removesuffix(".json")
+            if name != file and (done := finished(record, name)):
+                found.append(done._replace(agent=done.agent or name))
+    return sorted(found, key=lambda done: done.agent)
+
+
+def forget(record: runs.Record, agent: str) -> None:
+    with suppress(FileNotFoundError):
+        os.unlink(_path(record, "finished", agent))
+
+
 def finished(record: runs.Record, agent: str) -> Finished | None:
     found = _read(record, "finished", agent)
     return Finished(**found) if found else None
 
 
 def finish(record: runs.Record, agent: str, done: Finished) -> None:
-    _write(record, "finished", agent, **done._asdict())
+    _write(record, "finished", agent, **done._replace(agent=agent)._asdict())
 
 
 def _path(record: runs.Record, kind: str, name: str) -> str:
+    if "[" in name:  # an item can be any text
+        name = f"{name.partition('[')[0]}+{digest(name)[:32]}"
     return os.path.join(record.folder, "graph", kind, f"{name}.json")
 
 

@@ -8,7 +8,7 @@ import click
 from stockade.cli import closing, flags, options, output
 from stockade.host import facts
 from stockade.messages import say
-from stockade.state import audit, runs
+from stockade.state import audit, graphs, runs
 
 if TYPE_CHECKING:
     from stockade.graph.check.compiled import Compiled
@@ -26,14 +26,18 @@ def command() -> None:
 
 
 def _compile(
-    file: str, workspace: str | None, no_project_profile: bool, ask: bool = True
+    file: str,
+    host: facts.HostFacts,
+    no_project_profile: bool,
+    ask: bool = True,
+    earlier: runs.Record | None = None,
 ) -> "Compiled":
     # Here, because `stockade --help` loads every command and has no use for jsonschema.
     from stockade.graph.check import document
     from stockade.graph.check.compiled import Compiled
 
-    host = facts.gather(workspace)
-    compiled = Compiled(document.load(file, host.state), host, not no_project_profile, ask)
+    found = graphs.found_items(earlier) if earlier else {}
+    compiled = Compiled(document.load(file, host.state), host, not no_project_profile, ask, found)
     for warning in compiled.warnings:
         say(warning)
     return compiled
@@ -44,21 +48,21 @@ def _compile(
 @click.option("--mermaid", is_flag=True, help="Print a Mermaid diagram.")
 @options.json_option
 @click.argument("file")
-def check(mermaid: bool, as_json: bool, **given: Any) -> int:
+def check(mermaid: bool, as_json: bool, workspace: str | None, **given: Any) -> int:
     """Apply the Rule of Two, and run nothing. Exit 1 if an agent has all three."""
     from stockade.graph.check import report
 
     if mermaid and as_json:
         raise click.UsageError("give --mermaid or --json, not both")
-    analysis = _compile(**given, ask=False).analysis
+    analysis = _compile(**given, host=facts.gather(workspace), ask=False).analysis
     if as_json:
         output.as_json(report.as_data(analysis))
     elif mermaid:
         print(*report.mermaid(analysis), sep="\n")
     else:
         output.table(report.rows(analysis))
-        for name in analysis.failing:
-            for line in ("", *report.failure(analysis, name)):
+        for names in analysis.faults():
+            for line in ("", *report.failure(analysis, names)):
                 output.line(line)
     return 1 if analysis.failing else 0
 
@@ -77,15 +81,17 @@ def check(mermaid: bool, as_json: bool, **given: Any) -> int:
 @click.option("--resume", is_flag=True, help="Go on with this graph's latest run.")
 @options.json_option
 @click.argument("file")
-def run(jobs: int, resume: bool, as_json: bool, **given: Any) -> int:
+def run(jobs: int, resume: bool, as_json: bool, workspace: str | None, **given: Any) -> int:
     """Run a graph that passes the check.
 
     Exit 1 if an agent fails, and 3 if the graph stops to wait for an approval.
     """
     from stockade.cli.progress import Progress
-    from stockade.graph.execute.runner import Runner
+    from stockade.graph.execute.local import ThisMachine
+    from stockade.graph.execute.runner import Runner, latest
 
-    state = options.open_state()
+    host = facts.gather(workspace)
+    state = host.state
 
     def closing_words(record: runs.Record, tell: Callable[..., None]) -> None:
         closing.about_network(record, audit.incidents(record.log_path, state.warn), tell)
@@ -97,12 +103,15 @@ def run(jobs: int, resume: bool, as_json: bool, **given: Any) -> int:
 
     closing.about_crashes(state)
     progress = Progress(sys.stderr if as_json else sys.stdout, closing_words)
-    runner = Runner(_compile(**given), progress, jobs=jobs, resume=resume)
+    earlier = latest(given["file"], host) if resume else None
+    compiled = _compile(**given, host=host, earlier=earlier)
+    runner = Runner(compiled, ThisMachine(compiled, jobs), progress, earlier)
     status = runner.run()
     progress.write()
     if as_json:
         agents = [
-            {"name": name, "state": word, "detail": detail, "run": its_run}
+            {"name": name, "item": compiled.graph.agents[name].item}
+            | {"state": word, "detail": detail, "run": its_run}
             | {"result": json.loads(runner.results.get(name, "null"))}
             for name, (word, detail, its_run) in runner.statuses.items()
         ]

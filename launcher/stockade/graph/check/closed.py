@@ -26,12 +26,19 @@ class _Open(Exception):
     pass
 
 
-def free_text(schema: Any, lookup: Callable[[str], Any], *, prefixes: bool) -> str:
-    """Where the schema admits it, or nothing. `prefixes` says that its draft has `prefixItems`."""
+def judge(schema: Any, lookup: Callable[[str], Any], *, prefixes: bool) -> tuple[str, int]:
+    """Where the schema admits free text, or nothing; and how many letters a result can spell with.
+
+    `prefixes` says that its draft has `prefixItems`.
+    """
     try:
         room = _Reader(lookup, prefixes).room(schema, "$")
     except _Open as reason:
-        return str(reason)
+        return str(reason), 0
+    return _excess(room), room.letters
+
+
+def _excess(room: _Room) -> str:
     if room.letters > MAX_LETTERS:
         return f"its strings hold {room.letters} letters in all, and {MAX_LETTERS} is the most"
     if room.values > MAX_VALUES:

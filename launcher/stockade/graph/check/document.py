@@ -11,15 +11,18 @@ from stockade.fs.files import read_regular
 from stockade.graph.check.schema import Schema
 from stockade.policy import document, values
 from stockade.policy.document import Node
-from stockade.policy.model import Origin
+from stockade.policy.model import Origin, Setting
 from stockade.state.folder import State, digest
 
 MAX_AGENTS = 1000
+MAX_RETRIES = 10
+ITEM = "{item}"
 _KEYS = ("profile", "run", "needs", "output", "approve", "untrusted")
+_FLEET_KEYS = ("each", "in", "retries", "always")
 
 
 class Agent(NamedTuple):
-    """One entry of a graph's `agents`."""
+    """One entry of a graph's `agents`, or one of the agents that its `each` stands for."""
 
     name: str
     origin: Origin
@@ -29,17 +32,29 @@ class Agent(NamedTuple):
     output: Schema | None
     approve: bool
     untrusted: Origin | None  # where it is marked so
+    each: Node | None = None
+    folder: Setting[str] | None = None  # `in`: as it was written, and once expanded a whole path
+    retries: int = 0
+    always: bool = False
+    item: str | None = None
+    among: int = 1  # how many agents its entry stands for
+
+    @property
+    def entry(self) -> str:
+        """The name under `agents`. With an item, its own is `ENTRY[ITEM]`."""
+        return self.name.partition("[")[0]
 
     @property
     def free_text(self) -> str:
         """Why its result can carry a stranger's words. Empty if it cannot."""
-        return self.output.free_text if self.output else "it has no output schema"
+        return self.output.gathered(self.among) if self.output else "it has no output schema"
 
     @property
     def task(self) -> str:
         """Changes when a result that it gave earlier would no longer be its result."""
         schema = self.output.digest if self.output else None
-        return digest(json.dumps([self.argv, sorted(self.needs), schema]))
+        place = [self.folder.value] if self.folder else []
+        return digest(json.dumps([self.argv, sorted(self.needs), schema, *place]))
 
 
 class Graph(NamedTuple):
@@ -48,6 +63,12 @@ class Graph(NamedTuple):
     path: str
     public: bool
     agents: dict[str, Agent]  # each after all that it needs
+
+    def by_entry(self) -> dict[str, list[Agent]]:
+        found: dict[str, list[Agent]] = {}
+        for agent in self.agents.values():
+            found.setdefault(agent.entry, []).append(agent)
+        return found
 
 
 def load(path: str, state: State) -> Graph:
@@ -84,7 +105,7 @@ def _agent(name: str, node: Node, schemas: dict[str, Schema]) -> Agent:
     if not values.NAME.fullmatch(name):
         hint = "use up to 64 letters, digits, '.', '_' and '-': it names the result's file"
         raise node.error(f"'{name}' cannot name an agent", hint)
-    fields = node.fields(_KEYS)
+    fields = node.fields((*_KEYS, *_FLEET_KEYS))
 
     def items(key: str) -> list[Node]:
         return fields[key].items() if key in fields else []
@@ -92,21 +113,54 @@ def _agent(name: str, node: Node, schemas: dict[str, Schema]) -> Agent:
     def marked(key: str) -> Origin | None:
         return fields[key].origin if key in fields and values.boolean(fields[key]) else None
 
-    if not (words := items("run")) or not words[0].text():
-        raise node.error(f"{name} has nothing to run", "add run: [PROGRAM, ARGUMENT]")
-    if isinstance(line := fields["run"].value, str) and len(line.split()) > 1:
-        hint = 'write [PROGRAM, ARGUMENT], or [sh, -c, "LINE"] for a shell line'
-        raise fields["run"].error("run is a list of words", hint)
+    folder = fields.get("in")
+    if folder and ITEM in folder.text() and "each" not in fields:
+        raise folder.error(f"{name} has no items to put in place of {ITEM}", "add each: [ITEM]")
     return Agent(
         name,
         node.origin,
-        tuple(items("profile")),
-        tuple("" if word.value == "" else word.text() for word in words),
+        _profiles(fields),
+        _command(name, node, fields),
         {item.text(): item.origin for item in items("needs")},
         _schema(fields["output"], schemas) if "output" in fields else None,
         bool(marked("approve")),
         marked("untrusted"),
+        fields.get("each"),
+        Setting(folder.text(), folder.origin) if folder else None,
+        _retries(fields["retries"]) if "retries" in fields else 0,
+        bool(marked("always")),
     )
+
+
+def _profiles(fields: dict[str, Node]) -> tuple[Node, ...]:
+    found = tuple(fields["profile"].items()) if "profile" in fields else ()
+    for node in found:
+        # A denial that kept the braces would match nothing, and nobody would notice.
+        if re.search(r"(?<!\$)\{item\}", repr(node.value)):
+            hint = f"set in: FOLDER/{ITEM}; the profile's paths then start there"
+            raise node.error(f"{ITEM} is not filled in inside a profile", hint)
+    return found
+
+
+def _command(name: str, node: Node, fields: dict[str, Node]) -> tuple[str, ...]:
+    if not (words := fields["run"].items() if "run" in fields else []) or not words[0].text():
+        raise node.error(f"{name} has nothing to run", "add run: [PROGRAM, ARGUMENT]")
+    if isinstance(line := fields["run"].value, str) and len(line.split()) > 1:
+        hint = 'write [PROGRAM, ARGUMENT], or [sh, -c, "LINE"] for a shell line'
+        raise fields["run"].error("run is a list of words", hint)
+    argv = tuple("" if word.value == "" else word.text() for word in words)
+    for word in argv if "each" in fields else ():
+        if re.search(r"(?<!\$)\{item\}", word) and "STOCKADE_ITEM" not in word:
+            hint = "read $STOCKADE_ITEM, so that no item can become an option or a command"
+            raise fields["run"].error(f"{ITEM} is not filled in inside run", hint)
+    return argv
+
+
+def _retries(node: Node) -> int:
+    if node.text() not in map(str, range(MAX_RETRIES + 1)):
+        hint = f"write a whole number from 0 to {MAX_RETRIES}"
+        raise node.error(f"'{node.value}' is not a number of retries", hint)
+    return int(node.text())
 
 
 def _schema(node: Node, known: dict[str, Schema]) -> Schema:

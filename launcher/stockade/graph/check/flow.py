@@ -38,10 +38,10 @@ class Chain(NamedTuple):
 
 
 class _Cut(NamedTuple):
-    """A change to one agent, tried out to see whether it would help."""
+    """A change to one entry of the graph, tried out to see whether it would help."""
 
     kind: str = ""  # schema, writes, approve or own
-    agent: str = ""
+    entry: str = ""
 
 
 _NO_CUT = _Cut()
@@ -54,7 +54,8 @@ class Analysis:
         self.graph = graph
         self._exposures = exposures
         self.places = sharing.places({name: each.reach for name, each in exposures.items()})
-        self._needed_by: dict[str, list[str]] = {name: [] for name in graph.agents}
+        self.entries = {name: agent.entry for name, agent in graph.agents.items()}
+        self._needed_by: dict[str, list[str]] = {entry: [] for entry in self.entries.values()}
         self._writes: dict[str, list[Place]] = {name: [] for name in graph.agents}
         for agent in graph.agents.values():
             for name in agent.needs if not agent.approve else ():
@@ -75,7 +76,8 @@ class Analysis:
     def _spread(self, kind: Property, cut: _Cut = _NO_CUT) -> dict[str, Step | None]:
         """Each agent that has the property, with the last step of the shortest way to it."""
         if (kind, cut) not in self._spreads:
-            sources = [name for name in self._sources[kind] if cut != ("own", name)]
+            entry = self.entries
+            sources = [name for name in self._sources[kind] if cut != ("own", entry[name])]
             reached = self._spreads[kind, cut] = dict.fromkeys(sources)
             pending = deque(sources if kind in FLOWING else ())
             visited: set[str] = set()
@@ -83,7 +85,7 @@ class Analysis:
                 source = pending.popleft()
                 for place, targets in self._ways_out(source, kind, cut, visited):
                     for target in targets:
-                        if target not in reached and (place or cut != ("approve", target)):
+                        if target not in reached and (place or cut != ("approve", entry[target])):
                             reached[target] = Step(source, target, place)
                             pending.append(target)
         return self._spreads[kind, cut]
@@ -91,10 +93,13 @@ class Analysis:
     def _ways_out(
         self, agent: str, kind: Property, cut: _Cut, visited: set[str]
     ) -> Iterator[tuple[str, list[str] | tuple[str, ...]]]:
-        free_text = self.graph.agents[agent].free_text and cut != ("schema", agent)
-        if free_text or kind is Property.PRIVATE:  # even one bit can be a secret
-            yield "", self._needed_by[agent]
-        for place in self._writes[agent] if cut != ("writes", agent) else ():
+        entry = self.entries[agent]
+        free_text = self.graph.agents[agent].free_text and cut != ("schema", entry)
+        passes = free_text or kind is Property.PRIVATE  # even one bit can be a secret
+        if passes and entry not in visited:  # no place has a name that an entry can have
+            visited.add(entry)
+            yield "", self._needed_by[entry]
+        for place in self._writes[agent] if cut != ("writes", entry) else ():
             if place.name not in visited:
                 visited.add(place.name)
                 yield place.name, place.readers
@@ -105,6 +110,16 @@ class Analysis:
             steps.append(step)
             agent = step.source
         return Chain(agent, self.own(agent, kind)[0], tuple(reversed(steps)))
+
+    def faults(self) -> list[list[str]]:
+        """The failing agents, with those of an entry that fail for the same rules together."""
+        found: dict[object, list[str]] = {}
+        for name in self.failing:
+            chains = [self.chain(name, kind) for kind in Property]
+            # A rule of each repository's own stockade.yaml is the same fault, said many times.
+            causes = [(self.entries[c.start], c.reason.origin.line) for c in chains]
+            found.setdefault((self.entries[name], *causes), []).append(name)
+        return list(found.values())
 
     def fixes(self, agent: str) -> list[str]:
         """Changes of which each alone clears the agent, those that give up least first."""
@@ -124,16 +139,18 @@ class Analysis:
         for kind in reversed(Property):
             start, _, steps = self.chain(agent, kind)
             remedies = dict.fromkeys(reason.remedy for reason in self.own(start, kind))
+            start = self.entries[start]
             text = f"in {start}, {'; and '.join(remedies)}"
             cost = 2 + len(remedies) + (kind is not Property.ACTS)
             yield cost, kind, _Cut("own", start), text
             for source, target, place in (*reversed(steps[-_NEAREST:]), *steps[:_NEAREST]):
+                why = self.graph.agents[source].free_text
+                source, target = self.entries[source], self.entries[target]
                 if place:
                     text = f"let no other agent read what {source} writes, such as {place}"
                     yield 1, kind, _Cut("writes", source), text
                     continue
                 if kind is Property.UNTRUSTED:
-                    why = self.graph.agents[source].free_text
                     text = f"give {source} an output schema without free text: {why}"
                     yield 0, kind, _Cut("schema", source), text
                 yield 2, kind, _Cut("approve", target), f"in {target}, set 'approve: true'"

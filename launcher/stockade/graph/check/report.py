@@ -23,18 +23,22 @@ def _chain(chain: Chain) -> dict[str, Any]:
 
 def as_data(analysis: Analysis) -> dict[str, Any]:
     agents = []
+    fixes: dict[str, list[str]] = {}
+    for names in analysis.faults():
+        fixes |= dict.fromkeys(names, analysis.fixes(names[0]))
     for name, agent in analysis.graph.agents.items():
-        held, fails = analysis.held(name), name in analysis.failing
+        held = analysis.held(name)
         agents.append(
             {
                 "name": name,
-                "ok": not fails,
+                "item": agent.item,
+                "ok": name not in fixes,
                 **{kind.value: kind in held for kind in Property},
                 "needs": list(agent.needs),
                 "approve": agent.approve,
                 "free_text": agent.free_text or None,
                 "chains": {kind.value: _chain(analysis.chain(name, kind)) for kind in held},
-                "fixes": analysis.fixes(name) if fails else [],
+                "fixes": fixes.get(name, []),
             }
         )
     shared = [place._asdict() for place in analysis.places]
@@ -42,18 +46,28 @@ def as_data(analysis: Analysis) -> dict[str, Any]:
 
 
 def rows(analysis: Analysis) -> Iterator[list[str]]:
+    """The agents of an entry that come out alike share a row."""
     yield ["AGENT", *(str(kind).upper() for kind in Property), "RESULT", "VERDICT"]
-    for name, agent in analysis.graph.agents.items():
-        cells = dict.fromkeys(Property, "no")
-        for kind in analysis.held(name):
-            start = analysis.chain(name, kind).start
-            cells[kind] = "yes" if start == name else f"from {start}"
-        result = "free text" if agent.free_text else "closed"
-        yield [name, *cells.values(), result, "FAILS" if name in analysis.failing else "ok"]
+    for entry, agents in analysis.graph.by_entry().items():
+        alike: dict[tuple[str, ...], list[str]] = {}
+        for agent in agents:
+            cells, held = dict.fromkeys(Property, "no"), analysis.held(agent.name)
+            for kind in held:
+                start = analysis.entries[analysis.chain(agent.name, kind).start]
+                cells[kind] = "yes" if start == entry else f"from {start}"
+            result = "free text" if agent.free_text else "closed"
+            verdict = "FAILS" if len(held) == len(Property) else "ok"
+            alike.setdefault((*cells.values(), result, verdict), []).append(agent.name)
+        for row, names in alike.items():
+            yield [f"{entry} ({len(names)} agents)" if names[1:] else names[0], *row]
 
 
-def failure(analysis: Analysis, name: str) -> Iterator[str]:
-    yield f"{analysis.graph.agents[name].origin}: {name} has all three"
+def failure(analysis: Analysis, names: list[str]) -> Iterator[str]:
+    """One of the analysis's faults, told of the first agent that has it."""
+    name, *others = names
+    more = f", as do {len(others)} more of {analysis.entries[name]}" if others else ""
+    more = f", as does {others[0]}" if len(others) == 1 else more
+    yield f"{analysis.graph.agents[name].origin}: {name} has all three{more}"
     for kind in Property:
         start, reason, steps = analysis.chain(name, kind)
         yield f"  {kind}: {start} {reason.text} ({reason.origin})"
@@ -72,22 +86,26 @@ def _label(*lines: str) -> str:
 
 def mermaid(analysis: Analysis) -> Iterator[str]:
     # Numbers name the nodes, since an agent may be called `end`.
-    agents = {name: f"a{number}" for number, name in enumerate(analysis.graph.agents)}
+    entries = analysis.graph.by_entry()
+    nodes = {entry: f"a{number}" for number, entry in enumerate(entries)}
+    agents = {name: nodes[entry] for name, entry in analysis.entries.items()}
     places = {place.name: f"p{number}" for number, place in enumerate(analysis.places)}
     yield "flowchart LR"
     links: dict[tuple[str, str], str] = {}
-    for name, agent in analysis.graph.agents.items():
-        yield f"  {agents[name]}[{_label(name, *map(str, analysis.held(name)))}]"
-        for needed in agent.needs:
-            kind = "free text" if analysis.graph.agents[needed].free_text else "closed"
-            links[agents[needed], agents[name]] = f"-->|{'approved' if agent.approve else kind}|"
+    for entry, members in entries.items():
+        held = {kind for agent in members for kind in analysis.held(agent.name)}
+        title = f"{entry}, {len(members)} agents" if members[1:] else entry
+        yield f"  {nodes[entry]}[{_label(title, *(str(k) for k in Property if k in held))}]"
+        for needed in members[0].needs:
+            how = "free text" if entries[needed][0].free_text else "closed"
+            links[nodes[needed], nodes[entry]] = f"-->|{'approved' if members[0].approve else how}|"
     for place in analysis.places:
         yield f"  {places[place.name]}[({_label(place.name)})]"
         links |= {(agents[name], places[place.name]): "-.->" for name in place.writers}
         links |= {(places[place.name], agents[name]): "-.->" for name in place.readers}
     yield from (f"  {source} {arrow} {target}" for (source, target), arrow in links.items())
     marked: set[tuple[str, str]] = set()
-    for name in analysis.failing:
+    for name, *_ in analysis.faults():
         yield f"  style {agents[name]} fill:#fdd,stroke:#c00,stroke-width:3px,color:#000"
         for source, target, via in (s for k in Property for s in analysis.chain(name, k).steps):
             marked.update(pairwise(filter(None, (agents[source], places.get(via), agents[target]))))

@@ -75,7 +75,7 @@ class Schema:
                     raise self._error(at, f"'{text}' leads nowhere", hint) from None
                 self._check(draft, targets[text], at)  # it may lie where no keyword leads
         prefixes = "prefixItems" in draft.VALIDATORS  # otherwise nothing has checked what it holds
-        self.free_text = closed.free_text(root, targets.__getitem__, prefixes=prefixes)
+        self.free_text, self._letters = closed.judge(root, targets.__getitem__, prefixes=prefixes)
         extended = jsonschema.validators.extend(draft, {"pattern": _pattern})  # type: ignore[no-untyped-call]
         self._validator = extended(root, registry=registry)
 
@@ -109,6 +109,15 @@ class Schema:
 
     def _error(self, at: Path, message: str, hint: str) -> StockadeError:
         return StockadeError(message, where=Origin(self.path, _line(self._text, at)), hint=hint)
+
+    def gathered(self, count: int) -> str:
+        """Why so many results together admit free text. One stranger may have chosen them all."""
+        if self.free_text or self._letters * count <= closed.MAX_LETTERS:
+            return self.free_text
+        return (
+            f"its {count} results hold {self._letters * count} letters in all, and "
+            f"{closed.MAX_LETTERS} is the most; use an enum, or a pattern of digits"
+        )
 
     def fault(self, value: Any) -> str:
         """Why the value does not satisfy it, or nothing."""

@@ -4,7 +4,7 @@ import stat
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from stockade.fs.paths import enclosing
+from stockade.fs.paths import enclosing, lineage
 from stockade.graph.check import properties
 from stockade.plan.access import GRANTS, Access
 from stockade.plan.model import Plan, Type
@@ -76,12 +76,22 @@ def places(agents: Mapping[str, Reach]) -> list[Place]:
 
 
 def _accesses(agents: Mapping[str, Reach]) -> Iterator[tuple[str, dict[str, Access]]]:
-    # Where two agents' trees overlap, the overlap starts at a path that one of them lists.
+    """Only of the agents that a place is shown to, since most of a fleet have nothing in common."""
+    order = {name: number for number, name in enumerate(agents)}
+    shown: dict[str, list[str]] = {}
+    others: dict[str, dict[str, Access]] = {}
+    for name, each in agents.items():
+        for path in (path for path, access in each.paths.items() if access.visible):
+            shown.setdefault(path, []).append(name)
+        for place, access in each.others.items():
+            others.setdefault(place, {})[name] = access
     written = {
         p for r in agents.values() for p, access in r.paths.items() if access is Access.WRITE
     }
+    # Where two agents' trees overlap, the overlap starts at a path that one of them lists.
     for path in sorted({path for each in agents.values() for path in each.paths}):
         if enclosing(path, written):
-            yield path, {a: r.paths[enclosing(path, r.paths) or "/"] for a, r in agents.items()}
-    for name in sorted({name for each in agents.values() for name in each.others}):
-        yield name, {agent: each.others.get(name, Access.ABSENT) for agent, each in agents.items()}
+            near = {name for step in lineage(path) for name in shown.get(step, ())}
+            listed = {name: agents[name].paths for name in sorted(near, key=order.__getitem__)}
+            yield path, {a: paths[enclosing(path, paths) or "/"] for a, paths in listed.items()}
+    yield from sorted(others.items())

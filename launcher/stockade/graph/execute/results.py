@@ -1,6 +1,7 @@
 """From the file that an agent left to the bytes that others are given."""
 
 import json
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from stockade.errors import StockadeError
@@ -40,6 +41,12 @@ def validated(data: bytes, schema: "Schema | None") -> str:
     except RecursionError:
         raise StockadeError("its result, or its schema, is nested too deeply") from None
     return f"{text}\n"
+
+
+def gathered(by_item: Mapping[str, str]) -> str:
+    """One object of results that are each valid already. None is parsed, however deep it is."""
+    pairs = (f"{json.dumps(item)}: {text.rstrip()}" for item, text in sorted(by_item.items()))
+    return f"{{{', '.join(pairs)}}}\n"
 
 
 def _integer(digits: str) -> int:

@@ -1,22 +1,27 @@
 """Runs a checked graph: starts each agent once all that it needs has finished."""
 
+import json
 import os
 import signal
 import time
+from collections import Counter, deque
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple, Protocol
 
 from stockade.errors import StockadeError
-from stockade.graph.check import report
-from stockade.graph.check.compiled import Compiled
-from stockade.graph.check.flow import FLOWING, Analysis
+from stockade.graph.check.compiled import Compiled, require_pass
+from stockade.graph.check.document import Agent
+from stockade.graph.check.flow import FLOWING
 from stockade.graph.check.properties import Property
-from stockade.graph.execute.worker import STOPPING, Worker
-from stockade.linux.children import wait_readable
+from stockade.graph.execute import results
+from stockade.graph.execute.site import Attempt, Refused, Site
+from stockade.graph.execute.worker import STOPPING
+from stockade.host.facts import HostFacts
 from stockade.run import session, starting
 from stockade.sandbox.interface import GRACE_SECONDS
-from stockade.state import events, graphs, runs
+from stockade.state import events, graphs, held, runs
+from stockade.state.folder import digest
 from stockade.workspace.protect import recovery
 
 EXIT_FAILED = 1
@@ -27,7 +32,7 @@ _LOOK_SECONDS = 0.2
 class Status(NamedTuple):
     """Where one agent stands."""
 
-    word: str  # pending, waiting, running, done, failed, skipped or interrupted
+    word: str  # pending, waiting, running, retrying, done, failed, skipped or interrupted
     detail: str = ""
     run: str | None = None
 
@@ -42,32 +47,32 @@ class Observer(Protocol):
     def ask(self, handoff: graphs.Handoff) -> bool | None: ...
 
 
-def require_pass(analysis: Analysis) -> None:
-    if analysis.failing:
-        hint = "\n".join(report.failure(analysis, analysis.failing[0]))
-        if len(analysis.failing) > 1:
-            hint += f"\nfor the other {len(analysis.failing) - 1}: stockade graph check"
-        raise StockadeError("the graph breaks the Rule of Two", hint=hint)
-
-
-def _latest(compiled: Compiled) -> runs.Record:
-    wanted = (os.path.realpath(compiled.graph.path), compiled.places.workspace)
-    for record in runs.newest_first(compiled.state):
+def latest(path: str, host: HostFacts) -> runs.Record:
+    wanted = (os.path.realpath(path), host.places.workspace)
+    for record in runs.newest_first(host.state):
         if (record.info.graph, record.workspace) == wanted:
             return record
     raise StockadeError("this graph has not run in this workspace", hint="leave out --resume")
 
 
 class Runner:
-    """One attempt at a graph."""
+    """One attempt at a graph. `earlier` is the run that it goes on with."""
 
-    def __init__(self, compiled: Compiled, observer: Observer, *, jobs: int, resume: bool) -> None:
-        self._compiled, self._observer, self._jobs = compiled, observer, jobs
-        self._agents = compiled.graph.agents
-        self.record = _latest(compiled) if resume else runs.new(compiled.state)
+    def __init__(
+        self, compiled: Compiled, site: Site, observer: Observer, earlier: runs.Record | None
+    ) -> None:
+        self._compiled, self._site, self._observer = compiled, site, observer
+        self._agents, self._entries = compiled.graph.agents, compiled.graph.by_entry()
+        self.record = earlier or runs.new(compiled.state)
         self.statuses = dict.fromkeys(self._agents, Status("pending"))
         self.results: dict[str, str] = {}
-        self._workers: dict[str, Worker] = {}
+        self._unopened = dict(self._entries)  # their inputs are not all there, or not approved
+        self._inputs: dict[str, dict[str, str]] = {}
+        self._digests: dict[str, str] = {}  # of those
+        self._left = {entry: len(agents) for entry, agents in self._entries.items()}
+        self._queue: deque[str] = deque()
+        self._attempts: dict[str, Attempt] = {}
+        self._tries: Counter[str] = Counter()
         self._held: dict[str, graphs.Handoff] = {}
         self._signal = 0
 
@@ -77,7 +82,7 @@ class Runner:
         with ExitStack() as stack:
             os.makedirs(record.folder, 0o700, exist_ok=True)
             record.hold(stack)
-            kept = self._recall()
+            self._kept = self._recall()
             require_pass(self._compiled.analysis)
             path = os.path.realpath(self._compiled.graph.path)
             info = runs.Info(
@@ -89,9 +94,7 @@ class Runner:
             self._log.record(starting.event(path, info.workspace, None))
             self._compiled.add_download_hosts(self._log)
             require_pass(self._compiled.analysis)
-            for name, done in kept.items():
-                self.results[name] = done.result
-                self._set(name, Status("done", "kept from before", done.run))
+            graphs.keep_items(record, self._compiled.matches)
             while self._work() and self._ask():
                 pass
             words = {status.word for status in self.statuses.values()}
@@ -107,7 +110,7 @@ class Runner:
                 raise StockadeError(
                     f"{name} has changed since it finished in run {self.record.id}",
                     where=self._agents[name].origin,
-                    hint="undo the change to its run, needs or output, or leave out --resume",
+                    hint="undo the change to its run, in, needs or output, or leave out --resume",
                 )
         carried = ((name, Property(kind)) for name, done in kept.items() for kind in done.carries)
         self._compiled.remember(carried, self.record.id)
@@ -115,6 +118,7 @@ class Runner:
 
     def _set(self, name: str, status: Status) -> None:
         self.statuses[name] = status
+        self._left[self._agents[name].entry] -= status.word in ("done", "failed", "skipped")
         self._log.record(events.Agent(name, status.word, status.detail or None, status.run))
         self._observer.changed(name, status)
 
@@ -136,93 +140,131 @@ class Runner:
         with self._noting_signals():
             while not self._signal:
                 self._advance()
-                if not self._workers:
+                if not self._attempts:
                     break
                 self._attend()
-            for worker in self._workers.values():
-                worker.send(signal.SIGTERM)
+            for attempt in self._attempts.values():
+                attempt.stop(at_once=False)
             deadline = time.monotonic() + GRACE_SECONDS
-            while self._workers:
-                for worker in self._workers.values() if time.monotonic() > deadline else ():
-                    worker.send(signal.SIGKILL)
+            while self._attempts:
+                for attempt in self._attempts.values() if time.monotonic() > deadline else ():
+                    attempt.stop(at_once=True)
                 self._attend(stopping=True)
         return not self._signal
 
     def _ask(self) -> bool:
         """Only while nothing runs, so that no agent's output can pass for the question."""
-        for name, handoff in self._held.items():
-            unanswered = self.statuses[name].word == "waiting"
-            if unanswered and (answer := self._observer.ask(handoff)) is not None:
+        for entry, handoff in self._held.items():
+            if entry in self._unopened and (answer := self._observer.ask(handoff)) is not None:
                 handoff.answer(answer)
                 return True
         return False
 
     def _advance(self) -> None:
-        for name, agent in self._agents.items():
-            if self._signal or self.statuses[name].word not in ("pending", "waiting"):
-                continue
-            lost = [n for n in agent.needs if self.statuses[n].word in ("failed", "skipped")]
-            if lost:
-                self._set(name, Status("skipped", f"it needs {lost[0]}"))
-            elif all(needed in self.results for needed in agent.needs):
-                inputs = {needed: self.results[needed] for needed in agent.needs}
-                cleared = not agent.approve or self._approved(name, inputs)
-                if cleared and len(self._workers) < self._jobs:
-                    self._start(name, inputs)
+        """Entries are in order, so one pass settles all that follows from a skip or a refusal."""
+        self._start_queued()
+        for entry, agents in list(self._unopened.items()):
+            if not self._signal and self._open(entry, agents):
+                del self._unopened[entry]
+                self._start_queued()
 
-    def _approved(self, name: str, inputs: dict[str, str]) -> bool:
-        handoff = graphs.Handoff(self.record, name, list(self._agents[name].argv), inputs)
+    def _open(self, entry: str, agents: list[Agent]) -> bool:
+        """Queue the entry's agents, or give them up. False if that cannot be decided yet."""
+        first = agents[0]
+        if any(self._left[needed] for needed in first.needs):
+            return False
+        needed = (each.name for name in first.needs for each in self._entries[name])
+        if not first.always and (lost := next((n for n in needed if n not in self.results), None)):
+            for agent in agents:
+                self._set(agent.name, Status("skipped", f"it needs {lost}"))
+            return True
+        if entry not in self._inputs:
+            self._inputs[entry] = dict(self._gather(first))
+            self._digests[entry] = digest(json.dumps(self._inputs[entry], sort_keys=True))
+            self._reuse(agents, self._digests[entry])
+        if not (names := [agent.name for agent in agents if agent.name not in self.results]):
+            return True
+        verdict = self._approved(first, names) if first.approve else True
+        self._queue += names if verdict else ()
+        return verdict is not None
+
+    def _gather(self, agent: Agent) -> Iterator[tuple[str, str]]:
+        for needed in agent.needs:
+            if needed in self.results:
+                yield needed, self.results[needed]
+            elif needed not in self._agents:
+                done = (each for each in self._entries[needed] if each.name in self.results)
+                yield needed, results.gathered({a.item or "": self.results[a.name] for a in done})
+
+    def _reuse(self, agents: list[Agent], given: str) -> None:
+        """A result is outdated if an item or an agent that had failed has now given its own."""
+        for agent in agents:
+            if (done := self._kept.get(agent.name)) and done.inputs in (given, ""):
+                self.results[agent.name] = done.result
+                self._set(agent.name, Status("done", "kept from before", done.run))
+            elif done:
+                graphs.forget(self.record, agent.name)
+
+    def _approved(self, agent: Agent, names: list[str]) -> bool | None:
+        """The agents of an entry have the same inputs, and so one answer."""
+        entry = agent.entry
+        handoff = graphs.Handoff(self.record, entry, list(agent.argv), self._inputs[entry])
         verdict = handoff.verdict()
-        if verdict is None and name not in self._held:
+        if verdict is None and entry not in self._held:
             handoff.hold()
-            self._held[name] = handoff
-            self._set(name, Status("waiting", f"stockade approve {handoff.id}"))
+            self._held[entry] = handoff
+            for name in names:
+                self._set(name, Status("waiting", f"stockade approve {handoff.id}"))
         elif verdict is False:
-            self._set(name, Status("failed", "its inputs were refused"))
-        return bool(verdict)
+            for name in names:
+                self._set(name, Status("failed", "its inputs were refused"))
+        return verdict
 
-    def _start(self, name: str, inputs: dict[str, str]) -> None:
-        try:
-            run, analysis = self._compiled.run_for_launch(name)
-            require_pass(analysis)
-        except StockadeError as error:
-            self._fail(name, error, None)
-            return
-        self._workers[name] = Worker(self._agents[name], inputs, run)
-        self._set(name, Status("running", run=run.record.id))
-
-    def _fail(self, name: str, error: StockadeError, run: str | None) -> None:
-        self._set(name, Status("failed", "\n".join([str(error), *error.hint.splitlines()]), run))
+    def _start_queued(self) -> None:
+        while self._queue and len(self._attempts) < self._site.jobs and not self._signal:
+            self._tries[name := self._queue.popleft()] += 1
+            try:
+                attempt = self._site.start(name, self._inputs[self._agents[name].entry])
+            except StockadeError as error:
+                self._set(name, Status("failed", _told(error)))
+                continue
+            self._attempts[name] = attempt
+            self._set(name, Status("running", run=attempt.record.id))
 
     def _attend(self, *, stopping: bool = False) -> None:
         self._observer.refresh(self.statuses)
-        watched = [worker.child.pidfd for worker in self._workers.values()]
-        watched += (worker.output for worker in self._workers.values() if worker.talking)
-        ready = wait_readable(watched, _LOOK_SECONDS)
-        for name, worker in list(self._workers.items()):
-            ended = worker.child.pidfd in ready
-            if ended or worker.output in ready:
-                self._observer.printed(name, worker.lines(last=ended))
-            if not ended:
+        self._site.wait(_LOOK_SECONDS)
+        for name, attempt in list(self._attempts.items()):
+            if lines := attempt.poll():
+                self._observer.printed(name, lines)
+            if not attempt.ended:
                 continue
             if stopping:  # it may have caught the signal, and left half a result
-                self._set(name, Status("interrupted", run=worker.record.id))
+                self._set(name, Status("interrupted", run=attempt.record.id))
             else:
-                self._collect(name, worker)
-            self._workers.pop(name).close()
+                self._collect(name, attempt)
+            self._attempts.pop(name).close()
             recovery.recover(self._compiled.state)  # before another agent meets what it left
-            if os.path.exists(worker.record.log_path):
-                self._observer.ended(name, runs.read(worker.record.folder))
+            if os.path.exists(attempt.record.log_path):
+                record = runs.read(attempt.record.folder)
+                if self.statuses[name].word == "retrying" and record.info.mode == "review":
+                    held.discard(record.folder)
+                self._observer.ended(name, record)
 
-    def _collect(self, name: str, worker: Worker) -> None:
-        run = worker.record.id
+    def _collect(self, name: str, attempt: Attempt) -> None:
+        agent, run = self._agents[name], attempt.record.id
         try:
-            result = self.results[name] = worker.result()
+            result = self.results[name] = attempt.result()
         except StockadeError as error:
-            self._fail(name, error, run)
+            again = self._tries[name] <= agent.retries and not isinstance(error, Refused)
+            self._set(name, Status("retrying" if again else "failed", _told(error), run))
+            self._queue += [name] * again
             return
         carries = [kind.value for kind in self._compiled.analysis.held(name) if kind in FLOWING]
-        graphs.finish(
-            self.record, name, graphs.Finished(result, self._agents[name].task, run, carries)
-        )
+        done = graphs.Finished(result, agent.task, run, carries, self._digests[agent.entry])
+        graphs.finish(self.record, name, done)
         self._set(name, Status("done", run=run))
+
+
+def _told(error: StockadeError) -> str:
+    return "\n".join([str(error), *error.hint.splitlines()])
