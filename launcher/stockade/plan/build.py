@@ -36,6 +36,7 @@ def build(
     report: str | None = None,
     more: Iterable[Mount] = (),
     uses_git: bool = True,
+    home_store: str | None = None,
 ) -> Plan:
     """`audit` and `report` are files to protect, and `more` are mounts of the run's own folders."""
     places, state = host.places, host.state
@@ -95,7 +96,7 @@ def build(
         from stockade.plan import stand_ins
 
         extra += stand_ins.mounts(resolver, extra)
-    store = _home_store(policy.home.value, places.workspace, state)
+    store = home_store or _home_store(policy.home.value, places.workspace, state)
     tree = mounts.arrange(
         resolver, extra, store, reviewed if mode == "review" else (), copies.lifted
     )

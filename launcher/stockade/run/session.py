@@ -38,6 +38,7 @@ class Request(NamedTuple):
     name: str | None = None
     watched: Callable[[], bool] | None = None  # of a detached run: is anybody attached?
     owner: Sequence[int] = ()  # the run ends as soon as one of these descriptors is readable
+    home: str | None = None  # a folder inside the run's own, in which a temporary home is kept
 
     @property
     def program(self) -> str:
@@ -64,6 +65,7 @@ class Run:
             report=request.report,
             more=[each._replace(source=f"{folder}/{each.source}") for each in request.mounts],
             uses_git=not request.probing,
+            home_store=request.home and f"{folder}/{request.home}",
         )
 
     def incidents(self) -> Iterator[events.Event]:
