@@ -100,7 +100,7 @@ def test_a_fault_of_a_whole_fleet_is_reported_once(compile_):
     [names] = analysis.faults()
     assert len(names) == len(analysis.failing) == 200
     assert "as do 199 more of fix" in next(report.failure(analysis, names))
-    assert [row[0] for row in report.rows(analysis)] == ["AGENT", "fix (200 agents)"]
+    assert [row[0] for row in report.rows(analysis)] == ["AGENT", "fix (200 items)"]
     assert len(list(report.mermaid(analysis))) < 10
 
 
@@ -127,3 +127,39 @@ def test_agents_share_only_the_folders_that_overlap(compile_):
         dirty=dirty, fix={"each": "repos/*"}, whole={"in": "repos/web app"}
     ).analysis
     assert analysis.failing == ["dirty", "fix[api]"]
+
+
+@pytest.mark.parametrize(
+    ("profile", "words"),
+    [
+        ("claude", "cannot have an agent's profile"),
+        ({"credentials": [{"name": "KEY", "hosts": ["api.test"]}]}, "cannot have the credential"),
+        ({"git": [{"remote": "https://api.test/app.git"}]}, "cannot have a git remote"),
+        ({"env": {"pass": "NPM_TOKEN"}}, r"cannot be given \$NPM_TOKEN"),
+        ({"workspace": "direct"}, "has its agent's workspace"),
+        ({"home": "project"}, "has its agent's home"),
+    ],
+)
+def test_what_a_setup_cannot_have(compile_, monkeypatch, profile, words):
+    monkeypatch.setenv("NPM_TOKEN", "secret")
+    fix = {"profile": {"workspace": "review"}, "setup": {"run": "sh", "profile": profile}}
+    with pytest.raises(StockadeError, match=rf"graph\.yaml:\d+: a setup {words}"):
+        compile_(fix=fix)
+
+
+def test_a_setup_is_excused_for_its_registries_alone(compile_, tmp_path):
+    def failing(profile, **others):
+        fix = {"profile": {"workspace": "review"}, "setup": {"run": "sh", "profile": profile}}
+        return compile_(fix=fix, **others).analysis.failing
+
+    assert failing("node") == []
+    assert failing({"extends": "node", "network": {"allow": "api.test"}}) == ["fix's setup"]
+    steering = {"untrusted": True, "in": "repos/api"}
+    assert "fix's setup" in failing("node", other=steering)
+
+
+def test_what_a_setup_reads_counts_for_its_agent(compile_, tmp_path):
+    (tmp_path / "private").mkdir()
+    setup = {"run": "sh", "profile": {"filesystem": {"read": str(tmp_path / "private")}}}
+    assert compile_(fix={"profile": WEB, "setup": {"run": "sh"}}).analysis.failing == []
+    assert compile_(fix={"profile": WEB, "setup": setup}).analysis.failing == ["fix"]

@@ -17,8 +17,17 @@ from stockade.state.folder import State, digest
 MAX_AGENTS = 1000
 MAX_RETRIES = 10
 ITEM = "{item}"
+SETUP = "'s setup"  # after an entry's name, which can have no such characters
 _KEYS = ("profile", "run", "needs", "output", "approve", "untrusted")
-_FLEET_KEYS = ("each", "in", "retries", "always")
+_FLEET_KEYS = ("each", "in", "setup", "retries", "always")
+
+
+class Setup(NamedTuple):
+    """What runs before an agent, in the same home and workspace."""
+
+    origin: Origin
+    profiles: tuple[Node, ...]
+    argv: tuple[str, ...]
 
 
 class Agent(NamedTuple):
@@ -36,6 +45,7 @@ class Agent(NamedTuple):
     folder: Setting[str] | None = None  # `in`: as it was written, and once expanded a whole path
     retries: int = 0
     always: bool = False
+    setup: Setup | None = None
     item: str | None = None
     among: int = 1  # how many agents its entry stands for
 
@@ -43,6 +53,10 @@ class Agent(NamedTuple):
     def entry(self) -> str:
         """The name under `agents`. With an item, its own is `ENTRY[ITEM]`."""
         return self.name.partition("[")[0]
+
+    @property
+    def setup_name(self) -> str:
+        return f"{self.entry}{SETUP}{self.name.removeprefix(self.entry)}"
 
     @property
     def free_text(self) -> str:
@@ -53,8 +67,8 @@ class Agent(NamedTuple):
     def task(self) -> str:
         """Changes when a result that it gave earlier would no longer be its result."""
         schema = self.output.digest if self.output else None
-        place = [self.folder.value] if self.folder else []
-        return digest(json.dumps([self.argv, sorted(self.needs), schema, *place]))
+        later = [self.folder and self.folder.value, self.setup and self.setup.argv]
+        return digest(json.dumps([self.argv, sorted(self.needs), schema, *filter(None, later)]))
 
 
 class Graph(NamedTuple):
@@ -63,6 +77,16 @@ class Graph(NamedTuple):
     path: str
     public: bool
     agents: dict[str, Agent]  # each after all that it needs
+
+    def with_setups(self) -> "Graph":
+        """For the check, to which a setup is one more agent that others could steer."""
+        agents = {}
+        for name, agent in self.agents.items():
+            if agent.setup:
+                own = Agent(agent.setup_name, *agent.setup, {}, None, False, None, item=agent.item)
+                agents[own.name] = own
+            agents[name] = agent
+        return self._replace(agents=agents)
 
     def by_entry(self) -> dict[str, list[Agent]]:
         found: dict[str, list[Agent]] = {}
@@ -120,7 +144,7 @@ def _agent(name: str, node: Node, schemas: dict[str, Schema]) -> Agent:
         name,
         node.origin,
         _profiles(fields),
-        _command(name, node, fields),
+        _command(name, node, fields, "each" in fields),
         {item.text(): item.origin for item in items("needs")},
         _schema(fields["output"], schemas) if "output" in fields else None,
         bool(marked("approve")),
@@ -129,7 +153,14 @@ def _agent(name: str, node: Node, schemas: dict[str, Schema]) -> Agent:
         Setting(folder.text(), folder.origin) if folder else None,
         _retries(fields["retries"]) if "retries" in fields else 0,
         bool(marked("always")),
+        _setup(name, fields["setup"], "each" in fields) if "setup" in fields else None,
     )
+
+
+def _setup(name: str, node: Node, has_items: bool) -> Setup:
+    fields = node.fields(("profile", "run"))
+    argv = _command(name + SETUP, node, fields, has_items)
+    return Setup(node.origin, _profiles(fields), argv)
 
 
 def _profiles(fields: dict[str, Node]) -> tuple[Node, ...]:
@@ -142,14 +173,14 @@ def _profiles(fields: dict[str, Node]) -> tuple[Node, ...]:
     return found
 
 
-def _command(name: str, node: Node, fields: dict[str, Node]) -> tuple[str, ...]:
+def _command(name: str, node: Node, fields: dict[str, Node], has_items: bool) -> tuple[str, ...]:
     if not (words := fields["run"].items() if "run" in fields else []) or not words[0].text():
         raise node.error(f"{name} has nothing to run", "add run: [PROGRAM, ARGUMENT]")
     if isinstance(line := fields["run"].value, str) and len(line.split()) > 1:
         hint = 'write [PROGRAM, ARGUMENT], or [sh, -c, "LINE"] for a shell line'
         raise fields["run"].error("run is a list of words", hint)
     argv = tuple("" if word.value == "" else word.text() for word in words)
-    for word in argv if "each" in fields else ():
+    for word in argv if has_items else ():
         if re.search(r"(?<!\$)\{item\}", word) and "STOCKADE_ITEM" not in word:
             hint = "read $STOCKADE_ITEM, so that no item can become an option or a command"
             raise fields["run"].error(f"{ITEM} is not filled in inside run", hint)

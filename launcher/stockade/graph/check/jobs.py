@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 from stockade.errors import StockadeError
 from stockade.fs.paths import within
-from stockade.graph.check.document import Agent, Graph
+from stockade.graph.check import setups
+from stockade.graph.check.document import Agent, Graph, Setup
 from stockade.graph.check.properties import PROGRAM
 from stockade.host import profiles, trust
 from stockade.host.facts import HostFacts
 from stockade.policy import layers
 from stockade.policy.document import Node
-from stockade.policy.model import Kind, Origin, PathRule, Places, Policy, Setting
+from stockade.policy.model import HostRule, Kind, Origin, PathRule, Places, Policy, Setting
 from stockade.policy.sources import is_builtin
 from stockade.state.folder import digest
 
@@ -33,6 +34,7 @@ class Job(NamedTuple):
     policy: Policy
     argv: tuple[str, ...]
     places: Places
+    named_hosts: tuple[HostRule, ...] = ()  # of a setup: those that it has beside its registries
 
 
 class Loader:
@@ -43,12 +45,18 @@ class Loader:
         self._programs: set[str] = set()
 
     def jobs(self, graph: Graph) -> dict[str, Job]:
+        """By the name of each agent, and of each setup."""
         jobs, size = {}, 0
         for members in graph.by_entry().values():
             known: dict[Setting[str] | None, Job] = {}
+            known_setups: dict[Setting[str] | None, Job] = {}
             for agent in members:
                 job = known[agent.folder] = known.get(agent.folder) or self._job(agent)
                 jobs[agent.name] = _with_item(job, agent.item)
+                if agent.setup:
+                    first = known_setups.get(agent.folder) or self._setup(agent.setup, job)
+                    known_setups[agent.folder] = first
+                    jobs[agent.setup_name] = _with_item(first, agent.item)
             if (size := size + max(job.policy.size for job in known.values())) > MAX_SIZE:
                 message = f"the agents' profiles hold more than {MAX_SIZE >> 20} MiB together"
                 raise StockadeError(message, where=agent.origin, hint="use fewer or smaller ones")
@@ -66,10 +74,23 @@ class Loader:
         variables = job.policy.env_templates | _VARIABLES
         return job._replace(policy=job.policy._replace(env_templates=variables))
 
+    def _setup(self, setup: Setup, agent: Job) -> Job:
+        places, first = agent.places, setups.first_layer(agent.policy, setup.origin)
+        job = self._command(setup.argv, (first, *setup.profiles), places)
+        usual = self._load(self._request("", (first,), places), places)
+        policy = setups.confined(job.policy, usual, agent.policy, setup.origin)
+        # The layers alone, before registries add their hosts. Their files have just been vetted.
+        request = self._request(setup.argv[0], (first, *setup.profiles), places)
+        own = profiles.own_file(places)
+        written, _ = layers.merge(request, places, self._host.state, lambda _: None, own)
+        return job._replace(policy=policy, named_hosts=written.allow)
+
+    def _request(self, program: str, named: tuple[Node, ...], places: Places) -> layers.Request:
+        around = self._around(places)
+        return layers.Request(named, (), self._project_profile, program, self._ask, around)
+
     def _command(self, argv: tuple[str, ...], named: tuple[Node, ...], places: Places) -> Job:
-        request = layers.Request(
-            named, (), self._project_profile, argv[0], self._ask, self._around(places)
-        )
+        request = self._request(argv[0], named, places)
         policy = self._load(request, places)
         if program := self._lone_program(argv[0], policy, places):
             self._programs.add(program)  # even if it is absent, or another agent could supply it

@@ -133,11 +133,16 @@ def _secrets(plan: Plan, policy: Policy) -> Iterator[Reason]:
         if each.reveal:  # whoever its hosts are, real keys come inside
             text = f"can get real AWS credentials by {each.reveal[0]}"
             yield Reason(Property.PRIVATE, text, each.origin, "remove 'reveal'")
+    for name, origin in secret_variables(plan):
+        remedy = f"make {name} a credential for a trusted host, or remove it"
+        yield Reason(Property.PRIVATE, f"is given ${name}", origin, remedy)
+
+
+def secret_variables(plan: Plan) -> Iterator[tuple[str, Origin]]:
+    """Those of the launcher's that the command is given, and that are named like a secret."""
     for name, value in sorted(plan.environment.variables(os.environ).items()):
         if value and _SECRET_NAME.search(name) and value in os.environ.values():
-            origin = plan.environment.decide(name).origin or Origin("the environment")
-            remedy = f"make {name} a credential for a trusted host, or remove it"
-            yield Reason(Property.PRIVATE, f"is given ${name}", origin, remedy)
+            yield name, plan.environment.decide(name).origin or Origin("the environment")
 
 
 def _files(plan: Plan, policy: Policy, public: bool) -> Iterator[Reason]:

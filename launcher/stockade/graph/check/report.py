@@ -5,8 +5,10 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
 
+from stockade.graph.check.document import SETUP
 from stockade.graph.check.flow import Analysis, Chain
 from stockade.graph.check.properties import Property
+from stockade.graph.check.sharing import Place
 from stockade.messages import printable
 
 
@@ -56,10 +58,11 @@ def rows(analysis: Analysis) -> Iterator[list[str]]:
                 start = analysis.entries[analysis.chain(agent.name, kind).start]
                 cells[kind] = "yes" if start == entry else f"from {start}"
             result = "free text" if agent.free_text else "closed"
+            result = "none" if entry.endswith(SETUP) else result
             verdict = "FAILS" if len(held) == len(Property) else "ok"
             alike.setdefault((*cells.values(), result, verdict), []).append(agent.name)
         for row, names in alike.items():
-            yield [f"{entry} ({len(names)} agents)" if names[1:] else names[0], *row]
+            yield [f"{entry} ({len(names)} items)" if names[1:] else names[0], *row]
 
 
 def failure(analysis: Analysis, names: list[str]) -> Iterator[str]:
@@ -89,17 +92,22 @@ def mermaid(analysis: Analysis) -> Iterator[str]:
     entries = analysis.graph.by_entry()
     nodes = {entry: f"a{number}" for number, entry in enumerate(entries)}
     agents = {name: nodes[entry] for name, entry in analysis.entries.items()}
-    places = {place.name: f"p{number}" for number, place in enumerate(analysis.places)}
+    drawn: dict[object, Place] = {}  # one for all that join the same entries
+    places = {}
+    for place in analysis.places:
+        ends = tuple(frozenset(agents[name] for name in side) for side in place[1:])
+        drawn.setdefault(ends, place)
+        places[place.name] = f"p{list(drawn).index(ends)}"
     yield "flowchart LR"
     links: dict[tuple[str, str], str] = {}
     for entry, members in entries.items():
         held = {kind for agent in members for kind in analysis.held(agent.name)}
-        title = f"{entry}, {len(members)} agents" if members[1:] else entry
+        title = f"{entry}, {len(members)} items" if members[1:] else entry
         yield f"  {nodes[entry]}[{_label(title, *(str(k) for k in Property if k in held))}]"
         for needed in members[0].needs:
             how = "free text" if entries[needed][0].free_text else "closed"
             links[nodes[needed], nodes[entry]] = f"-->|{'approved' if members[0].approve else how}|"
-    for place in analysis.places:
+    for place in drawn.values():
         yield f"  {places[place.name]}[({_label(place.name)})]"
         links |= {(agents[name], places[place.name]): "-.->" for name in place.writers}
         links |= {(places[place.name], agents[name]): "-.->" for name in place.readers}

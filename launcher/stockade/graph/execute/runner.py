@@ -110,7 +110,7 @@ class Runner:
                 raise StockadeError(
                     f"{name} has changed since it finished in run {self.record.id}",
                     where=self._agents[name].origin,
-                    hint="undo the change to its run, in, needs or output, or leave out --resume",
+                    hint="restore its run, in, setup, needs and output, or leave out --resume",
                 )
         carried = ((name, Property(kind)) for name, done in kept.items() for kind in done.carries)
         self._compiled.remember(carried, self.record.id)
