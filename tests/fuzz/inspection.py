@@ -200,7 +200,8 @@ def aws_signature(data):
     path, *lines = data.decode("ascii", "ignore").encode().split(b"\n")
     if not re.fullmatch(rb"/[!-~]*", path):
         return None
-    headers = Headers(line.partition(b":")[::2] for line in lines)
+    pairs = (line.partition(b":")[::2] for line in lines)
+    headers = Headers(pair for pair in pairs if re.fullmatch(rb"[\w-]+", pair[0]))
     request = Request("GET", b"a.test", path.decode(), headers.without(b"x-amz-content-sha256"))
     if not (claim := attempt(sigv4.claim, request)):
         return None

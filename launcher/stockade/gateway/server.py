@@ -7,6 +7,8 @@ import time
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+import prctl
+
 from stockade.gateway import FLUSH_SECONDS, MAX_CLIENTS, control
 from stockade.gateway.admit import Admission, Link
 from stockade.gateway.journal import Journal, Refused, Unreachable
@@ -78,7 +80,11 @@ class Server:
 
     def serve(self) -> None:
         """Until SIGTERM, which says that the sandbox is gone."""
-        threading.stack_size(512 * 1024)
+        # Python 3.13 follows nested JSON for 10,000 levels before it gives up. Only the pages
+        # that are touched take memory, as long as they are not huge ones.
+        threading.stack_size(8 * 1024 * 1024)
+        with suppress(OSError):
+            prctl.set_thp_disable(1)
         signals, wakeup = socket.socketpair()
         wakeup.setblocking(False)
         signal.set_wakeup_fd(wakeup.fileno())

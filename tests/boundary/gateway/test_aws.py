@@ -73,6 +73,7 @@ def test_boto3_works_with_placeholders(box, network, serve, account):
     assert "not one that the placeholders make" in forged["reason"]
 
 
+@pytest.mark.slow
 def test_temporary_keys_are_renewed_and_never_shown(user_box, network, serve):
     box, account = user_box, aws.Account(lasts=4)
     options = prepare(box, network, serve, account)
@@ -169,6 +170,7 @@ def claude(user_box):
     yield from installed(user_box)
 
 
+@pytest.mark.slow
 def test_claude_code_on_bedrock(user_box, network, serve, account, claude):
     box = user_box
     prepare(box, network, serve, account)

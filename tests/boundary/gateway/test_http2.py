@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from support import searching, system
+from support import clients, searching, system
 from support.box import ok
 from support.memory import peak_memory
-from support.network import Web
+from support.network import FAR, Web, git_service
 from support.rules import profile
 
 REAL = "tok-MadeUp0123456789abcdefghijklmnop"
@@ -117,6 +117,7 @@ def test_each_grpc_message_is_searched_before_it_leaves(user_box, network, heard
     assert heard() == ["chat fine", "tell after"]
 
 
+@pytest.mark.slow
 def test_cancelling_and_not_reading_reach_the_server(user_box, network, _grpc, heard):
     source = """
     call = channel.unary_stream("/t/Wait")(b""); next(call); call.cancel()
@@ -176,6 +177,37 @@ def test_curl_gets_the_version_that_it_would_outside(user_box, network, nginx, s
     ]
     assert (nginx / "access").read_text().count("/who") == 42
     assert not box.events("error") and not box.events("unreachable")
+
+
+@pytest.mark.slow
+def test_git_node_and_java_over_http2(user_box, network, serve):
+    box, folder = user_box, user_box.mkdir(user_box.base / "served")
+    forge = serve(git_service(box.outside))
+    config = f"""
+        daemon off; pid {folder}/pid; error_log {folder}/log; events {{}}
+        http {{ access_log {folder}/access; client_body_temp_path {folder}/body; server {{
+            listen 8443 ssl http2; client_max_body_size 50m; proxy_buffering off;
+            ssl_certificate {network.certificate}; ssl_certificate_key {network.key};
+            location / {{ proxy_pass http://{FAR["api.test"]}:{forge.port}; }}
+            location /who {{ return 200 "$server_protocol\\n"; }}
+        }} }}
+    """
+    box.repository()
+    box.git("clone", "--bare", ".", box.outside / "app.git")
+    clients.install(box)
+    url = "https://api.test:8443"
+    node = "c = require('http2').connect(process.argv[1]), r = c.request({':path': '/who'})"
+    node += "; r.on('end', () => c.close()).pipe(process.stdout)"
+    script = f"""
+        set -e; head -c 5000000 /dev/urandom > large; git add large; git commit -qm large
+        git push -q {url}/app.git HEAD:agent/a; git push {url}/app.git HEAD:main 2>&1 | grep -c only
+        git clone -qb agent/a {url}/app.git /tmp/again; cmp large /tmp/again/large
+        node -e "{node}" {url}; java Get.java {url}/who
+    """
+    options = flags(box, network, git=[{"remote": f"{url}/app.git", "push": "agent/*"}])
+    with network.daemon(["/usr/sbin/nginx", "-c", box.write(folder / "conf", config)], 8443):
+        assert ok(box.sh(script, *options)).split() == ["1", "HTTP/2.0", "HTTP/2.0"]
+    assert "HTTP/1" not in (folder / "access").read_text() and not box.events("error")
 
 
 RAW = """

@@ -28,9 +28,10 @@ def test_a_graphql_query_passes_and_a_mutation_does_not(box, network, serve):
     options = profile(box, network, allow=[rule])
     documents = ('{ search(text: "mutation { a }") { id } }', "query A { a } mutation B { b }")
     bodies = [json.dumps({"query": each, "operationName": None}) for each in documents]
+    bodies.append("[" * 50_000)  # newer Pythons go deep into the thread's stack before they refuse
     post = f"{STATUS} -H 'Content-Type: application/json' {server.url}/graphql -d"
     done = box.sh("; ".join(f"{post} '{body}'" for body in bodies), *options)
-    assert ok(done) == "200 403 " and "allows no GraphQL mutation" in done.stderr
+    assert ok(done) == "200 403 403 " and "allows no GraphQL mutation" in done.stderr
     assert [each[3].decode() for each in server.seen] == bodies[:1]
     answer = box.explain(f"{server.url}/graphql", *options)
     assert answer["reason"].endswith("for GET, POST, of GraphQL query only")

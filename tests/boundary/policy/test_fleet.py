@@ -6,6 +6,8 @@ import os
 import re
 import socket
 
+import pytest
+
 from support import system
 from support.box import CANARY, never_ran, ok, refused
 from support.network import Web
@@ -56,6 +58,7 @@ def test_a_locked_audit_folder_gets_every_log_or_nothing_starts(box, manage):
         refused(never_ran(box.run("true")), "Read-only file system")
 
 
+@pytest.mark.slow
 def test_a_graph_and_its_agents_each_leave_a_copy(user_box, manage):
     logs = user_box.mkdir(user_box.base / "logs")
     manage.write_text(f"audit: {logs}")
@@ -65,6 +68,7 @@ def test_a_graph_and_its_agents_each_leave_a_copy(user_box, manage):
     assert len(own) == 2 and {path.stem: path.read_text() for path in logs.iterdir()} == own
 
 
+@pytest.mark.slow
 def test_no_hint_advises_what_a_lock_forbids(user_box, manage, serve):
     box, local = user_box, serve(Web, "127.0.0.1")
     box.env["WANTED"] = "yes"
@@ -117,3 +121,43 @@ def test_a_locked_env_pass_says_what_a_built_in_profile_loses(user_box, manage):
     manage.write_text("locked: [env.pass]\nenv: {pass: NODE_ENV}")
     done = box.sh(*line, env={"NODE_ENV": "test"})
     assert (ok(done), done.stderr) == ("test vt100\n", "")
+
+
+def test_locks_hold_for_graphql_slashes_and_kinds_of_credential(user_box, manage):
+    rule, keys = (
+        "{host: a.test, paths: /g",
+        "{name: AWS_SECRET_ACCESS_KEY, kind: aws, hosts: a.test",
+    )
+
+    def policy(limits, more):
+        return f"network: {{allow: {rule}{limits}}}}}\ncredentials: {keys}{more}}}\n"
+
+    def explained(*arguments):
+        flags = user_box.profile(policy(*arguments))
+        return json.loads(ok(user_box.stockade("explain", "--json", *flags)))
+
+    manage.write_text(policy(", graphql: query", "") + "locked: [network.allow, credentials]")
+    assert explained(", graphql: query", "")["overridden"] == []
+    for wider in (
+        ("", ", reveal: 'sts:AssumeRole'"),
+        (", graphql: query, encoded_slashes: true", ", from: {profile: admin}"),
+    ):
+        found = explained(*wider)
+        assert [line.split()[-1] for line in found["overridden"]] == [
+            "credentials",
+            "network.allow",
+        ]
+        assert [
+            each["value"]
+            for key in ("network.allow", "credentials")
+            for each in found["policy"][key]
+        ] == [
+            "a.test:443,80 /g (GraphQL query)",
+            "AWS_SECRET_ACCESS_KEY from AWS's usual sources, to sign for a.test:443,80",
+        ]
+    manage.write_text("locked: [credentials]")
+    flags = (*user_box.profile(policy("", "")), "--env", "AWS_*")
+    env = dict.fromkeys(("AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"), CANARY) | {
+        "AWS_REGION": "r"
+    }
+    assert ok(user_box.sh("env | grep AWS_ | grep -v BUNDLE", *flags, env=env)) == "AWS_REGION=r\n"

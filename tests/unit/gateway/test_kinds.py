@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 from urllib.parse import quote
 
 import botocore.session
@@ -156,6 +157,14 @@ def test_a_key_that_could_not_be_enforced_is_refused(load, text, words):
 )
 def test_a_request_for_new_aws_keys_is_known_however_it_is_spelled(service, asked, body, name):
     assert next(minting.operations(asked, service, body), None) == name
+
+
+def test_the_name_of_a_signed_header_cannot_add_lines_to_what_is_signed():
+    url = "/?X-Amz-Algorithm=AWS4-HMAC-SHA256&X-Amz-Credential=A/20200101/r/s3/aws4_request"
+    url += f"&X-Amz-Expires=99999&X-Amz-Date={time.strftime('%Y%m%dT000000Z', time.gmtime())}"
+    assert sigv4.claim(request("GET", f"{url}&X-Amz-SignedHeaders=host%3Brange")).service == "s3"
+    with pytest.raises(ValueError, match="malformed"):
+        sigv4.claim(request("GET", f"{url}&X-Amz-SignedHeaders=host%3Ba:b%0Ahost"))
 
 
 def _returns_keys(shape, seen):

@@ -43,6 +43,8 @@ def letters(analysis, name):
 
 
 GIT = 'git: [{remote: "https://api.test/app.git"'
+AWS = "credentials: [{name: AWS_SECRET_ACCESS_KEY, kind: aws, hosts: [api.test]"
+OAUTH = "credentials: [{name: K, kind: oauth, token_url: 'https://id.test/t', hosts: [api.test]}], "
 
 
 @pytest.mark.parametrize(
@@ -64,6 +66,11 @@ GIT = 'git: [{remote: "https://api.test/app.git"'
         ("network: {publish: [3000]}", "UA"),
         ("credentials: [{name: K, hosts: [api.test]}], network: {allow: [api.test]}", "UPA"),
         ("credentials: [{name: K, hosts: [api.test]}], network: {trusted: [api.test]}", ""),
+        (AWS + "}], network: {trusted: [api.test]}", ""),
+        (AWS + ", reveal: ['sts:AssumeRole']}], network: {trusted: [api.test]}", "P"),
+        (OAUTH + "network: {trusted: [api.test, id.test]}", ""),
+        (OAUTH + "network: {trusted: [api.test]}", "P"),
+        ("network: {allow: [{host: api.test, paths: [/g], graphql: [query]}]}", "UA"),
         ("env: {pass: [SOME_TOKEN]}", "P"),
         ("env: {pass: [UNSET_TOKEN], set: {API_KEY: dummy}}", ""),
         (GIT + "}]", "U"),

@@ -66,7 +66,7 @@ def _questions(host: HostFacts) -> list[str]:
 
 def _without_effects(policy: Policy) -> Policy:
     """It reaches no host, reads no credential and writes only to the private home."""
-    secrets = [c.source.words[0] for c in policy.gateway.credentials if c.source.kind == "env"]
+    secrets = [name for each in policy.gateway.credentials for name in each.kept_out]
     return policy._replace(
         workspace=policy.workspace._replace(value="read-only"),
         paths=tuple(

@@ -120,7 +120,11 @@ class Keys(Secret):
                 "or, beside Stockade's .deb: sudo apt-get install python3-botocore",
             )
         [profile] = self.credential.source.words
-        words = ("-P", "-m", "stockade.host.aws", profile, os.getcwd(), *self._untrusted.places)
+        try:
+            folder = os.getcwd()  # where a relative AWS_CONFIG_FILE starts
+        except FileNotFoundError:
+            folder = "/"
+        words = ("-P", "-m", "stockade.host.aws", profile, folder, *self._untrusted.places)
         text = self._output((sys.executable, *words), sys.executable, "botocore", alone=True)
         found = json.loads(text)
         if "fault" in found:

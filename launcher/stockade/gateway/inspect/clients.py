@@ -81,6 +81,7 @@ class Client(Grant):
             raise Misused(
                 f"{self.credential.name} may be sent only as the {own} of a form or a JSON object",
                 f"if it is a {other}, add field: {other} to the credential",
+                widens=True,
             )
         return headers if used else None
 

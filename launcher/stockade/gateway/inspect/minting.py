@@ -31,7 +31,9 @@ def check(request: Request, service: str, revealed: tuple[str, ...]) -> tuple[Re
     for name in operations(request, service, body):
         if (full := f"{service}:{name}") not in revealed:
             hint = f'to let them in, add reveal: ["{full}"] to the credential'
-            raise Misused(f"{full} would bring real credentials into the sandbox", hint)
+            raise Misused(
+                f"{full} would bring real credentials into the sandbox", hint, widens=True
+            )
     return request, read
 
 

@@ -166,8 +166,8 @@ class Exchange:
         try:
             yield
         except (Ended, Misused) as error:
-            locked = isinstance(error, Misused) and " to the credential" in error.hint
-            hint = (locked and self._pipeline.policy.managed.forbids("credentials")) or error.hint
+            widens = isinstance(error, Misused) and error.widens
+            hint = (widens and self._pipeline.policy.managed.forbids("credentials")) or error.hint
             raise self.refuse(Decision(False, str(error), hint=hint), status) from None
         except ValueError as error:
             raise self.refuse(str(error), status) from None

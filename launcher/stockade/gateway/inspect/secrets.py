@@ -37,9 +37,10 @@ class Ended(StockadeError):
 class Misused(ValueError):
     """A request uses a placeholder in a way for which the real value is not given."""
 
-    def __init__(self, reason: str, hint: str = "") -> None:
+    def __init__(self, reason: str, hint: str = "", *, widens: bool = False) -> None:
+        """`widens` if the hint is to change the credential, which a managed lock may forbid."""
         super().__init__(reason)
-        self.hint = hint
+        self.hint, self.widens = hint, widens
 
 
 def make_placeholder(name: str, value: str) -> str:

@@ -23,6 +23,7 @@ from stockade.gateway.messages import Request
 _ALGORITHM = "AWS4-HMAC-SHA256"
 _UNSIGNED, _CHUNKS = "UNSIGNED-PAYLOAD", f"STREAMING-{_ALGORITHM}-PAYLOAD"
 _PAYLOADS = rf"[0-9a-f]{{64}}|{_UNSIGNED}|STREAMING-{_UNSIGNED}-TRAILER|{_CHUNKS}(-TRAILER)?"
+_NAME = re.compile(r"[-!#$%&'*+.^_`|~0-9a-z]+")
 _STAMP = "%Y%m%dT%H%M%SZ"
 _AHEAD = 3600  # seconds. A signature for a later day would be a key for that day.
 _URL_SECONDS = 300  # for which a URL that the gateway signs is good, should a server repeat it
@@ -88,7 +89,8 @@ def claim(request: Request) -> Claim:
     found = re.fullmatch(scope, fields.get("Credential", ""), re.ASCII)
     names, lasts = fields.get("SignedHeaders", "").split(";"), fields.get("Expires", "")
     whole = found and "#" not in request.path and (header or re.fullmatch(r"[0-9]{1,7}", lasts))
-    if not (found and whole and "host" in names):
+    # A line break in a name would let the sandbox write any request into the text that is signed.
+    if not (found and whole and "host" in names and all(map(_NAME.fullmatch, names))):
         raise Misused("its AWS signature is malformed, or does not cover the host")
     stamp, expires = fields.get("Date", ""), None if header else int(lasts)
     if _seconds(stamp) > time.time() + _AHEAD:
