@@ -4,7 +4,7 @@ import platform
 import sys
 from pathlib import Path
 
-from bench import contest, graph, local, network, review, started
+from bench import contest, fleet, graph, local, network, review, started
 from support import system, world
 from support.box import USER, Box
 
@@ -24,6 +24,8 @@ def main(chosen):
                 contest.compare(measure)
         if not chosen or "graph" in chosen:
             graph.report(Box(USER))
+        if not chosen or "fleet" in chosen:
+            fleet.report(Box(USER))
         if not chosen or "review" in chosen:
             review.report(Box(USER))
         if not chosen or "started" in chosen:

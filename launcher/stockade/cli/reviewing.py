@@ -13,6 +13,7 @@ from stockade.cli import closing, options, waiting
 from stockade.errors import StockadeError
 from stockade.fs.paths import lineage
 from stockade.git.work import STASH, Move
+from stockade.graph.execute.outcomes import holders
 from stockade.host import locations
 from stockade.messages import say
 from stockade.state import held, runs
@@ -70,7 +71,13 @@ def _elsewhere(record: runs.Record, state: State, paths: Sequence[str] = ()) -> 
 
 def about_other_runs(record: runs.Record, state: State) -> None:
     """For when the chosen run holds nothing: name those that do, each with the present command."""
-    if lines := _elsewhere(record, state):
+    lines = _elsewhere(record, state)
+    here = (each for each in runs.newest_first(state) if each.workspace == record.workspace)
+    if graph := next((each for each in here if each.info.graph), None):
+        verb = click.get_current_context().info_name
+        if any(each.record.workspace != graph.workspace for each in holders(graph, state)):
+            lines.append(f"the agents of {graph.info.graph}: stockade {verb} {graph.id}")
+    if lines:
         say(f"run {record.id} holds nothing, but other runs here do", *lines)
 
 

@@ -6,12 +6,13 @@ atomically, so a crash loses none and `stockade approve` needs no lock.
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from stockade.errors import StockadeError
 from stockade.fs.files import write_atomically
+from stockade.messages import printable
 from stockade.state import runs
 from stockade.state.folder import digest
 
@@ -26,7 +27,6 @@ class Finished(NamedTuple):
     run: str
     carries: list[str]
     inputs: str = ""  # the digest of those that it was given
-    agent: str = ""
 
 
 class Handoff(NamedTuple):
@@ -82,14 +82,21 @@ def keep_items(record: runs.Record, items: dict[str, list[str]]) -> None:
         _write(record, "items", "patterns", items=found_items(record) | items)
 
 
-def all_finished(record: runs.Record) -> list[Finished]:
-    found = []
-    with suppress(FileNotFoundError):
-        for file in os.listdir(os.path.join(record.folder, "graph", "finished")):
-            name = file.removesuffix(".json")
-            if name != file and (done := finished(record, name)):
-                found.append(done._replace(agent=done.agent or name))
-    return sorted(found, key=lambda done: done.agent)
+def output_path(run: runs.Record) -> str:
+    """In an agent's own run."""
+    return os.path.join(run.folder, "output.txt")
+
+
+def keep_output(run: runs.Record, lines: Iterable[str]) -> None:
+    """Escaped, since a person will print the file."""
+    text = "".join(f"{printable(line.expandtabs())}\n" for line in lines)
+    write_atomically(output_path(run), text.encode())
+
+
+def kept_output(run: runs.Record) -> list[str]:
+    with suppress(FileNotFoundError), open(output_path(run), encoding="utf-8") as file:
+        return file.read().splitlines()
+    return []
 
 
 def forget(record: runs.Record, agent: str) -> None:
@@ -103,7 +110,7 @@ def finished(record: runs.Record, agent: str) -> Finished | None:
 
 
 def finish(record: runs.Record, agent: str, done: Finished) -> None:
-    _write(record, "finished", agent, **done._replace(agent=agent)._asdict())
+    _write(record, "finished", agent, **done._asdict())
 
 
 def _path(record: runs.Record, kind: str, name: str) -> str:

@@ -2,7 +2,7 @@ import sys
 
 import click
 
-from stockade.cli import closing, options, output, reviewing
+from stockade.cli import closing, graph_review, options, output, reviewing
 from stockade.git.store import Commit
 from stockade.git.work import Work
 from stockade.messages import say
@@ -31,11 +31,14 @@ def command(
     """Bring over what a run holds back: all of it, with its commits, or chosen paths.
 
     Exits 1 if you have changed the same files meanwhile. Nothing is then applied, or, with --merge,
-    conflict markers are left.
+    conflict markers are left. For a graph's run, it applies each agent's work that is clean.
     """
     record, state, paths = reviewing.choose(workspace, words)
     if branch is not None and (merge or paths):
         raise click.UsageError("--branch takes the whole run, with no paths and no --merge")
+    if record.info.graph:
+        graph_review.refuse(paths=paths, merge=merge, protected=protected)
+        return graph_review.apply(record, state, branch, skip_ignored, as_json)
     with HeldChanges.open(record, state, join=True, live=record.info.mode != "review") as run:
         if not run.live:
             run.recover()

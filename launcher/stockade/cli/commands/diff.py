@@ -1,8 +1,9 @@
 from collections.abc import Sequence
+from functools import partial
 
 import click
 
-from stockade.cli import closing, diffs, options, output, pager, reviewing
+from stockade.cli import closing, diffs, graph_review, options, output, pager, reviewing
 from stockade.fs import tree
 from stockade.messages import say
 from stockade.workspace.review.held_changes import HeldChanges
@@ -29,6 +30,12 @@ def command(
 ) -> None:
     """Show what a run holds back: reviewed changes, and quarantined files."""
     record, state, paths = reviewing.choose(workspace, words)
+    if record.info.graph:
+        graph_review.refuse(paths=paths, patch=as_patch, json=as_json)
+        each = partial(diffs.for_reading, paths=(), everything=everything, stat=summary_only)
+        if whole := graph_review.diff(record, state, each):
+            pager.show(whole, record.workspace, state)
+        return
 
     def look(run: HeldChanges) -> list[bytes]:
         if as_patch:

@@ -1,6 +1,6 @@
 import click
 
-from stockade.cli import closing, options, output, reviewing
+from stockade.cli import closing, graph_review, options, output, reviewing
 from stockade.messages import say
 from stockade.workspace.review.held_changes import HeldChanges
 
@@ -12,6 +12,10 @@ from stockade.workspace.review.held_changes import HeldChanges
 def command(workspace: str | None, as_json: bool, words: tuple[str, ...]) -> None:
     """Drop what a run holds back: all of it, or the changes to chosen paths."""
     record, state, paths = reviewing.choose(workspace, words)
+    if record.info.graph:
+        graph_review.refuse(paths=paths)
+        graph_review.discard(record, state, as_json)
+        return
     with HeldChanges.open(record, state, join=True) as run:
         dropped, in_git = run.discard_paths(paths) if paths else ([], [])
         had = bool(paths) or run.discard()

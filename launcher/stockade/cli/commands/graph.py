@@ -1,4 +1,3 @@
-import json
 import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -86,6 +85,7 @@ def run(jobs: int, resume: bool, as_json: bool, workspace: str | None, **given: 
 
     Exit 1 if an agent fails, and 3 if the graph stops to wait for an approval.
     """
+    from stockade.cli import graph_table
     from stockade.cli.progress import Progress
     from stockade.graph.execute.local import ThisMachine
     from stockade.graph.execute.runner import Runner, latest
@@ -93,37 +93,25 @@ def run(jobs: int, resume: bool, as_json: bool, workspace: str | None, **given: 
     host = facts.gather(workspace)
     state = host.state
 
-    def closing_words(record: runs.Record, tell: Callable[..., None]) -> None:
+    def closing_words(record: runs.Record, tell: Callable[..., None], of_fleet: bool) -> None:
         closing.about_network(record, audit.incidents(record.log_path, state.warn), tell)
         closing.about_files(record, audit.incidents(record.log_path, state.warn), tell)
-        if record.info.mode == "review":
+        if record.info.mode == "review" and not of_fleet:
             # Its own advice is about the latest run, which may be another agent's.
             advice = f"next: stockade diff {record.id}, then apply or discard that run"
             closing.about_review(record, state, lambda heading, *_: tell(heading, advice))
 
     closing.about_crashes(state)
-    progress = Progress(sys.stderr if as_json else sys.stdout, closing_words)
     earlier = latest(given["file"], host) if resume else None
     compiled = _compile(**given, host=host, earlier=earlier)
+    progress = Progress(sys.stderr if as_json else sys.stdout, compiled.graph, closing_words)
     runner = Runner(compiled, ThisMachine(compiled, jobs), progress, earlier)
-    status = runner.run()
-    progress.write()
+    try:
+        status = runner.run()
+    finally:
+        progress.close()
     if as_json:
-        agents = [
-            {"name": name, "item": compiled.graph.agents[name].item}
-            | {"state": word, "detail": detail, "run": its_run}
-            | {"result": json.loads(runner.results.get(name, "null"))}
-            for name, (word, detail, its_run) in runner.statuses.items()
-        ]
-        # Not indented, which would multiply the size of a deeply nested result.
-        print(json.dumps({"run": runner.record.id, "status": status, "agents": agents}))
-        return status
-    rows = [("AGENT", "STATE", "RUN", "RESULT")]
-    for name, (word, detail, its_run) in runner.statuses.items():
-        text = runner.results.get(name, detail).partition("\n")[0]
-        rows.append((name, word, its_run or "", text[:200] + "..." * (len(text) > 200)))
-    print()
-    output.table(rows)
-    if status:
-        say("finished results are kept; to go on, repeat the command with --resume")
+        graph_table.as_json(runner, compiled.graph, state, status)
+    else:
+        graph_table.for_people(runner, state, status)
     return status

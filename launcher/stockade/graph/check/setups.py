@@ -50,7 +50,7 @@ def confined(asked: Policy, usual: Policy, agent: Policy, where: Origin) -> Poli
     hosts = {*(r for each in dropped for r in each.hosts), *(each.host for each in gateway.git)}
     gone = {rule.host for rule in hosts} & {rule.host for rule in usual.allow}
     # A variable that a credential is read from is kept out only while that credential is there.
-    names = {(name, each.origin) for each in dropped for name in _variables(each)}
+    names = {(name, e.origin) for e in dropped for name in (*e.variables, *e.kept_out)}
     restrictions = (rule for rule in agent.paths if rule.kind in _RESTRICTING)
     return asked._replace(
         workspace=agent.workspace,
@@ -69,10 +69,6 @@ def confined(asked: Policy, usual: Policy, agent: Policy, where: Origin) -> Poli
         limits=agent.limits | asked.limits,
         audit=asked.audit or agent.audit,
     )
-
-
-def _variables(credential: Credential) -> list[str]:
-    return [credential.name, *credential.source.words[:1] * (credential.source.kind == "env")]
 
 
 def reasons(plan: Plan, policy: Policy, named: Iterable[HostRule], *, public: bool) -> list[Reason]:

@@ -5,7 +5,7 @@ import os
 import signal
 import time
 from collections import Counter, deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple, Protocol
 
@@ -27,6 +27,7 @@ from stockade.workspace.protect import recovery
 EXIT_FAILED = 1
 EXIT_WAITING = 3
 _LOOK_SECONDS = 0.2
+KEPT_LINES, KEPT_WIDTH = 1000, 1000  # of the output of an agent with an item
 
 
 class Status(NamedTuple):
@@ -43,7 +44,7 @@ class Observer(Protocol):
     def changed(self, agent: str, status: Status) -> None: ...
     def printed(self, agent: str, lines: list[str]) -> None: ...
     def ended(self, agent: str, record: runs.Record) -> None: ...
-    def refresh(self, statuses: Mapping[str, Status]) -> None: ...
+    def refresh(self) -> None: ...
     def ask(self, handoff: graphs.Handoff) -> bool | None: ...
 
 
@@ -72,6 +73,7 @@ class Runner:
         self._left = {entry: len(agents) for entry, agents in self._entries.items()}
         self._queue: deque[str] = deque()
         self._attempts: dict[str, Attempt] = {}
+        self._output: dict[str, deque[str]] = {}
         self._tries: Counter[str] = Counter()
         self._held: dict[str, graphs.Handoff] = {}
         self._signal = 0
@@ -228,15 +230,16 @@ class Runner:
             except StockadeError as error:
                 self._set(name, Status("failed", _told(error)))
                 continue
-            self._attempts[name] = attempt
+            self._attempts[name], self._output[name] = attempt, deque(maxlen=KEPT_LINES)
             self._set(name, Status("running", run=attempt.record.id))
 
     def _attend(self, *, stopping: bool = False) -> None:
-        self._observer.refresh(self.statuses)
+        self._observer.refresh()
         self._site.wait(_LOOK_SECONDS)
         for name, attempt in list(self._attempts.items()):
             if lines := attempt.poll():
                 self._observer.printed(name, lines)
+                self._output[name] += (line[:KEPT_WIDTH] for line in lines[-KEPT_LINES:])
             if not attempt.ended:
                 continue
             if stopping:  # it may have caught the signal, and left half a result
@@ -244,11 +247,14 @@ class Runner:
             else:
                 self._collect(name, attempt)
             self._attempts.pop(name).close()
+            output = self._output.pop(name)
             recovery.recover(self._compiled.state)  # before another agent meets what it left
             if os.path.exists(attempt.record.log_path):
                 record = runs.read(attempt.record.folder)
                 if self.statuses[name].word == "retrying" and record.info.mode == "review":
                     held.discard(record.folder)
+                if output and self._agents[name].item is not None:
+                    graphs.keep_output(record, output)
                 self._observer.ended(name, record)
 
     def _collect(self, name: str, attempt: Attempt) -> None:
