@@ -7,11 +7,22 @@ import sys
 import textwrap
 from contextlib import suppress
 
-from support import helpers, system
+from support import system
 from support.box import STOCKADE
 
 # Ends a script for `search`, while its processes still hold what they have seen.
 HOLD = "print('done', flush=True); input()"
+
+
+def _inside(launcher):
+    """The sandbox's processes, each with its variables."""
+    ours, found = os.readlink("/proc/self/ns/pid"), {}
+    for pid in system.descendants(launcher.pid):
+        with suppress(FileNotFoundError, ProcessLookupError):  # socat's children come and go
+            if os.readlink(f"/proc/{pid}/ns/pid") != ours:
+                with open(f"/proc/{pid}/environ", "rb") as file:
+                    found[pid] = file.read()
+    return found
 
 
 def _memory(pid):
@@ -33,7 +44,7 @@ def _files(root, box):
 
 def found(box, launcher, texts):
     """Those of the texts that the sandbox holds. Pass a placeholder too, to see that it looks."""
-    inside = set(system.descendants(launcher.pid)) - set(helpers.outside(launcher.pid))
+    inside = _inside(launcher)
     seen = set()
 
     def look(parts):
@@ -56,10 +67,7 @@ def search(box, launcher, secrets, control):
     while (line := launcher.stdout.readline()) != "done\n":
         assert line, (lines, launcher.communicate())
         lines.append(line.rstrip("\n"))
-    variables = b"\0".join(
-        open(f"/proc/{pid}/environ", "rb").read()  # noqa: SIM115
-        for pid in set(system.descendants(launcher.pid)) - set(helpers.outside(launcher.pid))
-    )
+    variables = b"\0".join(_inside(launcher).values())
     placeholder = re.search(rf"\b{control}=([^\0]+)", variables.decode(errors="replace"))[1]
     assert found(box, launcher, [*secrets(), placeholder]) == {placeholder}
     said = "".join((*lines, *launcher.communicate("\n")))
