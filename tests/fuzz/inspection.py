@@ -10,6 +10,7 @@ import zipfile
 from urllib.parse import parse_qsl, quote_from_bytes
 
 from fuzz import attempt, cut, target
+from stockade.gateway import shallow
 from stockade.gateway.inspect import (
     fingerprints,
     graphql,
@@ -227,3 +228,14 @@ def graphql_request(data):
         )
         assert attempt(graphql.operations, request, batch) in (None, kinds | {"mutation"})
     return kinds
+
+
+@target(b'{"a": ["\\"[", {}]}', b'"' + b"[" * 300 + b'"', b"[" * 200 + b"]" * 200)
+def shallow_json(data):
+    """Only real nesting counts, and all of it does."""
+    found = attempt(shallow.loads, b"[%s]" % data) or attempt(lambda: [shallow.loads(data)])
+    if found:
+        assert attempt(shallow.loads, b"[" * 201 + data + b"]" * 201) is None
+    elif len(data) < shallow.MAX_DEPTH:
+        assert attempt(lambda: [json.loads(data.decode())]) is None
+    return found

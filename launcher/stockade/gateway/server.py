@@ -7,8 +7,6 @@ import time
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-import prctl
-
 from stockade.gateway import FLUSH_SECONDS, MAX_CLIENTS, control
 from stockade.gateway.admit import Admission, Link
 from stockade.gateway.journal import Journal, Refused, Unreachable
@@ -80,11 +78,7 @@ class Server:
 
     def serve(self) -> None:
         """Until SIGTERM, which says that the sandbox is gone."""
-        # Python 3.13 follows nested JSON for 10,000 levels before it gives up. Only the pages
-        # that are touched take memory, as long as they are not huge ones.
-        threading.stack_size(8 * 1024 * 1024)
-        with suppress(OSError):
-            prctl.set_thp_disable(1)
+        threading.stack_size(512 * 1024)
         signals, wakeup = socket.socketpair()
         wakeup.setblocking(False)
         signal.set_wakeup_fd(wakeup.fileno())

@@ -11,6 +11,7 @@ from urllib.parse import parse_qsl
 
 from graphql import GraphQLError, OperationDefinitionNode, parse
 
+from stockade.gateway import shallow
 from stockade.gateway.messages import Request
 
 MAX_BYTES = 4 * 1024 * 1024
@@ -40,7 +41,7 @@ def _documents(request: Request, body: bytes, ignored: Container[str]) -> Iterat
     pairs = parse_qsl(query, keep_blank_values=True, errors="strict", max_num_fields=64)
     in_url = _once([pair for pair in pairs if pair[0] not in ignored])
     if "extensions" in in_url:
-        in_url["extensions"] = json.loads(in_url["extensions"])
+        in_url["extensions"] = shallow.loads(in_url["extensions"])
     if request.method == "GET" and not body:
         yield from [_document(in_url)] if in_url else []
         return
@@ -51,7 +52,7 @@ def _documents(request: Request, body: bytes, ignored: Container[str]) -> Iterat
     if kind[1].lower() == b"graphql":
         yield _document({"query": body.decode()})
     else:
-        data = json.loads(body.decode(), object_pairs_hook=_once)
+        data = shallow.loads(body.decode(), object_pairs_hook=_once)
         yield from map(_document, data if isinstance(data, list) else [data])
 
 

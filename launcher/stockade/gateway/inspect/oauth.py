@@ -12,6 +12,7 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import parse_qsl, urlencode
 
+from stockade.gateway import shallow
 from stockade.gateway.inspect.secrets import Secret, make_placeholder
 from stockade.policy.model import HostRule
 
@@ -43,7 +44,7 @@ def decode(body: bytes) -> Fields:
     """JSON or a form, whatever it is labelled. Anything else has no fields."""
     with suppress(ValueError, RecursionError):
         if body.lstrip().startswith(b"{"):
-            return dict(json.loads(body))
+            return dict(shallow.loads(body))
         return dict(parse_qsl(body.decode()))
     return {}
 
@@ -58,7 +59,7 @@ class Form:
         self._body = body
         with suppress(ValueError, RecursionError):
             if self.kind == "json":
-                self.pairs = list(json.loads(body).items())
+                self.pairs = list(shallow.loads(body).items())
             else:
                 self.pairs = parse_qsl(body.decode().strip(), True, errors="strict")
             self.strict = self.kind == "json" or bool(_FORM.fullmatch(body.strip()))

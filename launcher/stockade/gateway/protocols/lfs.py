@@ -4,6 +4,7 @@ import json
 import re
 from typing import Any, NamedTuple
 
+from stockade.gateway import shallow
 from stockade.gateway.messages import Headers
 
 MEDIA_TYPE = b"application/vnd.git-lfs+json"
@@ -45,7 +46,7 @@ class Verdict(NamedTuple):
 
 def table(body: bytes) -> dict[str, Any]:
     try:
-        return _table(json.loads(body))
+        return _table(shallow.loads(body))
     except (ValueError, RecursionError):
         raise ValueError("not a message of Git LFS") from None
 
