@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from stockade.policy.hosts import join_port
-from stockade.state.events import DENY, Close, Decided, Event, Request, Traffic
+from stockade.state.events import DENY, Close, Connect, Decided, Event, Request, Traffic
 
 _SHOWN = 10
 _COUNTED = 1000  # a flood of made-up names must not fill the launcher's memory
@@ -47,6 +47,8 @@ def by_host(events: Iterable[Event]) -> dict[str, Counter[str]]:
             total.update(sent=event.sent, received=event.received)
         elif isinstance(event, Decided) and event.decision == DENY:
             total["refused"] += event.count
+            if isinstance(event, Connect) and event.withdraws:
+                total["connect"] -= event.count
         elif isinstance(event, Decided):
             total["request" if isinstance(event, Request) else "connect"] += 1
     return totals

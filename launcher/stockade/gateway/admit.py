@@ -42,13 +42,16 @@ class Link:
         self.server = server
         self.proxy = proxy  # set when `server` is an upstream proxy that takes whole URLs
         self.sent, self.received = Meter(), Meter()
+        self._refused = False
         admission.links.add(self)
 
     def peer(self) -> str:
         return str(self.server.getpeername()[0])
 
     def refuse(self, decision: Decision) -> Refused:
-        return self.admission.journal.refuse(self.target, decision)
+        """It was logged as allowed before it was made, and so before its first bytes were seen."""
+        withdraws, self._refused = not (self.sent.count or self._refused), True
+        return self.admission.journal.refuse(self.target, decision, withdraws=withdraws)
 
     def check_site(self, site: str) -> None:
         """Raises Refused unless a request on this connection may name it."""

@@ -80,8 +80,8 @@ class Journal:
                 self._log.record(event)
         self._tell(event)
 
-    def connect(self, target: Target, decision: Decision) -> None:
-        self.write(events.Connect(*_decided(target, decision)))
+    def connect(self, target: Target, decision: Decision, *, withdraws: bool = False) -> None:
+        self.write(events.Connect(*_decided(target, decision), withdraws=withdraws))
 
     def lookup(self, name: str, decision: Decision) -> None:
         self.write(events.Lookup(*_decided(Target("dns", name, 0), decision)))
@@ -97,8 +97,8 @@ class Journal:
     ) -> None:
         self.write(events.Request(*_decided(target, decision), method, path, status, credential))
 
-    def refuse(self, target: Target, decision: Decision) -> Refused:
-        self.connect(target, decision)
+    def refuse(self, target: Target, decision: Decision, *, withdraws: bool = False) -> Refused:
+        self.connect(target, decision, withdraws=withdraws)
         _, host, port = target
         return Refused.of(join_port(host, port) if port else host, decision)
 

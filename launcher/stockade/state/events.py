@@ -55,6 +55,7 @@ class Connect(NamedTuple):
     rule: str | None = None
     hint: str | None = None
     count: int = 1
+    withdraws: bool = False  # the connection's earlier `allow`, under which it has sent nothing
 
 
 class Lookup(Connect):
@@ -218,7 +219,7 @@ _Life = Start | End | Exec | Exit
 Event = _Life | Traffic | Allow | Publish | Hint | Signature | Error | FileEvent | Agent
 
 _TYPES = {kind.__name__.lower(): kind for kind in get_args(Event)}
-_OMITTED = (("count", 1), ("error", None))
+_OMITTED = (("count", 1), ("error", None), ("withdraws", False))
 
 
 def to_json(event: Event) -> dict[str, Any]:

@@ -336,6 +336,28 @@ def test_a_server_that_cannot_serve_the_client_is_named(user_box, network, serve
     assert "which the server does not speak" in box.events("unreachable")[0]["reason"]
 
 
+def test_a_connection_that_cannot_be_inspected_counts_only_as_refused(user_box, network, serve):
+    box, server = user_box, serve(Web, tls=True)
+    source = f"""if 1:
+    import contextlib, socket, ssl
+    def attempt(data, protocol="http/1.1"):
+        context = ssl.create_default_context(); context.set_alpn_protocols([protocol or "-"])
+        with contextlib.suppress(OSError):
+            stream = socket.create_connection(("api.test", {server.port}))
+            if protocol:
+                stream = context.wrap_socket(stream, server_hostname="api.test")
+            stream.sendall(data)
+            while stream.recv(4096):
+                pass
+    attempt(b"GET / HTTP/1.0\\r\\n\\r\\n")
+    attempt(b"", "mqtt"); attempt(b"\\x10\\0\\r\\n\\r\\n"); attempt(b"\\x10\\0", None)
+    """
+    ok(box.run(*flags(box, network, [server.target]), sys.executable, "-c", source))
+    assert [e.get("withdraws") for e in box.events() if e["decision"] == "deny"] == [True] * 3
+    row = ok(box.stockade("log")).splitlines()[-1].split()
+    assert (row[:4], len(server.seen)) == ([server.target, "1", "1", "3"], 1)
+
+
 @pytest.mark.parametrize("way", ["proxy", "direct", "inspected", "old", "tunnel"])
 def test_a_reply_that_the_server_resets_does_not_look_whole(user_box, network, serve, way):
     class Resets(socketserver.BaseRequestHandler):

@@ -78,6 +78,8 @@ def _sentence(event: dict[str, Any]) -> str:
         words.append(f"localhost:{event['port']} to port {event['inside']} inside")
     if "count" in event:
         words.append(f"({event['count']}x)")
+    if event.get("withdraws"):
+        words.append("(withdraws its allow)")
     if "sent" in event:
         words.append(f"sent {_size(event['sent'])}, received {_size(event['received'])}")
     words += (event.get(key) for key in _DETAILS)

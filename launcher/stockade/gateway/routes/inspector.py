@@ -50,15 +50,15 @@ class Inspector:
             self.pipeline.policy.gateway.inspect.value == "all" and not exempt
         )
 
-    def refusal(self, target: Target, reason: str) -> Refused:
+    def refusal(self, link: Link, reason: str) -> Refused:
         """For a connection that cannot be inspected."""
-        if need := self.need(target):
+        if need := self.need(link.target):
             decision = need._replace(reason=reason)
         else:
             locked = self.pipeline.policy.managed.forbids("network.inspect", "network.allow")
-            exempt = f"to exempt it: {{host: {target.host}, inspect: false}}"
+            exempt = f"to exempt it: {{host: {link.target.host}, inspect: false}}"
             decision = Decision(False, reason, hint=locked or exempt)
-        return self.pipeline.journal.refuse(target, decision)
+        return link.refuse(decision)
 
     def handshakes(
         self, client: socket.socket, hello: bytes, offered: list[str], link: Link
@@ -72,31 +72,29 @@ class Inspector:
         if offered and not offer and "http/1.0" not in offered:
             client.sendall(b"\x15\3\3\0\2\2\x78")  # the alert `no application protocol`
             names = ", ".join(offered)[:60]
-            raise self.refusal(link.target, f"it speaks {names}, which cannot be inspected")
+            raise self.refusal(link, f"it speaks {names}, which cannot be inspected")
         offer = offer or [tls.HTTP1]
         pool = ThreadPoolExecutor(1)
         server = pool.submit(self.connect, link, offer)
         server.add_done_callback(self._note_fault)  # no request may come to wait for it
         pool.shutdown(wait=False)
         protocol = server.result().protocol if offer[1:] and not server.exception() else offer[-1]
-        return self._accept(client, hello, link.target, protocol), server
+        return self._accept(client, hello, link, protocol), server
 
     def _note_fault(self, handshake: Future[tls.Tls]) -> None:
         if (error := handshake.exception()) and not isinstance(error, Unreachable):
             self.pipeline.journal.fault(error)
 
-    def _accept(
-        self, client: socket.socket, hello: bytes, target: Target, protocol: str
-    ) -> tls.Tls:
-        stream = tls.Tls(client, self._site(target.host, protocol), None)
+    def _accept(self, client: socket.socket, hello: bytes, link: Link, protocol: str) -> tls.Tls:
+        stream = tls.Tls(client, self._site(link.target.host, protocol), None)
         try:
             stream.handshake(hello)
         except ssl.SSLError:
             reason = "the client does not accept inspection by the run's certificate authority"
-            raise self.refusal(target, reason) from None
+            raise self.refusal(link, reason) from None
         return stream
 
-    def first_bytes(self, client: tls.Tls, server: Future[tls.Tls], target: Target) -> bytes:
+    def first_bytes(self, client: tls.Tls, server: Future[tls.Tls], link: Link) -> bytes:
         """The client's. In a protocol whose server speaks first, it would wait for ever."""
         try:
             for seconds in _GREETING_LOOKS:
@@ -105,7 +103,7 @@ class Inspector:
                     return client.recv(relay.CHUNK)
                 if server.done() and not server.exception() and _greets(server.result()):
                     reason = "it is not HTTP, since its server speaks first"
-                    raise self.refusal(target, reason)
+                    raise self.refusal(link, reason)
         finally:
             client.settimeout(None)
         return client.recv(relay.CHUNK)

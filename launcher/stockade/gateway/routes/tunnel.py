@@ -48,7 +48,7 @@ def serve(
             stream, server = inspector.handshakes(client, data, offered, link)
             if stream.protocol == "h2":
                 _serve_http2(stream, b"", link, inspector, server.result)
-            elif data := inspector.first_bytes(stream, server, target):
+            elif data := inspector.first_bytes(stream, server, link):
                 _serve_http1(stream, data, link, inspector, server.result)
             return
     elif need:
