@@ -73,6 +73,30 @@ def test_boto3_works_with_placeholders(box, network, serve, account):
     assert "not one that the placeholders make" in forged["reason"]
 
 
+def test_the_session_token_is_not_in_a_complaint_about_a_signature(
+    user_box, network, serve, account, monkeypatch
+):
+    class Complains(Web):
+        def respond(self):
+            """S3 shows the text that it expected to be signed, also in hexadecimal."""
+            text = f"{self.path} {self.headers['X-Amz-Security-Token']}".encode()
+            self.reply(text.hex(" ").encode(), status=403)
+
+    monkeypatch.setattr(aws, "s3_and_sts", lambda _: Complains)
+    key, secret, token, _ = account.mint()
+    source = """
+    import urllib3
+    s3, where = client("s3"), dict(Bucket="b", Key="k")
+    s3.meta.events.register("before-parse", lambda response_dict, **_: print(response_dict["body"]))
+    attempt(lambda: s3.get_object(**where))
+    print(urllib3.request("GET", s3.generate_presigned_url("get_object", where)).data)
+    """
+    env = {"AWS_ACCESS_KEY_ID": key, NAME: secret, "AWS_SESSION_TOKEN": token}
+    options = prepare(user_box, network, serve, account)
+    said = ok(user_box.run(*options, sys.executable, "-c", f"if 1:{CLIENT}{source}", env=env))
+    assert (said.count(b"/b/k".hex(" ")), said.count(b"Session".hex(" "))) == (2, 0)
+
+
 @pytest.mark.slow
 def test_temporary_keys_are_renewed_and_never_shown(user_box, network, serve):
     box, account = user_box, aws.Account(lasts=4)

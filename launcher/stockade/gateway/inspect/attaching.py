@@ -131,8 +131,9 @@ class Attachment:
         if self._signer:
             if self._tokens:
                 raise Misused("it is signed for AWS, and has another placeholder too")
-            request, service, signature = self._signer.sign(request, keep)
-            self._spellings[signature.encode()], self.stored = b"", service.startswith("s3")
+            request, service, hidden = self._signer.sign(request, keep)
+            self._spellings |= {text.encode(): b"" for text in hidden}
+            self.stored = service.startswith("s3")
             self._sent[self._signer] = ""
         path, headers = request.path, self.in_headers(request.headers)
         for each in self._tokens:

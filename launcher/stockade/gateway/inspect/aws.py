@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable
 from importlib.util import find_spec
 from typing import Any
+from urllib.parse import quote
 
 from stockade.errors import StockadeError
 from stockade.gateway.inspect.secrets import REMEMBERED, Secret
@@ -79,8 +80,8 @@ class Keys(Secret):
 
     def sign(
         self, request: Request, keep: Callable[[Request], Request]
-    ) -> tuple[Request, str, str]:
-        """Also returns the service and the signature. `keep` lets a body be read again."""
+    ) -> tuple[Request, str, list[str]]:
+        """Also returns the service, and more to mask in the reply. `keep` lets a body be reread."""
         from stockade.gateway.inspect import minting, sigv4  # botocore is slow to import
 
         claim = sigv4.claim(request)
@@ -90,7 +91,9 @@ class Keys(Secret):
         keys = json.loads(self.value())
         real = sigv4.KeyPair(keys["id"], keys["secret"], keys["token"])
         request, signature = sigv4.signed_again(request, claim, way, real)
-        return request, claim.service, signature
+        # To a wrong signature, S3 answers with the text that it expected, also in hexadecimal.
+        tokens = filter(None, (real.token, quote(real.token, safe="")))
+        return request, claim.service, [signature, *(each.encode().hex(" ") for each in tokens)]
 
     def value(self) -> str:
         with self._lock:
