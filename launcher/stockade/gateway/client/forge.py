@@ -165,7 +165,8 @@ class LargeFiles:
 
 
 def _masked(text: bytes, login: Headers) -> bytes:
-    tokens = (value.rpartition(b" ")[2] for _, value in login)
+    tokens = [value.rpartition(b" ")[2] for _, value in login]
+    tokens += (half for _, value in login for half in (masking.basic(value) or b"").split(b":", 1))
     hidden = {form: b"***" for token in tokens for form in masking.forms(token)}
     return masking.Mask(hidden).whole(text) if hidden else text
 
