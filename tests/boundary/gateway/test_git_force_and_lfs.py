@@ -205,6 +205,44 @@ def test_an_upload_needs_pushes_and_an_undenied_storage_and_no_private_content(
     assert list(storage.objects.values()) == [content]
 
 
+def test_a_complaint_about_an_upload_does_not_repeat_the_password(
+    user_box, network, serve, storage, monkeypatch
+):
+    def answer(handler, storage, usual=forges.answer_lfs):
+        if not handler.path.endswith("/lfs/verify"):
+            return usual(handler, storage)
+        said = json.dumps({"message": f"no quota for {TOKEN}"})
+        return handler.reply(said.encode(), "application/vnd.git-lfs+json", 400)
+
+    monkeypatch.setattr(forges, "answer_lfs", answer)
+    forge = HttpForge(user_box, network, serve, storage)
+    use_lfs(user_box)
+    user_box.git("config", "lfs.transfer.maxretries", "1")
+    large(user_box, "one.bin", b"one")
+    said = user_box.sh(f"exec 2>&1; export GIT_TRACE=1; {PUSH}", *forge.flags()).stdout
+    assert "no quota for" in said and TOKEN not in said
+
+
+def test_on_a_host_that_is_allowed_broadly_other_large_files_only_come_down(
+    user_box, network, serve, storage
+):
+    forge, oid = HttpForge(user_box, network, serve, storage), "1" * 64
+    storage.objects[oid] = b"x"
+    script = f"""
+        send() {{ curl -so /dev/null -w '%{{http_code}} ' -u "me:$TOKEN" "$@"; }}
+        batch() {{
+            send -d '{{"operation": "'$1'", "objects": [{{"oid": "{oid}", "size": 1}}]}}' \\
+                "{forge.lfs.url}/$2.git/info/lfs/objects/batch$3"
+        }}
+        batch download other; batch upload other; batch upload APP
+        batch download other '?operation=upload'
+        send -X PUT -d x {forge.url}/info/lfs/objects/{oid}/1
+        send -X PUT -d x {forge.url}/gitlab-lfs/objects/{oid}/1
+    """
+    done = user_box.sh(script, *forge.flags(hold=True), "--allow-host", forge.lfs.target)
+    assert (done.stdout.split(), len(forge.lfs.seen)) == (["200", *["403"] * 5], 1)
+
+
 @pytest.mark.parametrize("forge", [SLOW_HTTPS, "ssh"], indirect=True)
 def test_large_files_wait_with_a_held_push(user_box, forge, storage):
     box = user_box

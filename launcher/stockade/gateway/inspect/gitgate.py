@@ -1,6 +1,7 @@
 """Applies the `git` entries, and the search for private content, to pushes."""
 
 import os
+import re
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
@@ -50,6 +51,7 @@ class Forges(Protocol):
 
     def includes(self, visit: Visit, old: str, tips: list[str]) -> bool: ...
     def large_files(self, visit: Visit, call: str, body: Iterable[bytes]) -> Response: ...
+    def download_only(self, request: Request) -> Request | None: ...
 
 
 class Gate:
@@ -77,6 +79,9 @@ class Gate:
         path_text, _, query = loose.lower().partition("?")
         self.advertises = request.method == "GET" and "service=git-receive-pack" in query
         self.pushes = request.method != "GET" and "git-receive-pack" in path_text + query
+        names_lfs = {*(parts := re.split(r"[/\\;]", path_text))} >= {"info", "lfs", "objects"}
+        sends = self.limits and not self.lfs_call and request.method not in ("GET", "HEAD")
+        self.other_lfs = sends and (names_lfs or "gitlab-lfs" in parts)  # of no entry's repository
         self.holds = any(remote.hold for remote in self.remotes)
 
     def refusal(self) -> str | None:
@@ -86,10 +91,13 @@ class Gate:
         ):
             return None
         if not self.remotes or self._request.method in _DUMB_PUSH:
-            return f"{self._on_host[0].host.origin} allows pushes only to the repository it names"
+            return self.elsewhere()
         if not any(remote.push for remote in self.remotes):
             return f"{self.remotes[0].host.origin} allows fetching only"
         return None
+
+    def elsewhere(self) -> str:
+        return f"{self._on_host[0].host.origin} allows pushes only to the repository it names"
 
     def _authority(self, secure: bool) -> str:
         return join_port(*self._target[1:]).removesuffix(":443" * secure)

@@ -142,6 +142,10 @@ class Exchange:
         self._rewrites = gate.advertises and (gate.holds or bool(self._index))
         if gate.lfs_call:
             return self._large_files(request)
+        if gate.other_lfs:
+            if not (download := self._pipeline.forges.download_only(request)):
+                raise ValueError(gate.elsewhere())
+            request, headers = download, download.headers
         streams = grpc.has_messages(headers) and not headers.get(b"content-length")
         if self.scan and request.body and streams and not gate.pushes:
             request = request._replace(

@@ -12,7 +12,7 @@ from stockade.gateway.admit import Admission
 from stockade.gateway.client import forge, ssh
 from stockade.gateway.inspect import bodies, gitgate
 from stockade.gateway.inspect.pipeline import Pipeline
-from stockade.gateway.messages import Headers, Response
+from stockade.gateway.messages import Headers, Request, Response
 from stockade.gateway.protocols import http1, lfs
 from stockade.gateway.protocols.http1 import RequestHead, ResponseHead, Writer
 from stockade.gateway.rules.decide import Decision, Target
@@ -125,6 +125,17 @@ class Services:
         client = forge.LargeFiles(caller, lambda _: endpoint)
         repository = large_files.Repository(visit.remotes, visit.target, client)
         return self._lfs.answer(repository, call, body)
+
+    def download_only(self, request: Request) -> Request | None:
+        """If it is a batch that fetches, the same written anew, so no server reads it otherwise."""
+        if request.method != "POST" or "?" in request.path or not request.path.endswith(lfs.BATCH):
+            return None
+        batch = lfs.read_batch(bodies.whole(request.body or (), lfs.MAX_BYTES))
+        body, headers = lfs.write_batch(batch), request.headers.without(b"content-encoding")
+        headers = headers.with_only(b"content-type", lfs.MEDIA_TYPE)
+        headers = headers.with_only(b"content-length", b"%d" % len(body))
+        anew = request._replace(headers=headers, body=[body])
+        return anew if batch.operation == "download" else None
 
 
 def _payload(body: Iterable[bytes]) -> bytes:
