@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from stockade.errors import StockadeError
-from stockade.gateway.inspect import fingerprints
+from stockade.gateway.inspect import bodies, fingerprints, grpc, sigv4
 from stockade.gateway.inspect.pipeline import Pipeline
 from stockade.gateway.inspect.secrets import Secret, Secrets
 from stockade.gateway.journal import Journal, Refused, Unreachable
@@ -175,3 +175,44 @@ def test_a_held_push_is_stored_without_the_secret_and_with_a_version(make, tmp_p
     record.write_text(json.dumps({**fields, "v": 3}))
     with pytest.raises(StockadeError, match="newer"):
         list(pushes.stored(str(tmp_path)))
+
+
+def _unfinished(start, meanwhile):
+    """A body that stalls after its first 3 MiB, while something else happens."""
+    yield start + bytes(3 << 20)
+    meanwhile()
+    raise EOFError
+
+
+@pytest.mark.parametrize(
+    ("start", "read"),
+    [
+        (b"", lambda body: bodies.whole(body, 4 << 20)),
+        (b"\0\1\0\0\0", lambda body: list(grpc.searched(body, len))),
+        (b"ffffff;chunk-signature=%064d\r\n" % 0, lambda body: list(sigv4.chunks(body, str, ""))),
+    ],
+    ids=["whole", "gRPC", "AWS"],
+)
+def test_bodies_that_wait_in_memory_share_one_limit(monkeypatch, start, read):
+    monkeypatch.setattr(bodies, "MAX_HELD", 8 << 20)
+
+    def stall(count):
+        read(_unfinished(start, lambda: count > 1 and stall(count - 1)))
+
+    with pytest.raises(ValueError, match="in memory"):
+        stall(3)
+    with pytest.raises(EOFError):  # so the room has come back
+        stall(2)
+
+
+def test_a_body_that_a_rule_has_read_counts_until_its_request_ends(make, monkeypatch):
+    monkeypatch.setattr(bodies, "MAX_HELD", 5 << 20)
+    pipeline = make("network: {allow: [{host: api.test, paths: [/g], graphql: [query]}]}")
+    body = json.dumps({"query": "{ a }", "variables": {"a": "a" * (3 << 20)}}).encode()
+    asked = request("POST", "/g", (b"content-type", b"application/json"), body=[body])
+    with begin(pipeline) as first, begin(pipeline) as second:
+        first.request(asked)
+        with pytest.raises(Refused, match="in memory"):
+            second.request(asked)
+    with begin(pipeline) as third:
+        assert third.request(asked).body == [body]

@@ -5,10 +5,12 @@ Each message has five bytes before it: flags, of which the lowest says compresse
 
 import binascii
 import re
+import threading
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
+from stockade.gateway.inspect.bodies import Room, in_parts
 from stockade.gateway.inspect.masking import Mask, base64
 from stockade.gateway.messages import Headers
 
@@ -17,6 +19,7 @@ _KINDS = re.compile(rb"(?i)application/(grpc(-web)?|connect(?=\+))([+;].*)?")
 _ENCODINGS = (b"grpc-encoding", b"connect-content-encoding")
 _ACCEPTED = (b"grpc-accept-encoding", b"connect-accept-encoding")
 _TOO_LARGE = f"a message of more than {MAX_MESSAGE >> 20} MiB cannot be examined"
+_inflating = threading.Semaphore(4)  # a small message can unpack to the largest
 
 
 def has_messages(headers: Headers) -> bool:
@@ -47,8 +50,10 @@ def masked(name: bytes, value: bytes, mask: Mask) -> bytes:
 def searched(body: Iterable[bytes], search: Callable[[bytes], None]) -> Iterator[bytes]:
     """The same bytes. Each message passes once all of it has been searched."""
     for flags, message in _messages(body):
-        search(_inflated(message) if flags & 1 else message)
-        yield _framed(flags, message)
+        with _inflating if flags & 1 else nullcontext():
+            search(_inflated(message) if flags & 1 else message)
+        yield from in_parts(_framed(flags, message))
+        del message  # or an idle stream would keep its last one
 
 
 def unpacked(body: Iterable[bytes]) -> Iterator[bytes]:
@@ -63,15 +68,18 @@ def _framed(flags: int, message: bytes) -> bytes:
 
 def _messages(body: Iterable[bytes]) -> Iterator[tuple[int, bytes]]:
     held = bytearray()
-    for part in body:
-        held += part
-        while len(held) >= 5:
-            if (size := int.from_bytes(held[1:5])) > MAX_MESSAGE:
-                raise ValueError(_TOO_LARGE)
-            if len(held) < 5 + size:
-                break
-            yield held[0], bytes(held[5 : 5 + size])
-            del held[: 5 + size]
+    with Room() as room:
+        for part in body:
+            held += part
+            room.hold(len(held))
+            while len(held) >= 5:
+                if (size := int.from_bytes(held[1:5])) > MAX_MESSAGE:
+                    raise ValueError(_TOO_LARGE)
+                if len(held) < 5 + size:
+                    break
+                yield held[0], bytes(held[5 : 5 + size])
+                del held[: 5 + size]
+            room.hold(len(held))
     if held:
         raise ValueError("its last message is cut short")
 

@@ -63,6 +63,10 @@ class Pipeline:
             exchange.log_answer(None)
 
 
+def _size_in_memory(message: Request | Response) -> int:
+    return sum(map(len, message.body)) if isinstance(message.body, list) else 0
+
+
 class Exchange:
     """One request and its responses. If it becomes a WebSocket, `scan` and `mask` go on."""
 
@@ -117,7 +121,10 @@ class Exchange:
         try:
             with self._refusing():
                 decision, request = self._judge(method, request)
+                room = self._stack.enter_context(bodies.Room())
+                room.hold(_size_in_memory(request))
                 sent = self._allowed(method, request)
+                room.hold(max(_size_in_memory(request), _size_in_memory(sent)))
         except gitgate.Declined as declined:
             self._log(declined.decision, declined.answer.status)
             return declined.answer

@@ -17,6 +17,7 @@ from botocore.awsrequest import AWSRequest
 from botocore.compat import HTTPHeaders
 from botocore.credentials import Credentials
 
+from stockade.gateway.inspect.bodies import Room, in_parts
 from stockade.gateway.inspect.secrets import Misused
 from stockade.gateway.messages import Request
 
@@ -220,11 +221,19 @@ def _signed_url(request: Request, claim: Claim, way: Way, keys: KeyPair) -> tupl
 
 def chunks(body: Iterable[bytes], sign: Callable[..., str], signature: str) -> Iterator[bytes]:
     """An upload in which each chunk has a signature, chained to the last. Its length is kept."""
-    held, parts = bytearray(), iter(body)
+    with Room() as room:
+        yield from _chunks(iter(body), sign, signature, room)
+
+
+def _chunks(
+    parts: Iterator[bytes], sign: Callable[..., str], signature: str, room: Room
+) -> Iterator[bytes]:
+    held = bytearray()
 
     def fill(size: int) -> None:
         while len(held) < size and (part := next(parts, None)) is not None:
             held.extend(part)
+            room.hold(len(held))
 
     size = -1
     while size != 0:
@@ -237,8 +246,9 @@ def chunks(body: Iterable[bytes], sign: Callable[..., str], signature: str) -> I
         if held[line.end() + size : end] != b"\r\n" * bool(size) or len(data) < size:
             raise ValueError("a signed chunk is cut short")
         signature = sign("PAYLOAD", signature, b"", data)
-        yield b"%s;chunk-signature=%s\r\n%s" % (line[1], signature.encode(), held[line.end() : end])
-        del held[:end]
+        head = b"%s;chunk-signature=%s\r\n" % (line[1], signature.encode())
+        yield from in_parts(head + held[line.end() : end])
+        del held[:end], data
     fill(_MAX_LINE + 1)
     if len(held) > _MAX_LINE:
         raise ValueError("a signed upload goes on after its last chunk")
