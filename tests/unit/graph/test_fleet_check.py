@@ -4,12 +4,15 @@ import json
 import os
 from pathlib import Path
 
+import jsonschema
 import pytest
+import yaml
 
 from stockade.errors import StockadeError
 from stockade.graph.check import document, report
 from stockade.graph.check.compiled import Compiled
 from stockade.host.facts import HostFacts
+from support import system
 
 WEB = {"workspace": "none", "network": {"allow": ["*"]}}
 MANY = [f"item{number}" for number in range(200)]
@@ -163,3 +166,14 @@ def test_what_a_setup_reads_counts_for_its_agent(compile_, tmp_path):
     setup = {"run": "sh", "profile": {"filesystem": {"read": str(tmp_path / "private")}}}
     assert compile_(fix={"profile": WEB, "setup": {"run": "sh"}}).analysis.failing == []
     assert compile_(fix={"profile": WEB, "setup": setup}).analysis.failing == ["fix"]
+
+
+def test_the_schema_for_editors_has_every_key_and_takes_the_examples():
+    schema = json.loads(Path(document.__file__).with_name("graph.schema.json").read_text())
+    assert schema["definitions"]["agent"]["properties"].keys() == {*document.KEYS}
+    examples = list(system.REPOSITORY.glob("examples/*/graph.yaml"))
+    assert len(examples) == 2
+    for path in examples:
+        jsonschema.validate(yaml.safe_load(path.read_text()), schema)
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate({"agents": {"fix": {"run": "sh", "setup": {}}}}, schema)

@@ -1,5 +1,7 @@
+import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -11,7 +13,9 @@ from stockade.state import audit, graphs, runs
 
 if TYPE_CHECKING:
     from stockade.graph.check.compiled import Compiled
+    from stockade.graph.execute.site import Site
 
+_JOBS = 4
 _SHARED = ("--workspace", "--no-project-profile")
 _where = options.adding([each for each in flags.POLICY if each.names.split()[-1] in _SHARED])
 
@@ -30,16 +34,45 @@ def _compile(
     no_project_profile: bool,
     ask: bool = True,
     earlier: runs.Record | None = None,
+    on_ray: bool = False,
 ) -> "Compiled":
     # Here, because `stockade --help` loads every command and has no use for jsonschema.
     from stockade.graph.check import document
     from stockade.graph.check.compiled import Compiled
+    from stockade.graph.check.jobs import Loader
+    from stockade.graph.cluster.orders import DriverLoader
 
     found = graphs.found_items(earlier) if earlier else {}
-    compiled = Compiled(document.load(file, host.state), host, not no_project_profile, ask, found)
+    graph, loader = document.load(file, host.state), DriverLoader if on_ray else Loader
+    compiled = Compiled(graph, host, not no_project_profile, ask, found, loader)
     for warning in compiled.warnings:
         say(warning)
     return compiled
+
+
+def _site(
+    compiled: "Compiled", jobs: int | None, ray: str | None
+) -> "AbstractContextManager[Site]":
+    from stockade.graph.execute.local import ThisMachine
+
+    if ray is None:
+        return nullcontext(ThisMachine(compiled, jobs or _JOBS))
+    from stockade.graph.cluster import driver
+
+    return driver.connected(ray, compiled, jobs)
+
+
+@contextmanager
+def _output_kept_for_json() -> Iterator[None]:
+    """Ray prints its own warnings on standard output, from Python and from C++."""
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(saved, 1)
+        os.close(saved)
 
 
 @command.command("check")
@@ -73,21 +106,26 @@ def check(mermaid: bool, as_json: bool, workspace: str | None, **given: Any) -> 
     "--jobs",
     type=click.IntRange(1, 256),
     metavar="N",
-    default=4,
-    show_default=True,
-    help="How many agents may run at once.",
+    help=f"How many agents may run at once: {_JOBS}, or with --ray one for each processor.",
 )
+@click.option("--ray", metavar="ADDRESS", help="Run the agents on the Ray cluster at HOST:PORT.")
 @click.option("--resume", is_flag=True, help="Go on with this graph's latest run.")
 @options.json_option
 @click.argument("file")
-def run(jobs: int, resume: bool, as_json: bool, workspace: str | None, **given: Any) -> int:
+def run(
+    jobs: int | None,
+    ray: str | None,
+    resume: bool,
+    as_json: bool,
+    workspace: str | None,
+    **given: Any,
+) -> int:
     """Run a graph that passes the check.
 
     Exit 1 if an agent fails, and 3 if the graph stops to wait for an approval.
     """
     from stockade.cli import graph_table
     from stockade.cli.progress import Progress
-    from stockade.graph.execute.local import ThisMachine
     from stockade.graph.execute.runner import Runner, latest
 
     host = facts.gather(workspace)
@@ -103,13 +141,14 @@ def run(jobs: int, resume: bool, as_json: bool, workspace: str | None, **given: 
 
     closing.about_crashes(state)
     earlier = latest(given["file"], host) if resume else None
-    compiled = _compile(**given, host=host, earlier=earlier)
+    compiled = _compile(**given, host=host, earlier=earlier, on_ray=ray is not None)
     progress = Progress(sys.stderr if as_json else sys.stdout, compiled.graph, closing_words)
-    runner = Runner(compiled, ThisMachine(compiled, jobs), progress, earlier)
-    try:
-        status = runner.run()
-    finally:
-        progress.close()
+    with _output_kept_for_json() if as_json else nullcontext(), _site(compiled, jobs, ray) as site:
+        runner = Runner(compiled, site, progress, earlier)
+        try:
+            status = runner.run()
+        finally:
+            progress.close()
     if as_json:
         graph_table.as_json(runner, compiled.graph, state, status)
     else:

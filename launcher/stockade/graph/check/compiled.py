@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from stockade.errors import StockadeError
 from stockade.graph.check import properties, report, setups, sharing
@@ -45,12 +45,13 @@ class Compiled:
         project_profile: bool,
         ask: bool = True,
         matches: Mapping[str, list[str]] = {},
+        loader: Callable[[HostFacts, bool, bool], Loader] = Loader,
     ) -> None:
         self.host, self.places, self.state = host, host.places, host.state
         self._warnings: dict[str, dict[str, None]] = {}
         expansion = Expansion(host, matches, lambda text: self._warn(text, self.places.workspace))
         self.graph, self.matches = expansion.of(graph), expansion.matches
-        self.jobs = Loader(host, project_profile, ask).jobs(self.graph)
+        self.jobs = loader(host, project_profile, ask).jobs(self.graph)
         self._judged = self.graph.with_setups()
         self._setups = {a.setup_name: name for name, a in self.graph.agents.items() if a.setup}
         self._writable: set[str] = set()

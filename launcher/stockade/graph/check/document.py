@@ -18,8 +18,10 @@ MAX_AGENTS = 1000
 MAX_RETRIES = 10
 ITEM = "{item}"
 SETUP = "'s setup"  # after an entry's name, which can have no such characters
-_KEYS = ("profile", "run", "needs", "output", "approve", "untrusted")
-_FLEET_KEYS = ("each", "in", "setup", "retries", "always")
+KEYS = (
+    *("profile", "run", "needs", "output", "approve", "untrusted"),
+    *("each", "in", "setup", "retries", "always"),
+)
 
 
 class Setup(NamedTuple):
@@ -129,7 +131,7 @@ def _agent(name: str, node: Node, schemas: dict[str, Schema]) -> Agent:
     if not values.NAME.fullmatch(name):
         hint = "use up to 64 letters, digits, '.', '_' and '-': it names the result's file"
         raise node.error(f"'{name}' cannot name an agent", hint)
-    fields = node.fields((*_KEYS, *_FLEET_KEYS))
+    fields = node.fields(KEYS)
 
     def items(key: str) -> list[Node]:
         return fields[key].items() if key in fields else []

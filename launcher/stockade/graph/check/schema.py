@@ -34,7 +34,7 @@ class Schema:
     """A checked schema, and whether it admits free text."""
 
     def __init__(self, path: str, data: bytes) -> None:
-        self.path = path
+        self.path, self.data = path, data
         self.digest = digest(data)
         self._text = data.decode(json.detect_encoding(data), errors="replace")
         self._values = 0
