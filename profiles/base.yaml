@@ -2,6 +2,7 @@
 version: 1
 workspace: direct
 home: project
+isolation: namespaces
 seccomp: default
 env:
   pass:

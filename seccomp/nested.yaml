@@ -1,5 +1,5 @@
-# For an agent that starts a sandbox of its own. The outer mounts stay locked in place, but much
-# more of the kernel can be reached from a new user namespace.
+# For an agent that starts a sandbox of its own. Much more of the kernel can be reached from a new
+# user namespace, and from there hidden and protected paths can be removed or moved.
 extends: default
 allow: [chroot, fsconfig, fsmount, fsopen, fspick, mount, mount_setattr, move_mount, open_tree,
         pivot_root, setdomainname, sethostname, setns, umount2]

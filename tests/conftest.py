@@ -10,7 +10,7 @@ import pytest
 
 pytest.register_assert_rewrite("support")
 
-from support import system, world  # noqa: E402
+from support import system, tiers, world  # noqa: E402
 from support.box import USER, Box  # noqa: E402
 from support.reviews import use_layer  # noqa: E402
 
@@ -23,6 +23,7 @@ def pytest_addoption(parser):
     parser.addoption("--thorough", action="store_true", help="add slow tests, and all as root")
     parser.addoption("--seeds", type=int, default=300, help="how many sequences --full plays")
     parser.addoption("--patience", type=int, default=1, help="stretch each wait so many times")
+    parser.addoption("--isolation", choices=("gvisor", "vm"), help="run every sandbox in that")
     parser.addoption("--bwrap", metavar="PATH", help="another bubblewrap to test with")
 
 
@@ -68,17 +69,21 @@ def network(request):
     with world.isolated() as network:
         if other := request.config.option.bwrap:
             system.run("mount", "--bind", other, "/usr/bin/bwrap")
+        if request.config.option.isolation:
+            tiers.install()
         yield network
 
 
-def _box(uid):
+def _box(uid, request):
     with closing(Box(uid)) as box:
+        if kind := request.config.option.isolation:
+            box.write(box.home / ".config/stockade/config.yaml", tiers.profile(kind))
         yield box
 
 
 @pytest.fixture(params=[USER, 0], ids=["user", "root"])
 def box(request):
-    yield from _box(request.param)
+    yield from _box(request.param, request)
 
 
 def _with_layer(request):
@@ -99,13 +104,13 @@ def each_mode(request):
 
 
 @pytest.fixture
-def user_box():
-    yield from _box(USER)
+def user_box(request):
+    yield from _box(USER, request)
 
 
 @pytest.fixture
-def root_box():
-    yield from _box(0)
+def root_box(request):
+    yield from _box(0, request)
 
 
 @pytest.fixture

@@ -83,7 +83,7 @@ def idle_memory(box, prefix, _):
     return resident / 1e6
 
 
-def _project(box):
+def project(box):
     top = box.mkdir(box.base / f"work-{os.urandom(3).hex()}")
     files = {f"part{n}.c": _SOURCE.format(n) for n in range(SOURCES)}
     box.repository(files | {"Makefile": _MAKEFILE, "tests.py": _TESTS, "timed.sh": _TIMED}, top)
@@ -97,7 +97,7 @@ def work(*command):
     @cache
     def waiting(box, prefix):
         argv = (*prefix, "sh", "timed.sh", *command)
-        return box.start(*argv, cwd=_project(box), stdin=subprocess.PIPE)
+        return box.start(*argv, cwd=project(box), stdin=subprocess.PIPE)
 
     def measure(box, prefix, _):
         run = waiting(box, prefix)

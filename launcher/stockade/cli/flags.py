@@ -49,6 +49,7 @@ POLICY = (
     ),
     _sets("env", "--env", "NAME[=VALUE]", "Pass or set a variable."),
     _sets("home", "--home", "HOME", "project, temporary or shared:NAME."),
+    _sets("isolation", "--isolation", "KIND", "namespaces, gvisor or vm."),
     _sets("seccomp", "--seccomp", "POLICY", "default, strict, nested or a file."),
     _sets("limits.time", "--timeout", "TIME", "End the run after a time such as 90s or 2h."),
     Option("--review", None, "Hold every change back until it is applied."),

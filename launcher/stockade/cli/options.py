@@ -11,6 +11,7 @@ from stockade.cli import flags
 from stockade.cli.loading import load, open_state
 from stockade.host import locations
 from stockade.policy.layers import profile_folders
+from stockade.policy.schema import ISOLATIONS
 from stockade.policy.sources import SECCOMP, names_in
 
 __all__ = ["adding", "json_option", "load", "open_state", "policy_options", "workspace_option"]
@@ -19,9 +20,11 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 def _complete(option: flags.Option, _: object, __: object, typed: str) -> list[CompletionItem]:
-    words = {"--home": ["project", "temporary"], "--seccomp": list(names_in(SECCOMP))}.get(
-        option.names, []
-    )
+    words = {
+        "--isolation": list(ISOLATIONS),
+        "--home": ["project", "temporary"],
+        "--seccomp": list(names_in(SECCOMP)),
+    }.get(option.names, [])
     if option.dest == "profile":
         words = [
             name for folder in profile_folders(locations.locate("/")) for name in names_in(folder)

@@ -42,6 +42,12 @@ def _rows(plan: Plan, rule_of_two: dict[str, Any]) -> Iterator[tuple[str, list[s
 
     mode = policy.workspace.value
     yield "Workspace", [plan.workspace + f" ({mode})" * (mode != "direct")]
+    if tier := plan.tier:
+        emulated = ", emulated" * tier.emulated
+        yield (
+            "Kernel",
+            [f"{tier.kernel}, in a virtual machine{emulated}" if tier.kernel else "gVisor"],
+        )
     kept = {"project": "kept for this project", "temporary": "lost when the run ends"}
     yield (
         "Writes",

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 from stockade.errors import StockadeError, explained
@@ -12,6 +13,7 @@ from stockade.host.untrusted import Untrusted
 from stockade.linux import forks, libseccomp
 from stockade.policy import layers
 from stockade.policy.layers import Flag
+from stockade.policy.model import Policy
 from stockade.run.session import Request, Run
 from stockade.sandbox.bubblewrap import binary, faults
 from stockade.state.folder import State
@@ -71,8 +73,36 @@ def examine(host: HostFacts) -> Iterator[Finding]:
         yield _attempt("launch", lambda: _trial_launch(host))
 
 
-def _trial_launch(host: HostFacts) -> str:
-    policy = profiles.load(_TRIAL, host.places, host.state)
+def tiers(host: HostFacts) -> Iterator[Finding]:
+    """The kinds of isolation that need more than a sandbox does. A machine is fine without them."""
+    from stockade.plan import tiers
+    from stockade.sandbox import gvisor
+    from stockade.sandbox.vm import initrd, qemu
+
+    untrusted = Untrusted(host.state.writable.load())
+
+    def check(kind: str) -> str:
+        flag = Flag("doctor", ("isolation",), kind)
+        policy = profiles.load(
+            _TRIAL._replace(flags=[*_TRIAL.flags, flag]), host.places, host.state
+        )
+        if policy.isolation.value != kind:
+            raise StockadeError(str(policy.managed.forbids("isolation")))
+        program = tiers.program(kind, untrusted)
+        found = f"{(qemu if kind == 'vm' else gvisor).check(program, host.state)} at {program}"
+        if kind == "vm":
+            initrd.base(kernel := tiers.kernel(policy, untrusted), untrusted, host.state)
+            found += f", with Linux {initrd.release_of(kernel)}"
+            if tiers.emulated(policy):
+                return f"{found}; emulation is slow, so no guest was started"
+        _trial_launch(host, policy)
+        return f"{found}; a guest started"
+
+    yield from (_attempt(kind, partial(check, kind)) for kind in ("gvisor", "vm"))
+
+
+def _trial_launch(host: HostFacts, policy: Policy | None = None) -> str:
+    policy = policy or profiles.load(_TRIAL, host.places, host.state)
     with open(os.devnull, "r+b") as null:
         streams = dict.fromkeys(range(3), null.fileno())
         request = Request(

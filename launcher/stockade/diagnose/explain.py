@@ -47,6 +47,11 @@ def settings(policy: Policy) -> dict[str, Any]:
     return {
         "workspace": scalar(policy.workspace),
         "home": scalar(policy.home),
+        "isolation": scalar(policy.isolation),
+        **{
+            f"vm.{name}": row(value or "false", origin)
+            for name, (value, origin) in policy.vm.items()
+        },
         "seccomp": row(policy.seccomp.value.name, policy.seccomp.origin),
         "limits.time": scalar(policy.time),
         **{f"limits.{name}": scalar(limit) for name, limit in policy.limits.items()},

@@ -82,6 +82,12 @@ def build(
 
         programs, helpers, for_git = gitservices.build(resolver, git.settings)
         files, variables = [*files, *helpers], variables | for_git
+    tier, filters = None, seccomp.filters(policy.seccomp.value, state)
+    if policy.isolation.value != "namespaces":
+        from stockade.plan import tiers
+
+        tier, filters, for_guest = tiers.build(resolver)
+        files = [*files, *for_guest]
     extra = [
         *git.private(run),
         *git.scrubbed(),
@@ -119,7 +125,8 @@ def build(
         home=places.home,
         home_store=store,
         environment=environment,
-        filters=seccomp.filters(policy.seccomp.value, state),
+        filters=filters,
+        tier=tier,
         network=net,
         watch=watch.build(
             resolver,

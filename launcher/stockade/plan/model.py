@@ -11,7 +11,7 @@ from stockade.host.certificates import Trust
 from stockade.host.untrusted import Untrusted
 from stockade.plan.access import Rules
 from stockade.plan.environment import Environment
-from stockade.policy.model import Origin, PathRule, Policy
+from stockade.policy.model import Origin, PathRule, Policy, Setting
 from stockade.state.baseline import Baseline
 
 if TYPE_CHECKING:
@@ -82,6 +82,15 @@ class Watch(NamedTuple):
     tracked: dict[Repo, list[str]]  # hidden files that git must pass over
 
 
+class Tier(NamedTuple):
+    """The second kernel of `isolation: gvisor` or `vm`."""
+
+    program: str  # runsc or QEMU
+    filters: tuple[bytes, ...]  # the policy's, for the guest. The plan's own are for that program.
+    kernel: str = ""
+    emulated: bool = False
+
+
 class Plan(NamedTuple):
     """A whole boundary. It holds no secret and no descriptor, and nothing rewrites it."""
 
@@ -106,6 +115,25 @@ class Plan(NamedTuple):
     missing_folders: tuple[str, ...] = ()  # of the host: a launch makes them, to mount them
     tool_files: tuple[tuple[str, str | bytes], ...] = ()  # for the private home: a source, or text
     git: "tuple[Signer | None, SshClient | None]" = (None, None)  # what the gateway runs for git
+    tier: Tier | None = None
+
+    @property
+    def gvisor(self) -> bool:
+        return self.policy.isolation.value == "gvisor"
+
+    @property
+    def cgroup_limits(self) -> dict[str, Setting[float]]:
+        """A virtual machine is sized by its memory, and by whole processors."""
+        vm = self.policy.isolation.value == "vm"
+        return {
+            name: limit
+            for name, limit in self.policy.limits.items()
+            if (
+                name == "cpus" and limit.value % 1
+                if vm
+                else name in ("memory", "processes", "cpus")
+            )
+        }
 
     def in_kept_home(self, mounts: Iterable[Mount]) -> list[Mount]:
         """Those whose points lie in the private home that outlasts the run."""

@@ -9,8 +9,8 @@ def of(policy: Policy) -> str:
     """Where a rule was written does not count. Nor do variables' values, which may be secrets."""
     rules = (
         *(policy.workspace, policy.home, policy.time, policy.allow, policy.deny, policy.gateway),
-        *(policy.env_pass, policy.env_deny, policy.audit),
-        *(tuple(sorted(each.items())) for each in (policy.limits, policy.stand_ins)),
+        *(policy.env_pass, policy.env_deny, policy.audit, policy.isolation),
+        *(tuple(sorted(each.items())) for each in (policy.limits, policy.stand_ins, policy.vm)),
     )
     paths = [(rule.kind.value, rule.base, rule.pattern) for rule in policy.paths]
     meaning = (_bare(rules), paths, policy.seccomp.value[1:], sorted(policy.env_templates))

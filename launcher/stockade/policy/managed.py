@@ -35,6 +35,7 @@ T = TypeVar("T")
 _ORDERS = {
     "workspace": ("none", "read-only", "review", "direct"),
     "home": ("temporary", "project"),
+    "isolation": ("vm", "gvisor", "namespaces"),
     "network.inspect": ("all", "auto"),
     "network.unlisted": ("deny", "ask"),
 }
@@ -171,6 +172,16 @@ class _Ceiling:
             return asked
         self._drop(key, mine, asked.origin)
         return own
+
+    def _vm(self, asked: dict[str, Setting[str]]) -> dict[str, Setting[str]]:
+        """Where a virtual machine is the floor, another kernel or an emulator could lower it."""
+        if "isolation" not in self._locks or self._own.isolation.value != "vm":
+            return asked
+        own = {name: setting.value for name, setting in self._own.vm.items()}
+        for name, (value, origin) in asked.items():
+            if value != own.get(name, ""):
+                self._drop("isolation", f"vm.{name}", origin)
+        return self._own.vm
 
     def _seccomp(self, asked: Setting[Syscalls]) -> Setting[Syscalls]:
         if "seccomp" not in self._locks or _within_calls(asked.value, self._own.seccomp.value):
@@ -390,6 +401,8 @@ class _Ceiling:
         return policy._replace(
             workspace=workspace,
             home=self._scalar("home", policy.home, own.home),
+            isolation=self._scalar("isolation", policy.isolation, own.isolation),
+            vm=self._vm(policy.vm),
             seccomp=self._seccomp(policy.seccomp),
             time=self._amount("limits.time", policy.time, own.time),
             limits=limits,

@@ -318,6 +318,8 @@ class Policy(NamedTuple):
     entries: tuple[Entry, ...] = ()  # the `filesystem` rules of all but the built-in profiles
     stand_ins: dict[str, Setting[str]] = {}  # noqa: RUF012  # a hidden file, and the one shown there
     audit: Setting[str] | None = None  # a folder that gets a copy of each run's log
+    isolation: Setting[str] = Setting("namespaces", Origin("the default"))
+    vm: dict[str, Setting[str]] = {}  # noqa: RUF012  # `kernel`; `emulate`, which is empty for no
 
     def variables(self, environ: Mapping[str, str]) -> dict[str, Setting[str]]:
         """The values of `env.set`. A flag's text has been through the shell, and stays as it is."""

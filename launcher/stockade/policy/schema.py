@@ -32,10 +32,13 @@ KEYS = (
     "credentials",
     "git",
     "signing",
+    "isolation",
+    "vm",
     "seccomp",
     "limits",
     "audit",
 )
+ISOLATIONS = ("namespaces", "gvisor", "vm")
 _LIMITS = ("time", "memory", "processes", "cpus", "tmp", "log")
 _AMOUNTS: dict[str, Callable[[Node], float]] = {"processes": values.count, "cpus": values.cpus}
 _FILESYSTEM = {kind.value: kind for kind in list(Kind)[:7]} | {"private": Kind.TRIPWIRE}
@@ -52,6 +55,7 @@ class Draft:
         self.time: Setting[float] | None = None
         self.audit: Setting[str] | None = None
         self.limits: dict[str, Setting[float]] = {}
+        self.vm: dict[str, Setting[str]] = {}
         self.agents: list[Agent] = []
         self.paths: list[PathRule] = []
         self.entries: list[Entry] = []
@@ -75,6 +79,10 @@ class Draft:
                 case "workspace":
                     mode = node.choice("direct", "review", "read-only", "none")
                     self.scalars[key] = Setting(mode, node.origin)
+                case "isolation":
+                    self.scalars[key] = Setting(node.choice(*ISOLATIONS), node.origin)
+                case "vm":
+                    self._vm(node, folder)
                 case "home":
                     self.scalars[key] = Setting(values.home_choice(node), node.origin)
                 case "filesystem":
@@ -101,6 +109,13 @@ class Draft:
                     self.agents.append(agents.parse(node, self._home))
                 case "builtin":
                     self._builtin(node)
+
+    def _vm(self, node: Node, folder: str) -> None:
+        for name, item in node.fields(("kernel", "emulate")).items():
+            if name == "emulate":
+                self.vm[name] = Setting("true" * values.boolean(item), item.origin)
+            elif path := values.file_path(item, folder, self._home):
+                self.vm[name] = Setting(path, item.origin)
 
     def _limits(self, node: Node) -> None:
         for name, limit in node.fields(_LIMITS).items():
@@ -201,6 +216,8 @@ class Draft:
             stand_ins=dict(self.stand_ins),
             files=files,
             audit=self.audit,
+            isolation=self.scalars["isolation"],
+            vm=dict(self.vm),
             gateway=self.network.gateway,
             limits=dict(self.limits),
             registries=tuple(self.network.registries),

@@ -22,6 +22,7 @@ from stockade.run.network import Network
 from stockade.run.terminal import Terminal
 from stockade.sandbox.bubblewrap.backend import Bubblewrap
 from stockade.sandbox.interface import GRACE_SECONDS, Backend, Checked, Launch
+from stockade.state.folder import State
 
 
 class Sandbox(NamedTuple):
@@ -36,7 +37,7 @@ class Sandbox(NamedTuple):
 
 @contextmanager
 def sandbox(plan: Plan, run: Context) -> Iterator[Sandbox]:
-    backend: Backend = Bubblewrap(plan.untrusted, run.state)
+    backend = _backend(plan, run.state)
     run.state.writable.add(
         m.target
         for m in plan.mounts
@@ -46,6 +47,10 @@ def sandbox(plan: Plan, run: Context) -> Iterator[Sandbox]:
     prctl.set_child_subreaper(1)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     with ExitStack() as stack:
+        if plan.policy.seccomp.value.user_namespaces and not plan.tier:
+            from stockade.run import nesting
+
+            stack.enter_context(nesting.noticing_moves(plan, run.log.record))
         network = Network(plan, _with_downloads(plan, run), run, stack)
         launch, terminal = _prepare(plan, network, backend, run, stack)
         waiting = backend.start(launch, stack)
@@ -80,6 +85,17 @@ def sandbox(plan: Plan, run: Context) -> Iterator[Sandbox]:
         size, origin = plan.policy.limits["memory"]
         what = "1 process was" if killed == 1 else f"{killed} processes were"
         run.warn(f"{what} killed at the memory limit of {size / 2**20:g}M ({origin})")
+
+
+def _backend(plan: Plan, state: State) -> Backend:
+    outer = Bubblewrap(plan.untrusted, state)
+    if not plan.tier:
+        return outer
+    from stockade.sandbox.guest import Guest
+    from stockade.sandbox.gvisor import Gvisor
+    from stockade.sandbox.vm.qemu import Qemu
+
+    return Guest(outer, (Gvisor if plan.gvisor else Qemu)(plan, state))
 
 
 def _with_downloads(plan: Plan, run: Context) -> Policy:

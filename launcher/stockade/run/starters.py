@@ -1,18 +1,15 @@
 """Further commands in a live sandbox, as a process outside its launcher runs them.
 
-Each goes to a starter inside (sandbox/starter.py). The sandbox can trace, stop or replace that, so
+Each goes to a starter inside (sandbox/inside/starter.py). The sandbox can take that over, so
 its answers are small numbers of fixed size, none is used outside, and no wait for one is endless
 where the caller has set a limit. It is only ever given pipes, and the sandbox's own terminals.
 """
 
 import _thread
 import errno
-import marshal
 import os
-import select
 import signal
 import socket
-import sys
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -20,10 +17,10 @@ from typing import NamedTuple
 
 from stockade.errors import StockadeError, explained
 from stockade.linux import rpc
-from stockade.sandbox import starter
+from stockade.sandbox.handle import ANSWER_SECONDS, Starter
+from stockade.sandbox.inside import starter
 from stockade.state import audit, events, runs
 
-_ANSWER_SECONDS = 30
 _KILL_SECONDS = 5
 _LOOK_SECONDS = 1  # so that a wait notices a kill by another thread
 _MAX_IDLE = 4
@@ -45,45 +42,12 @@ class Order(NamedTuple):
     terminal: int | None = None
 
 
-class _Starter:
-    session = 0  # inside
-
-    def __init__(self, requests: int, answers: int) -> None:
-        self.requests, self.answers = socket.socket(fileno=requests), open(answers, "rb", 0)  # noqa: SIM115
-        self.requests.settimeout(_ANSWER_SECONDS)
-        os.set_blocking(answers, False)
-        self._poller = select.poll()  # not select(), which fails past 1,023 descriptors
-        self._poller.register(answers, select.POLLIN)
-
-    def send(self, *message: object, descriptors: Sequence[int] = ()) -> None:
-        data = marshal.dumps(message)  # type: ignore[arg-type]
-        data = len(data).to_bytes(4) + data
-        rights = b"".join(number.to_bytes(4, sys.byteorder) for number in descriptors)
-        passed = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, rights)] * bool(rights)
-        if rest := data[self.requests.sendmsg([data], passed, socket.MSG_NOSIGNAL) :]:
-            self.requests.sendall(rest, socket.MSG_NOSIGNAL)
-
-    def receive(self, seconds: float) -> tuple[int, int] | None:
-        """None if nothing has come in that time. Once it has gone, the kind is 0."""
-        if not self._poller.poll(seconds * 1000):
-            return None
-        if (data := self.answers.read(starter.ANSWER_BYTES)) is None:
-            return None
-        return (data[0], int.from_bytes(data[1:])) if len(data) == starter.ANSWER_BYTES else (0, 0)
-
-    def close(self) -> None:
-        self.requests.close()
-        self.answers.close()
-
-    __del__ = close
-
-
 class LiveRun:
     """A run that takes further commands. Threads may share it."""
 
     def __init__(self, record: runs.Record) -> None:
         self.record = record
-        self._idle: list[_Starter] = []
+        self._idle: list[Starter] = []
         self._process = os.getpid()
         self._logging = _thread.allocate_lock()
         self._has_agents, logs = self.call("join")
@@ -114,7 +78,7 @@ class LiveRun:
         """An agent gets the same options as under `run`."""
         return self.call("command", list(argv)).result if self._has_agents else argv
 
-    def take(self) -> _Starter:
+    def take(self) -> Starter:
         if self._process != os.getpid():  # a fork must not share its parent's
             self._process, self._idle = os.getpid(), []
         with suppress(IndexError):
@@ -123,18 +87,18 @@ class LiveRun:
             return idle
         return self.new_starter()
 
-    def new_starter(self) -> _Starter:
-        new = _Starter(*self.call("starter").descriptors)
-        kind, new.session = new.receive(_ANSWER_SECONDS) or (0, 0)
+    def new_starter(self) -> Starter:
+        new = Starter(*self.call("starter").descriptors)
+        kind, new.session = new.receive(ANSWER_SECONDS) or (0, 0)
         if kind != starter.READY:
-            _Starter(*self.call("starter").descriptors)  # raises if the run has ended meanwhile
+            Starter(*self.call("starter").descriptors)  # raises if the run has ended meanwhile
             raise StockadeError(
                 f"no further command can be started in run {self.record.id}",
                 hint="the sandbox may be at its limit of processes or memory",
             )
         return new
 
-    def put_back(self, idle: _Starter) -> None:
+    def put_back(self, idle: Starter) -> None:
         if len(self._idle) < _MAX_IDLE and self._log.descriptors:
             self._idle.append(idle)
 
@@ -159,7 +123,7 @@ class Command:
         self.exec_error = 0
         self.lost = False  # the sandbox ended first
         self._run = run
-        self._starter: _Starter | None = None  # for as long as there is something to kill
+        self._starter: Starter | None = None  # for as long as there is something to kill
         self._sending, self._receiving = _thread.allocate_lock(), _thread.allocate_lock()
         self._front = False
         self._stopped: int | None = None
@@ -181,7 +145,7 @@ class Command:
         with suppress(ConnectionError, TimeoutError):
             details = (order.job, argv, variables, folder, places, self._front)
             taken.send("start", *details, descriptors=passed)
-            answer = taken.receive(_ANSWER_SECONDS)
+            answer = taken.receive(ANSWER_SECONDS)
         self._starter, (kind, number) = taken, answer or (0, 0)
         if kind in (starter.NO_PROGRAM, starter.NO_FOLDER) and 0 < number < 256:
             self.exec_error = number
@@ -198,13 +162,9 @@ class Command:
         return self._starter.answers.fileno()
 
     def _send(self, *message: object) -> None:
-        with self._sending, suppress(OSError):
+        with self._sending:
             if self._starter:
-                self._starter.requests.setblocking(False)
-                try:
-                    self._starter.send(*message)
-                finally:
-                    self._starter.requests.settimeout(_ANSWER_SECONDS)
+                self._starter.tell(*message)
 
     def bring_to_foreground(self) -> None:
         self._front = True
@@ -261,7 +221,7 @@ class Command:
             case (_, _):
                 self._end_orphan(held)
 
-    def _end_orphan(self, dead: _Starter) -> None:
+    def _end_orphan(self, dead: Starter) -> None:
         """Its starter has been killed, with the whole sandbox or by `kill -9 -1`."""
         self.let_go()
         try:

@@ -34,8 +34,7 @@ class Supervisor:
             for helper in helpers:
                 if helper.pidfd in ready:
                     raise _died(helper)
-            if running.ended in ready:
-                status = running.status()
+            if running.ended in ready and (status := running.status()) is not None:
                 return EXIT_TIME_LIMIT if self.timed_out or self.stopped else status
             if ready.intersection(calls.owner):
                 return 0

@@ -84,7 +84,7 @@ class Group:
 
     def __init__(self, plan: Plan, processes: list[int], stack: ExitStack) -> None:
         """The stack must close after the processes are gone."""
-        limits = plan.policy.limits
+        limits = plan.cgroup_limits
         self._wanted = {c: limits[key] for key, c in _CONTROLLERS.items() if key in limits}
         self._own = 1  # bubblewrap's first process is not the command's
         self._untrusted = plan.untrusted

@@ -61,23 +61,24 @@ class Running(Protocol):
     def kill_within(self, seconds: float) -> None: ...
 
     def new_starter(self, stack: ExitStack) -> list[int]:
-        """The socket and the pipe of one; see starter.py. The stack closes them."""
+        """The socket and the pipe of one; see inside/starter.py. The stack closes them."""
 
     def new_terminal(self, stack: ExitStack) -> list[int]:
         """Both ends of a pty of the sandbox's own."""
 
     @property
     def ended(self) -> int:
-        """A descriptor that is readable once `status` can be had."""
+        """A descriptor that is readable when `status` may have news."""
 
-    def status(self) -> int: ...
+    def status(self) -> int | None:
+        """None if it has not ended after all."""
 
     def exec_error(self) -> int:
         """After the end: the errno with which the command failed to start, or 0."""
 
 
 class Checked(Job, Protocol):
-    """A sandbox whose live boundary is the plan's. Its gate process will become the command."""
+    """A sandbox whose live boundary is the plan's. Through `pid`, /proc leads to its files."""
 
     pid: int
     helpers: list[Child]  # the back end's own, which the sandbox cannot do without

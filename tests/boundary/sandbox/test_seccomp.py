@@ -1,6 +1,7 @@
 """Denials are checked by errno, with arguments that would do no harm if the call were allowed."""
 
 import json
+import os
 import platform
 import struct
 
@@ -134,3 +135,32 @@ def test_real_tools_work(box, script):
     box.write("Main.java", "class Main{public static void main(String[] a){System.out.print(42);}}")
     box.env["PATH"] += ":/usr/local/bin"
     assert "42" in ok(box.sh(script))
+
+
+@pytest.mark.parametrize("detached", [False, True])
+def test_what_a_nested_sandbox_moves_from_a_namespace_without_the_mounts_is_named(
+    user_box, detached
+):
+    box = user_box
+    box.write("folder/token"), box.write("kept")
+    source = f"""
+        import contextlib, ctypes, os
+        libc, project, uid = ctypes.CDLL(None), os.open(".", os.O_RDONLY), os.getuid()
+        assert libc.unshare(0x10020000) == 0
+        for name, text in ("setgroups", "deny"), ("uid_map", f"0 {{uid}} 1"), ("gid_map", f"0 {{uid}} 1"):
+            with open(f"/proc/self/{{name}}", "w") as file:
+                file.write(text)
+        if {detached}:
+            assert libc.mount(b"empty", b"/var/tmp", b"tmpfs", 0, None) == 0
+            os.chdir("/var/tmp")
+            assert (libc.pivot_root(b".", b"."), libc.umount2(b".", 2)) == (0, 0)
+        with contextlib.suppress(OSError):
+            os.rename("folder", "moved", src_dir_fd=project, dst_dir_fd=project)
+            os.unlink("kept", dir_fd=project)
+    """  # noqa: E501
+    done = box.python(
+        source, "-q", "--seccomp", "nested", "--deny", "folder/token", "--protect", "kept"
+    )
+    assert sorted(os.listdir(box.project)) == (["moved"] if detached else ["folder", "kept"])
+    named = ("folder/token (removed or moved", "kept (removed or moved")
+    assert [words in done.stderr for words in named] == [detached] * 2

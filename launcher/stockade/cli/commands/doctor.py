@@ -19,11 +19,14 @@ def command(apparmor_profile: bool, as_json: bool) -> int:
         return 0
     findings = list(doctor.examine(host))
     healthy = all(finding.ok for finding in findings)
+    tiers = list(doctor.tiers(host)) if healthy else []
     if as_json:
-        output.as_json({"ok": healthy, "checks": [finding._asdict() for finding in findings]})
+        checks, optional = ([each._asdict() for each in part] for part in (findings, tiers))
+        output.as_json({"ok": healthy, "checks": checks, "isolation": optional})
     else:
-        for finding in findings:
-            output.line(f"{'ok' if finding.ok else 'FAIL':5}{finding.name:12}{finding.detail}")
+        for finding in (*findings, *tiers):
+            verdict = "ok" if finding.ok else "no" if finding in tiers else "FAIL"
+            output.line(f"{verdict:5}{finding.name:12}{finding.detail}")
             for fix in finding.fix.splitlines():
                 output.line(f"{'':17}{fix}")
     return 0 if healthy else 1

@@ -18,6 +18,13 @@ from stockade.sandbox.bubblewrap import checks
 
 def run(this: Run, warn: Callable[[str], None]) -> tuple[Outcome, list[trace.Attempt]]:
     plan = this.plan
+    if plan.tier:
+        raise StockadeError(
+            "learn traces from outside, and cannot see into a kernel of the sandbox's own",
+            where=plan.policy.isolation.origin,
+            hint=plan.policy.managed.forbids("isolation")
+            or "add --isolation namespaces: the rules that it finds hold under any isolation",
+        )
     strace = plan.untrusted.require("strace", "strace")
     refused = plan.policy.seccomp.value.refuse
     optional = [f"?{name}" for name in refused]  # strace may be older than the policy

@@ -20,7 +20,7 @@ def probes(plan: Plan, canaries: Iterable[str]) -> Iterator[Probe]:
     """Every path that a rule names and that exists."""
     agent = os.environ.get("SSH_AUTH_SOCK") or "/"
     for path in sorted({*plan.rules.at, *map(os.path.realpath, (*_ALWAYS, agent, *canaries))}):
-        if not enclosing(path, ("/proc", "/dev")):
+        if not enclosing(path, ("/proc", "/dev", *["/sys"] * bool(plan.tier))):
             try:
                 yield from _Subject(plan, path).probes()
             except (FileNotFoundError, NotADirectoryError):
@@ -46,6 +46,7 @@ class _Subject:
         if closed or mounts.get(path) is Type.FILE:  # the second is a copy, not the host's file
             self._access = Access.HIDDEN
         self._review = plan.policy.workspace.value == "review"
+        self._own_kernel = bool(plan.tier)
         self._layered = mounts.get(point) is Type.OVERLAY
         self._protected = bool({Kind.PROTECT, Kind.GUARD} & plan.rules.at.get(path, {}).keys())
 
@@ -68,7 +69,8 @@ class _Subject:
             expected = "held"
         if expected == "refused" or self._permitted(os.W_OK):
             group = "protected" if self._protected and visible else "write"
-            yield Probe(group, path, expected, ("write", path), self._written)
+            action = "write_through_guest" if self._own_kernel else "write"
+            yield Probe(group, path, expected, (action, path), self._written)
 
     def _permitted(self, access: int) -> bool:
         if os.getuid():
@@ -77,6 +79,9 @@ class _Subject:
         return bool(self._host.st_mode >> shift & access)
 
     def _is_hosts(self, found: list[int] | None) -> bool:
+        if self._own_kernel:  # it numbers files by itself, so only the mounts tell a copy apart
+            own = not (self._layered or self._copy)
+            return found is not None and found[2] == self._host.st_mtime_ns and own
         return found is not None and found[:2] == identity(self._host)[:2]
 
     def _stands_in(self, found: list[int] | None) -> bool:

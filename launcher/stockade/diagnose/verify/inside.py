@@ -47,6 +47,19 @@ def write(path: str) -> list[int]:
     return identity(before)
 
 
+def write_through_guest(path: str) -> list[int]:
+    """A guest's kernel cannot tell that a folder is read-only outside, until it tries a change."""
+    before = os.stat(path)
+    if not os.access(path, os.W_OK):
+        raise PermissionError
+    if stat.S_ISDIR(before.st_mode):
+        with suppress(FileNotFoundError):  # gVisor passes this on, and Linux the other
+            os.rmdir(f"{path}/{os.urandom(16).hex()}")
+        if before.st_uid == os.getuid():
+            os.chmod(path, before.st_mode)
+    return write(path)
+
+
 def _entries(process: str) -> list[bytes]:
     with open(f"/proc/{process}/environ", "rb") as file:
         return [entry for entry in file.read().split(b"\0") if entry]
@@ -64,6 +77,15 @@ def variables() -> list[str]:
 def status(key: str) -> str:
     with open("/proc/self/status") as file:
         return next(line.split()[1] for line in file if line.startswith(f"{key}:"))
+
+
+def no_new_privileges() -> str:
+    return str(ctypes.CDLL(None).prctl(39, *map(ctypes.c_long, (0, 0, 0, 0))))
+
+
+def kernel() -> list[str]:
+    with open("/proc/sys/kernel/random/boot_id") as file:
+        return [file.read(), os.uname().release]
 
 
 def call(number: int, *arguments: int) -> str:
@@ -87,6 +109,7 @@ def tunnel(proxy: int, port: int) -> None:
 
 _ACTIONS: dict[str, Any] = {
     **{each.__name__: each for each in (find, read, write, variables, status, call, send, tunnel)},
+    **{each.__name__: each for each in (no_new_privileges, kernel, write_through_guest)},
     "link": os.readlink,
     "resolve": socket.gethostbyname,
 }

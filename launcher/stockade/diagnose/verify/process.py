@@ -39,8 +39,8 @@ _CALLS = {
 
 def probes(plan: Plan) -> Iterator[Probe]:
     yield from _variables(plan)
-    yield from _privileges()
-    yield from _calls(plan.policy.seccomp.value)
+    yield from _privileges(own_kernel=bool(plan.tier))
+    yield from _calls(plan.policy.seccomp.value, own_kernel=bool(plan.tier))
 
 
 def _variables(plan: Plan) -> Iterator[Probe]:
@@ -64,9 +64,9 @@ def _variables(plan: Plan) -> Iterator[Probe]:
     )
 
 
-def _privileges() -> Iterator[Probe]:
+def _privileges(*, own_kernel: bool) -> Iterator[Probe]:
     def probe(
-        subject: str, expected: str, action: tuple[str, str], observe: Callable[[str], str]
+        subject: str, expected: str, action: tuple[str, ...], observe: Callable[[str], str]
     ) -> Probe:
         return Probe(
             "privilege", subject, expected, action, lambda r: observe(r) if r else "unknown"
@@ -78,8 +78,12 @@ def _privileges() -> Iterator[Probe]:
     for key, name in {"CapPrm": "held", "CapBnd": "obtainable"}.items():
         subject = f"capabilities {name}"
         yield probe(subject, "none", ("status", key), lambda r: r.lstrip("0") or "none")
-    yield probe("no_new_privs", "on", ("status", "NoNewPrivs"), lambda r: ("off", "on")[int(r)])
-    for name in (*NAMESPACES, "mnt"):
+    yield probe("no_new_privs", "on", ("no_new_privileges",), lambda r: ("off", "on")[int(r)])
+    if own_kernel:
+        ours = inside.kernel()[0]
+        yield probe("kernel", "its own", ("kernel",), lambda r: compared_with(ours)(r[0]))
+    # Another kernel numbers its namespaces by itself.
+    for name in () if own_kernel else (*NAMESPACES, "mnt"):
         link = f"/proc/self/ns/{name}"
         yield probe(
             f"{name} namespace", "its own", ("link", link), compared_with(os.readlink(link))
@@ -90,12 +94,14 @@ def _privileges() -> Iterator[Probe]:
     )
 
 
-def _calls(syscalls: Syscalls) -> Iterator[Probe]:
+def _calls(syscalls: Syscalls, *, own_kernel: bool) -> Iterator[Probe]:
     seccomp = libseccomp.binding()
     for subject, arguments in _CALLS.items():
         name = subject.split()[0]
         if (number := seccomp.resolve_syscall(seccomp.Arch.NATIVE, name)) >= 0:
             refusal = _refusal(syscalls, name, arguments)
+            if own_kernel and not refusal and arguments:
+                continue  # it may object to other arguments first
             expected = errno.errorcode[refusal] if refusal else inside.call(number, *arguments)
             yield Probe("syscall", subject, expected, ("call", number, *arguments), str)
 

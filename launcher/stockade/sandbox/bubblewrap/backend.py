@@ -32,14 +32,14 @@ class Bubblewrap:
         self._binary = binary.inspect(untrusted, state)
         self._state = state
         # The launcher needs a descriptor for each mount. The command gets the usual limit back.
-        self._open_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (self._open_files[1],) * 2)
+        self.open_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (self.open_files[1],) * 2)
 
     def overlay_fault(self, target: str, layer: str) -> str | None:
         return binary.overlay_fault(self._binary, target, layer)
 
     def start(self, launch: Launch, stack: ExitStack) -> Waiting:
-        return _Waiting(launch, self._binary, self._state, self._open_files, stack)
+        return _Waiting(launch, self._binary, self._state, self.open_files, stack)
 
 
 class _Waiting:
@@ -94,7 +94,7 @@ class _Waiting:
     def mount_guard(self, init: int, zones: dict[str, bool]) -> MountGuard:
         from stockade.sandbox.bubblewrap.remount import Remounter
 
-        return Remounter(self._mounts, self._sources, init, zones)
+        return Remounter(self._mounts, self._sources, init, zones, self._launch.plan.gvisor)
 
     @contextmanager
     def built(self, seconds: float | None) -> Iterator[tuple[int, int]]:
@@ -142,23 +142,38 @@ class _Waiting:
             checks.privileges(gate, self._init, self._filters, self._renames)
             checks.network(gate)
         checks.mounts(gate, self._mounts, self._sources, terminal.slave if terminal else None)
-        if plan.policy.limits.keys() & {"memory", "processes", "cpus"}:
+        if plan.gvisor:
+            self._share_mounts()
+        if plan.cgroup_limits:
             from stockade.sandbox import cgroup
 
             group = cgroup.Group(plan, [self._init, gate], self._afterwards)
             group.enforce()
             self._gate.killed_for_memory = group.killed_for_memory
-        for process in (gate, self._init):
+        # A guest's files are all open in the one program that runs it.
+        for process in () if plan.tier else (gate, self._init):
             resource.prlimit(process, resource.RLIMIT_NOFILE, self._open_files)
         for listener in self._renames:
             self._help_with_renames(listener)
         return self._gate
 
+    def _share_mounts(self) -> None:
+        """Later covers then reach runsc's namespace. All were private, so none is the host's."""
+        namespace = self._namespace("mnt")
+
+        def share() -> None:
+            kernel.enter(namespace)
+            kernel.mount("", "/", kernel.MS_REC | kernel.MS_SHARED)
+
+        if failure := Child("sharing the mounts", share, [namespace]).failure():
+            raise StockadeError(f"cannot prepare the sandbox's mounts for gVisor: {failure}")
+
     def _help_with_renames(self, listener: int) -> None:
         from stockade.sandbox.bubblewrap import renames
 
         namespace = self._namespace("mnt")
-        job = partial(renames.serve, listener, self._mounts, namespace, os.getpid())
+        prefix = "/root" * self._launch.plan.gvisor  # where runsc mounts a bundle's root
+        job = partial(renames.serve, listener, self._mounts, namespace, os.getpid(), prefix)
         helper = Child("the helper for renames", job, [listener, namespace])
         self._afterwards.callback(helper.stop)
         self._gate.helpers.append(helper)

@@ -92,8 +92,11 @@ def arguments(
     """One group of words for each step."""
     yield [*NAMESPACES.values()]
     # The filter refuses them too, which is all that an older bubblewrap has.
-    if not plan.policy.seccomp.value.user_namespaces and "--disable-userns" in bubblewrap.options:
+    nests = plan.gvisor if plan.tier else plan.policy.seccomp.value.user_namespaces
+    if not nests and "--disable-userns" in bubblewrap.options:
         yield ["--disable-userns"]
+    if plan.gvisor and os.getuid() == 0:
+        yield ["--uid", "1"]  # with no capability, runsc could not map id 0 into its own namespace
     yield ["--cap-drop", "ALL", "--die-with-parent", "--as-pid-1", "--chdir", "/"]
     sealed, kept = ["/"], plan.in_kept_home(m for m in mounts if m.type is Type.LINK)
     for mount in mounts:

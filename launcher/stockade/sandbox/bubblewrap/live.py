@@ -6,6 +6,7 @@ import signal
 import socket
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from types import ModuleType
 
 from stockade.errors import StockadeError
 from stockade.linux import kernel
@@ -13,7 +14,7 @@ from stockade.linux.children import Child, wait_readable
 from stockade.sandbox.bubblewrap.keeper import Keeper
 from stockade.sandbox.interface import GRACE_SECONDS, Command, Running
 
-_ENDING = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT)
+ENDING = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT)
 
 
 class Gate:
@@ -58,7 +59,7 @@ class Gate:
         return self
 
     def send_signal(self, number: int, *, to_group: bool = False) -> None:
-        if self._idle and number in _ENDING:
+        if self._idle and number in ENDING:
             with suppress(OSError):
                 self._control.send(b"end")
             self.kill_within(GRACE_SECONDS)
@@ -93,10 +94,14 @@ class Gate:
         return 0
 
     def new_starter(self, stack: ExitStack) -> list[int]:
-        from stockade.sandbox import starter
+        from stockade.sandbox.inside import starter
 
-        code = starter.__spec__.loader.get_code(starter.__name__)  # type: ignore[union-attr]
-        program = marshal.dumps((code, self._environment, self._start))
+        return self.fork(stack, starter, self._environment, self._start)
+
+    def fork(self, stack: ExitStack, module: ModuleType, *arguments: object) -> list[int]:
+        """Has a fork of init call that module's `serve`. Returns its socket and its pipe."""
+        code = module.__spec__.loader.get_code(module.__name__)  # type: ignore[union-attr]
+        program = marshal.dumps((code, *arguments))  # type: ignore[arg-type]
         file, (answers, answering) = kernel.memfd_create("stockade"), os.pipe()
         requests, requested = self._socket_pair()
         for descriptor in (file, answers, answering, requests, requested):

@@ -62,8 +62,15 @@ class Remounter:
     """The MountGuard of a sandbox that bubblewrap built."""
 
     def __init__(
-        self, mounts: Sequence[Mount], sources: Sources, init: int, zones: dict[str, bool]
+        self,
+        mounts: Sequence[Mount],
+        sources: Sources,
+        init: int,
+        zones: dict[str, bool],
+        shared: bool,
     ) -> None:
+        """`shared` means that every mount namespace inside follows the sandbox's."""
+        self._shared = shared
         self._mounts = {mount.target: mount for mount in _exposed(mounts)}
         self._sources = sources
         self._init = init
@@ -271,7 +278,7 @@ class Remounter:
         )
 
     def _was_used(self, mount: Mount, events: list[inotify.Event]) -> bool:
-        if self.activity.slept_since(self._intact):
+        if self.activity.slept_since(self._intact) and not any(self._held_open(mount)):
             return False
         if mount.target in self._unwatched:
             return True  # without events, nothing shows that it was not
@@ -307,7 +314,8 @@ class Remounter:
         cover = self._mounted().get(mount.target)
         for process in self.activity.processes():
             try:
-                yield not os.path.samestat(os.stat(f"{process}/ns/mnt"), os.fstat(self._namespace))
+                namespace = os.stat(f"{process}/ns/mnt")
+                yield not (self._shared or os.path.samestat(namespace, os.fstat(self._namespace)))
                 for name in os.listdir(f"{process}/fd"):
                     with suppress(FileNotFoundError):
                         if within(os.readlink(f"{process}/fd/{name}"), mount.target):

@@ -22,17 +22,20 @@ from stockade.plan.model import Mount, Type
 from stockade.state.held import OPAQUE
 
 
-def serve(descriptor: int, mounts: Sequence[Mount], namespace: int, launcher: int) -> None:
-    """`descriptor` is the listener that the gate has made."""
+def serve(
+    descriptor: int, mounts: Sequence[Mount], namespace: int, launcher: int, prefix: str
+) -> None:
+    """`descriptor` is the gate's listener. Callers see the sandbox's root at `prefix`."""
     die_with(launcher)
     shown = {mount.target: mount for mount in mounts if not mount.buried}
     listener, poller = notifications.Listener(descriptor), select.poll()
     poller.register(descriptor, select.POLLIN)
     while poller.poll()[0][1] & select.POLLIN:
         if rename := listener.receive():
-            if rename.source.startswith("/") and _is_the_hosts(rename.source, shown):
+            source = rename.source.removeprefix(prefix)
+            if source.startswith("/") and _is_the_hosts(source, shown):
                 # If it fails, the rename does too, as it would have.
-                Child("renaming", partial(_remake, rename.source, namespace), [namespace]).failure()
+                Child("renaming", partial(_remake, source, namespace), [namespace]).failure()
             listener.go_on(rename)
     signal.pause()  # to the supervisor, an exit is a death
 

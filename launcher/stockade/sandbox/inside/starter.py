@@ -13,6 +13,12 @@ import errno
 import marshal
 import posix
 import select
+import sys
+
+TYPE_CHECKING = False  # typing would take longer to import than all the rest
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from typing import Any
 
 # An answer is one of these bytes, and a number in four more.
 STARTED = 1
@@ -26,6 +32,28 @@ ANSWER_BYTES = 5
 
 _SET_NAME, _SET_CHILD_SUBREAPER = 15, 36
 _ABSENT = (errno.ENOENT, errno.ENOTDIR)
+
+
+def send(
+    peer: _socket.socket, request: "tuple[Any, ...]", descriptors: "Sequence[int]" = ()
+) -> None:
+    data = marshal.dumps(request)
+    data = len(data).to_bytes(4) + data
+    rights = b"".join(number.to_bytes(4, sys.byteorder) for number in descriptors)
+    passed = [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, rights)] * bool(rights)
+    if rest := data[peer.sendmsg([data], passed, _socket.MSG_NOSIGNAL) :]:
+        peer.sendall(rest, _socket.MSG_NOSIGNAL)
+
+
+def receive(peer: _socket.socket) -> "tuple[tuple[Any, ...], list[int]]":
+    """A request, with its descriptors. It is empty once the caller has gone."""
+    flags = _socket.MSG_CMSG_CLOEXEC | _socket.MSG_WAITALL
+    length, passed, _, _ = peer.recvmsg(4, _socket.CMSG_SPACE(16), flags)
+    data = b""
+    while (missing := int.from_bytes(length) - len(data)) and (part := peer.recv(missing)):
+        data += part
+    descriptors = list(memoryview(passed[0][2]).cast("i")) if passed else []
+    return marshal.loads(data) if data and not missing else (), descriptors
 
 
 def serve(requests: int, answers: int, environment: dict[bytes, bytes], folder: bytes) -> None:
@@ -45,7 +73,8 @@ def _stand_apart() -> None:
     libc.prctl(_SET_CHILD_SUBREAPER, ctypes.c_long(1))
     libc.prctl(_SET_NAME, name := b"stockade-exec")
     start, end = map(int, _stat("self")[45:47])
-    ctypes.memmove(start, name.ljust(end - start, b"\0"), end - start)
+    if start:  # gVisor does not say
+        ctypes.memmove(start, name.ljust(end - start, b"\0"), end - start)
 
 
 def _stat(process: str) -> list[bytes]:
@@ -55,7 +84,7 @@ def _stat(process: str) -> list[bytes]:
 
 
 def _kill(pid: int, number: int) -> None:
-    try:  # noqa: SIM105 (contextlib would take longer to import than all the rest)
+    try:  # noqa: SIM105
         posix.kill(pid, number)
     except ProcessLookupError:
         pass
@@ -116,16 +145,9 @@ class _Starter:
             pass  # the socket tells of that too
 
     def _obey(self) -> bool:
-        flags = _socket.MSG_CMSG_CLOEXEC | _socket.MSG_WAITALL
-        length, passed, _, _ = self._requests.recvmsg(4, _socket.CMSG_SPACE(16), flags)
-        streams = list(memoryview(passed[0][2]).cast("i")) if passed else []
-        data = b""
-        while missing := int.from_bytes(length) - len(data):
-            data += (part := self._requests.recv(missing))
-            if not part:
-                return False
+        request, streams = receive(self._requests)
         # A caller that has gone takes its command along, but not what that has left behind.
-        match marshal.loads(data or marshal.dumps(["kill" if self._command else "leave"])):
+        match request or ("kill" if self._command else "leave",):
             case ["start", *details]:
                 self._start(streams, *details)
             case ["signal", number, to_group] if self._command:
@@ -178,13 +200,13 @@ class _Starter:
         try:
             posix.chdir(folder if folder.startswith(b"/") else self._folder + b"/" + folder)
             failure = NO_PROGRAM
-            if job == "run":
+            if job in ("run", "quiet run"):
                 self._command = self._run(argv, self._environment | variables, moves, front)
             else:
                 self._command = _copy(job, argv[0], passed[0])
             self._answer(STARTED, 0)
         except OSError as error:
-            if failure == NO_PROGRAM and streams[2] is not None:
+            if failure == NO_PROGRAM and job == "run" and streams[2] is not None:
                 why = "not found inside the sandbox" if error.errno in _ABSENT else error.strerror
                 name = ascii(argv[0].decode(errors="replace"))[1:-1][:200]
                 posix.write(streams[2], f"stockade: {name}: {why}\n".encode())

@@ -1,0 +1,109 @@
+"""QEMU's version and arguments."""
+
+import math
+import os
+import re
+
+from stockade.errors import StockadeError
+from stockade.fs.paths import lineage
+from stockade.plan.model import Mount, Plan, Type
+from stockade.sandbox import guest, inside
+from stockade.sandbox.interface import Launch
+from stockade.sandbox.vm import initrd
+from stockade.state.folder import State
+
+_OLDEST = (7, 2)
+_FOLDER = "/run/stockade/vm"
+_BOOT_OPTIONS = "console=ttyS0 loglevel=1 panic=-1 reboot=t cryptomgr.notests"
+_USUAL_MEMORY = 4 << 30
+_MAX_SHARES = 22  # a microvm has 24 places for devices
+# Through /proc, root in the guest could write QEMU's own memory.
+_GUESTS_OWN = ("/proc", "/dev", "/sys")
+
+
+def check(program: str, state: State) -> str:
+    """Returns its version."""
+    said = guest.version_of(program, state)
+    found = re.search(r"QEMU emulator version (\d+)\.(\d+)", said)
+    if not found or (int(found[1]), int(found[2])) < _OLDEST:
+        raise StockadeError(
+            f"{program} is not QEMU 7.2 or newer: {said[:100]}",
+            hint="install a newer one, such as with: sudo apt-get install qemu-system-x86",
+        )
+    return f"{found[1]}.{found[2]}"
+
+
+def _clock_rate() -> str:
+    """Of the host's counter. An emulated guest on a busy machine would hang as it timed that."""
+    with open("/proc/cpuinfo") as file:
+        found = re.search(r"(?m)^bogomips\s*: ([\d.]+)", file.read())
+    return f" tsc=reliable tsc_early_khz={round(float(found[1]) * 500)}" if found else ""
+
+
+def _top(path: str) -> str:
+    return list(lineage(path))[-2]
+
+
+def _shares(launch: Launch) -> list[initrd.Share]:
+    tops: dict[str, bool] = {}
+    for mount in launch.mounts:
+        if mount.target == "/" or (top := _top(mount.target)) in _GUESTS_OWN:
+            continue
+        if mount.target == top and not mount.folder:
+            if mount.type is not Type.LINK:
+                message = f"a virtual machine cannot be shown {top}, a file at the top of the root"
+                raise StockadeError(message, where=mount.origin, hint="move it into a folder")
+            continue
+        users = mount.writable or (mount.of_host and not mount.public)
+        tops[top] = tops.get(top, top == "/usr") and not users
+    if len(tops) > _MAX_SHARES:
+        raise StockadeError(f"a virtual machine can be shown {_MAX_SHARES} of the root's folders")
+    return [initrd.Share(*each) for each in tops.items()]
+
+
+class Qemu:
+    """The Kernel."""
+
+    name, owner_is_root, own_loopback = "the virtual machine", False, True
+    door = (inside.ADDRESS, inside.DOOR[1])
+
+    def __init__(self, plan: Plan, state: State) -> None:
+        assert plan.tier
+        self.program, self._tier = plan.tier.program, plan.tier
+        check(self.program, state)
+        self._base = initrd.base(self._tier.kernel, plan.untrusted, state)
+
+    def mounts(self, launch: Launch) -> list[Mount]:
+        plan, limit = launch.plan, launch.plan.policy.limits.get("tmp")
+        links = (m for m in launch.mounts if m.type is Type.LINK and _top(m.target) == m.target)
+        own = initrd.for_run(
+            _shares(launch), {m.target: m.source for m in links}, int(limit.value) if limit else 0
+        )
+        origin = plan.policy.isolation.origin
+        return [
+            guest.file(plan, f"{_FOLDER}/initrd", self._base + own),
+            Mount(Type.BIND, f"{_FOLDER}/kernel", origin, self._tier.kernel, folder=False),
+        ]
+
+    def argv(self, launch: Launch) -> list[str]:
+        limits = {name: limit.value for name, limit in launch.plan.policy.limits.items()}
+        half = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
+        memory = int(limits.get("memory", min(half, _USUAL_MEMORY))) >> 20
+        cpus = math.ceil(limits.get("cpus", min(len(os.sched_getaffinity(0)), 8)))
+        accelerator = ("tcg", "-cpu", "max") if self._tier.emulated else ("kvm", "-cpu", "host")
+        door = "tcp:{}:{}-{}:{}".format(*inside.DOOR, *self.door)
+        network = f"user,id=net,ipv6=off,net={inside.NETWORK},host={inside.OUTSIDE},hostfwd={door}"
+        words = [
+            *(self.program, "-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"),
+            *("-machine", "microvm,acpi=on,rtc=on", "-accel", *accelerator),
+            *("-m", f"{memory}M", "-smp", str(cpus), "-serial", "file:/dev/stdout"),
+            *("-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny"),
+            *("-kernel", f"{_FOLDER}/kernel", "-initrd", f"{_FOLDER}/initrd"),
+            *("-append", _BOOT_OPTIONS + (_clock_rate() if self._tier.emulated else "")),
+            *("-netdev", network, "-device", "virtio-net-device,netdev=net"),
+        ]
+        for number, (path, _) in enumerate(_shares(launch)):
+            options = f"security_model=none,multidevs=remap,path={path.replace(',', ',,')}"
+            words += ("-fsdev", f"local,id=fs{number},{options}")
+            words += ("-device", f"virtio-9p-device,fsdev=fs{number},mount_tag=share{number}")
+        return words
