@@ -13,6 +13,7 @@ _EVERYWHERE = {
     "workspace/test_beside.py": ("on_a_terminal_the_sandbox_is_paused_and_the_user_is_asked",),
 }
 _ON_AMD64 = {
+    "sandbox/test_limits.py": ("nor_does_it_end_when_each_child_is_smaller_than_init",),
     "sandbox/test_root.py": ("what_only_root_may_read_is_hidden",),
     "sandbox/test_promises.py": (
         "only_its_own_processes_can_be_signalled",

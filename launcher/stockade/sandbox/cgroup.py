@@ -23,6 +23,7 @@ _FILES = {
     ("cpu", 1): ("cpu.cfs_quota_us",),
 }
 _PREFIX = "stockade-"
+_INIT_BYTES = 32 << 20  # more than the sandbox's first process ever has in memory
 
 
 def _write(path: str, value: object) -> None:
@@ -107,6 +108,12 @@ class Group:
             found = self._events and re.search(r"(?m)^oom_kill (\d+)", _read(self._events))
             return int(found[1]) if found else 0
         return 0
+
+    def spare_init(self, command: int) -> None:
+        """The kernel kills the largest process. Among many small ones, that would end the run."""
+        if limit := self._amounts.get("memory"):
+            path = f"/proc/{command}/oom_score_adj"  # in thousandths of the limit
+            _write(path, min(1000, int(_read(path)) + 1000 * _INIT_BYTES // limit + 1))
 
     def enforce(self) -> None:
         reasons = []

@@ -40,6 +40,19 @@ def test_a_child_that_is_killed_for_memory_is_reported_and_the_run_goes_on(root_
     assert root_box.sh("true", *flags).stderr == ""
 
 
+@pytest.mark.parametrize("further", [False, True])
+def test_nor_does_it_end_when_each_child_is_smaller_than_init(root_box, further):
+    flags = root_box.profile("limits: {memory: 32M}")
+    # One after another, each grows past the shell that starts them, and then closes its output.
+    child = "(x=$(head -c 3000000 /dev/zero | tr -c a a); exec >&- 2>&-; sleep 600; :) & echo $!"
+    line = f"all=$(for n in $(seq 16); do echo $( {child}); done)"
+    words = ("-c", f"{line}; for n in $all; do kill -0 $n || killed=yes; done; echo $killed")
+    if further:
+        root_box.detach(*flags)
+    done = root_box.stockade("exec", "work", *words) if further else root_box.run(*flags, *words)
+    assert ok(done) == "yes\n"
+
+
 def test_cpus(root_box):
     run = root_box.spawn(
         "echo ready; read x; while :; do :; done", *root_box.profile("limits: {cpus: .05}")

@@ -149,6 +149,7 @@ class _Waiting:
 
             group = cgroup.Group(plan, [self._init, gate], self._afterwards)
             group.enforce()
+            group.spare_init(gate)
             self._gate.killed_for_memory = group.killed_for_memory
         # A guest's files are all open in the one program that runs it.
         for process in () if plan.tier else (gate, self._init):

@@ -45,6 +45,8 @@ class Gate:
         self._idle, name = not argv, argv[0] if argv else ""
         self._environment = {os.fsencode(n): os.fsencode(v) for n, v in environment.items()}
         self._start = os.fsencode(start)
+        with open(f"/proc/{self.pid}/oom_score_adj", "rb", buffering=0) as file:
+            self._oom_score = file.read()
         folders = [""] if "/" in name else os.get_exec_path(environment)
         programs = [os.fsencode(os.path.join(folder, name)) for folder in folders if name]
         if self._idle:
@@ -96,7 +98,7 @@ class Gate:
     def new_starter(self, stack: ExitStack) -> list[int]:
         from stockade.sandbox.inside import starter
 
-        return self.fork(stack, starter, self._environment, self._start)
+        return self.fork(stack, starter, self._environment, self._start, self._oom_score)
 
     def fork(self, stack: ExitStack, module: ModuleType, *arguments: object) -> list[int]:
         """Has a fork of init call that module's `serve`. Returns its socket and its pipe."""

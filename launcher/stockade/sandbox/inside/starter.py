@@ -56,13 +56,19 @@ def receive(peer: _socket.socket) -> "tuple[tuple[Any, ...], list[int]]":
     return marshal.loads(data) if data and not missing else (), descriptors
 
 
-def serve(requests: int, answers: int, environment: dict[bytes, bytes], folder: bytes) -> None:
+def serve(
+    requests: int,
+    answers: int,
+    environment: dict[bytes, bytes],
+    folder: bytes,
+    oom_score: bytes = b"",
+) -> None:
     for descriptor in map(int, posix.listdir("/proc/self/fd")):
         if descriptor > 2 and descriptor not in (requests, answers):
             posix.closerange(descriptor, descriptor + 1)
     posix.setsid()
     _stand_apart()
-    _Starter(requests, answers, environment, folder).serve()
+    _Starter(requests, answers, environment, folder, oom_score).serve()
 
 
 def _stand_apart() -> None:
@@ -75,6 +81,17 @@ def _stand_apart() -> None:
     start, end = map(int, _stat("self")[45:47])
     if start:  # gVisor does not say
         ctypes.memmove(start, name.ljust(end - start, b"\0"), end - start)
+
+
+def _swap_oom_score(new: bytes) -> bytes:
+    """Returns the old one. It only decides who is killed for memory, so a failure is borne."""
+    try:
+        with open("/proc/self/oom_score_adj", "r+b", buffering=0) as file:
+            if (old := file.read()) != new and new:
+                file.write(new)
+            return old
+    except OSError:
+        return b""
 
 
 def _stat(process: str) -> list[bytes]:
@@ -112,8 +129,14 @@ def _descendants() -> list[int]:
 
 class _Starter:
     def __init__(
-        self, requests: int, answers: int, environment: dict[bytes, bytes], folder: bytes
+        self,
+        requests: int,
+        answers: int,
+        environment: dict[bytes, bytes],
+        folder: bytes,
+        oom_score: bytes,
     ) -> None:
+        self._oom_score = oom_score  # of commands, which are to be killed before the starter
         self._requests, self._answers = _socket.socket(fileno=requests), answers
         self._environment, self._folder = environment, folder
         self._command = 0  # while it runs
@@ -196,7 +219,7 @@ class _Starter:
         """`places` says which of the passed descriptors each stream, and the terminal, is."""
         *streams, self._terminal = (None if n is None else passed[n] for n in places)
         moves = [(posix.POSIX_SPAWN_DUP2, d, n) for n, d in enumerate(streams) if d is not None]
-        failure = NO_FOLDER
+        failure, own_score = NO_FOLDER, _swap_oom_score(self._oom_score)
         try:
             posix.chdir(folder if folder.startswith(b"/") else self._folder + b"/" + folder)
             failure = NO_PROGRAM
@@ -211,6 +234,7 @@ class _Starter:
                 name = ascii(argv[0].decode(errors="replace"))[1:-1][:200]
                 posix.write(streams[2], f"stockade: {name}: {why}\n".encode())
             self._answer(failure, error.errno or errno.EINVAL)
+        _swap_oom_score(own_score)
         for descriptor in passed:
             if descriptor != self._terminal:
                 posix.close(descriptor)
