@@ -83,6 +83,7 @@ class _Input:
         self._over = os.eventfd(0, os.EFD_CLOEXEC)
         self._kind = stat.S_IFMT(os.fstat(source).st_mode)
         self._held = 0  # read from the source, and not yet in the pipe
+        self._taken = 0
         self._thread = threading.Thread(target=self._serve, daemon=True)
         self._thread.start()
 
@@ -116,6 +117,7 @@ class _Input:
 
     def _copy(self) -> None:
         while self._ready(self._source, select.POLLIN) and (data := os.read(self._source, _BLOCK)):
+            self._taken += len(data)
             while data:
                 if not self._ready(self._pipe, select.POLLOUT):
                     self._held = len(data)
@@ -128,7 +130,9 @@ class _Input:
         self._thread.join()
         with suppress(OSError):
             if self._kind == stat.S_IFREG:
-                os.lseek(self._source, -self._held - _queued(self._unread), os.SEEK_CUR)
+                # The sandbox can write to the pipe too, so its fill is only a claim.
+                unread = min(self._taken, self._held + _queued(self._unread))
+                os.lseek(self._source, -unread, os.SEEK_CUR)
         for descriptor in (self._source, self._unread, self._over):
             os.close(descriptor)
 

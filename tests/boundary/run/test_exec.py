@@ -88,6 +88,9 @@ def test_streams_and_statuses_are_as_for_run(box):
         {run} yes | head -1
     """
     assert ok(box.host("sh", "-c", line)) == "inside 1\n2\n3\n" * 2 + "112233y\n"
+    line = f"{{ read x; {run} 'read x; echo 123456 > /proc/self/fd/0' >/dev/null; cat; }} < long"
+    box.write("long", "a line that is long enough\n2\n3\n")
+    assert ok(box.host("sh", "-c", line)) == "2\n3\n"  # never back before where it began
     refused(box.stockade("exec", "work"), "either a command or -c")
     refused(box.stockade("exec", "other", "true"), "names no live run")
 
