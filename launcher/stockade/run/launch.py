@@ -129,5 +129,6 @@ def _prepare(
 
         mounts = overlays.layered(plan, mounts, backend, run)
     home.prepare(plan, mounts, stack, run.warn)
+    mounts = (*mounts, *backend.own_mounts(plan, mounts))
     terminal = None if run.idle else Terminal.open(stack)
     return Launch(plan, mounts, environment, run.folder, terminal), terminal

@@ -10,7 +10,7 @@ import os
 import select
 import signal
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Protocol
 
@@ -46,7 +46,7 @@ class Kernel(Protocol):
     owner_is_root: bool  # of the user's files, as the guest sees them
     own_loopback: bool
 
-    def mounts(self, launch: Launch) -> list[Mount]: ...
+    def mounts(self, plan: Plan, mounts: Sequence[Mount]) -> list[Mount]: ...
 
     def argv(self, launch: Launch) -> list[str]: ...
 
@@ -58,8 +58,8 @@ class Guest:
         self._outer, self._kernel = outer, kernel
         self.overlay_fault = outer.overlay_fault
 
-    def start(self, launch: Launch, stack: ExitStack) -> Waiting:
-        plan, kernel = launch.plan, self._kernel
+    def own_mounts(self, plan: Plan, mounts: Sequence[Mount]) -> list[Mount]:
+        kernel = self._kernel
         assert plan.tier
         os.umask(umask := os.umask(0o077))
         settings = {
@@ -70,9 +70,11 @@ class Guest:
             "umask": umask,
             "open_files": self._outer.open_files,
         }
-        more = (file(plan, inside.SETTINGS, json.dumps(settings).encode()), *kernel.mounts(launch))
-        outer = self._outer.start(Launch(plan, (*launch.mounts, *more), *launch[2:]), stack)
-        return _Waiting(outer, launch, kernel, stack)
+        told = file(plan, inside.SETTINGS, json.dumps(settings).encode())
+        return [told, *kernel.mounts(plan, mounts)]
+
+    def start(self, launch: Launch, stack: ExitStack) -> Waiting:
+        return _Waiting(self._outer.start(launch, stack), launch, self._kernel, stack)
 
 
 def file(plan: Plan, target: str, content: bytes) -> Mount:

@@ -150,4 +150,7 @@ class Backend(Protocol):
     def overlay_fault(self, target: str, layer: str) -> str | None:
         """Why it cannot lay a layer's folder over one of the host's, if it cannot."""
 
+    def own_mounts(self, plan: Plan, mounts: Sequence[Mount]) -> list[Mount]:
+        """What it needs inside, beside those of a launch."""
+
     def start(self, launch: Launch, stack: ExitStack) -> Waiting: ...

@@ -4,7 +4,7 @@ import os
 import resource
 import signal
 import socket
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 
@@ -12,7 +12,7 @@ from stockade.errors import StockadeError
 from stockade.host.untrusted import Untrusted
 from stockade.linux import kernel
 from stockade.linux.children import START_SECONDS, Child, wait_readable
-from stockade.plan.model import Type
+from stockade.plan.model import Mount, Plan, Type
 from stockade.sandbox.bubblewrap import binary, faults
 from stockade.sandbox.bubblewrap.keeper import Keeper
 from stockade.sandbox.bubblewrap.live import Gate
@@ -37,6 +37,9 @@ class Bubblewrap:
 
     def overlay_fault(self, target: str, layer: str) -> str | None:
         return binary.overlay_fault(self._binary, target, layer)
+
+    def own_mounts(self, plan: Plan, mounts: Sequence[Mount]) -> list[Mount]:
+        return []
 
     def start(self, launch: Launch, stack: ExitStack) -> Waiting:
         return _Waiting(launch, self._binary, self._state, self.open_files, stack)

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from collections.abc import Sequence
 
 from stockade.errors import StockadeError
 from stockade.plan.model import Mount, Plan, Type
@@ -36,8 +37,8 @@ class Gvisor:
         self.program = plan.tier.program
         check(self.program, state)
 
-    def mounts(self, launch: Launch) -> list[Mount]:
-        plan, origin = launch.plan, launch.plan.policy.isolation.origin
+    def mounts(self, plan: Plan, mounts: Sequence[Mount]) -> list[Mount]:
+        origin = plan.policy.isolation.origin
         size = [f"size={int(limit.value)}"] if (limit := plan.policy.limits.get("tmp")) else []
         config = {
             "ociVersion": "1.0.0",

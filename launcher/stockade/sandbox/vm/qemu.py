@@ -3,6 +3,7 @@
 import math
 import os
 import re
+from collections.abc import Sequence
 
 from stockade.errors import StockadeError
 from stockade.fs.paths import lineage
@@ -44,9 +45,9 @@ def _top(path: str) -> str:
     return list(lineage(path))[-2]
 
 
-def _shares(launch: Launch) -> list[initrd.Share]:
+def _shares(mounts: Sequence[Mount]) -> list[initrd.Share]:
     tops: dict[str, bool] = {}
-    for mount in launch.mounts:
+    for mount in mounts:
         if mount.target == "/" or (top := _top(mount.target)) in _GUESTS_OWN:
             continue
         if mount.target == top and not mount.folder:
@@ -73,11 +74,11 @@ class Qemu:
         check(self.program, state)
         self._base = initrd.base(self._tier.kernel, plan.untrusted, state)
 
-    def mounts(self, launch: Launch) -> list[Mount]:
-        plan, limit = launch.plan, launch.plan.policy.limits.get("tmp")
-        links = (m for m in launch.mounts if m.type is Type.LINK and _top(m.target) == m.target)
+    def mounts(self, plan: Plan, mounts: Sequence[Mount]) -> list[Mount]:
+        limit = plan.policy.limits.get("tmp")
+        links = (m for m in mounts if m.type is Type.LINK and _top(m.target) == m.target)
         own = initrd.for_run(
-            _shares(launch), {m.target: m.source for m in links}, int(limit.value) if limit else 0
+            _shares(mounts), {m.target: m.source for m in links}, int(limit.value) if limit else 0
         )
         origin = plan.policy.isolation.origin
         return [
@@ -102,7 +103,7 @@ class Qemu:
             *("-append", _BOOT_OPTIONS + (_clock_rate() if self._tier.emulated else "")),
             *("-netdev", network, "-device", "virtio-net-device,netdev=net"),
         ]
-        for number, (path, _) in enumerate(_shares(launch)):
+        for number, (path, _) in enumerate(_shares(launch.mounts)):
             options = f"security_model=none,multidevs=remap,path={path.replace(',', ',,')}"
             words += ("-fsdev", f"local,id=fs{number},{options}")
             words += ("-device", f"virtio-9p-device,fsdev=fs{number},mount_tag=share{number}")
