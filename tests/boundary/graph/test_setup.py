@@ -5,7 +5,7 @@ import json
 import pytest
 
 from support import packages
-from support.box import CANARY, ok, refused
+from support.box import CANARY, STOCKADE, ok, refused
 from support.graphs import agent, gives, run_graph, write_graph
 from support.network import Web
 
@@ -90,3 +90,14 @@ def test_a_failed_setup_is_tried_again_and_its_agent_never_starts(user_box):
     assert run_graph(user_box, status=1)["fix"]["detail"] == "in its setup: it exited with status 3"
     assert (user_box.project / "tries").read_text() == "try\ntry\n"
     assert not (user_box.project / "ran").exists()
+
+
+@pytest.mark.slow
+def test_what_a_person_has_stopped_is_not_tried_again(user_box):
+    box = user_box
+    write_graph(box, fix=agent("true", setup=setup("echo ready; sleep 600"), retries=3))
+    process = box.start(STOCKADE, "graph", "run", "graph.yaml")
+    assert "fix | ready\n" in iter(process.stdout.readline, "")
+    [listener] = box.state.glob("runs/*/launcher")
+    ok(box.stockade("stop", listener.parent.name))
+    assert "fix: failed: in its setup: stockade stop ended it" in process.communicate()[0]

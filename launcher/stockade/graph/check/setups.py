@@ -9,7 +9,7 @@ from stockade.plan.model import Plan
 from stockade.policy.document import Node, as_tree
 from stockade.policy.model import Credential, HostRule, Kind, Origin, Policy, Setting
 
-_SHARED = tuple(key for key in ("workspace", "home", "isolation") if key in Policy._fields)
+_SHARED = ("workspace", "home", "isolation")
 _RESTRICTING = (Kind.DENY, Kind.PROTECT, Kind.TRIPWIRE, Kind.SECRET, Kind.GUARD)
 
 

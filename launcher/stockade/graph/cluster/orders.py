@@ -25,7 +25,7 @@ from stockade.policy.model import (
 from stockade.policy.sources import is_builtin
 
 ON_RAY = "--ray"
-_SETTLED = tuple(key for key in ("workspace", "isolation") if key in Policy._fields)
+_SETTLED = ("workspace", "isolation")
 
 
 class Limits(NamedTuple):
