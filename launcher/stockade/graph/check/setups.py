@@ -68,6 +68,7 @@ def confined(asked: Policy, usual: Policy, agent: Policy, where: Origin) -> Poli
         time=asked.time or agent.time,
         limits=agent.limits | asked.limits,
         audit=asked.audit or agent.audit,
+        vm=agent.vm,
     )
 
 
