@@ -87,6 +87,13 @@ def sandbox(plan: Plan, run: Context) -> Iterator[Sandbox]:
         run.warn(f"{what} killed at the memory limit of {size / 2**20:g}M ({origin})")
 
 
+def empty_layers(plan: Plan, run: Context) -> None:
+    """For a review whose sandbox is on another machine, and whose changes are brought here."""
+    from stockade.run import overlays
+
+    overlays.layered(plan, plan.mounts, Bubblewrap(plan.untrusted, run.state), run)
+
+
 def _backend(plan: Plan, state: State) -> Backend:
     outer = Bubblewrap(plan.untrusted, state)
     if not plan.tier:

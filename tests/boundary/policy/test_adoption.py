@@ -34,7 +34,7 @@ def test_init_writes_a_profile_that_runs_and_fits_the_schema(user_box):
 
 @pytest.mark.parametrize(
     ("line", "word"),
-    [("ex", "explain"), ("run --allow-h", "--allow-host"), ("run -p cl", "claude")],
+    [("exp", "explain"), ("run --allow-h", "--allow-host"), ("run -p cod", "codex")],
 )
 def test_completion(user_box, line, word):
     env = {"_STOCKADE_COMPLETE": "bash_complete", "COMP_WORDS": f"stockade {line}"}

@@ -377,3 +377,20 @@ def test_the_same_prompt_asks_about_an_unlisted_host(user_box, serve):
     console.expect("status 0")
     assert console.process.wait(20) == 0
     assert [len(site.seen) for site in sites] == [1, 0, 1]
+
+
+@pytest.mark.parametrize("name", [".env", ".envrc"])
+@pytest.mark.parametrize("own_mounts", [False, True])
+def test_a_save_beside_a_sleeper_that_cannot_be_looked_into(user_box, name, own_mounts):
+    """Codex and ssh-agent make themselves undumpable. No cover reaches another mount namespace."""
+    box = user_box
+    saved = box.write(name, "old\n")
+    call = "unshare(0x10020000)" if own_mounts else "prctl(4, 0, 0, 0, 0)"
+    sleeper = f"import ctypes; assert not ctypes.CDLL(None).{call}; input('ready\\n')"
+    run = box.spawn(f'exec python3 -c "{sleeper}"', "--seccomp", "nested")
+    draft = box.write("draft")
+    time.sleep(1)
+    draft.rename(saved)
+    system.until(lambda: box.events("remount") or run.poll())
+    errors = run.communicate("\n")[1]
+    assert (run.returncode, "may have used it" in errors) == (125 * own_mounts, own_mounts), errors

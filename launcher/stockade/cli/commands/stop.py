@@ -19,10 +19,12 @@ def command(workspace: str | None, name: str | None) -> None:
     state, here = options.open_state(), locations.locate(workspace).workspace
     if name is None:
         live = [r for r in runs.newest_first(state) if r.workspace == here and r.live]
+        live = [r for r in live if r.info.mode != "graph"]  # it is no sandbox
         if len(live) > 1:
             lines = [f"stockade stop {r.info.name or r.id}  # {r.info.command}" for r in live]
             hint = "\n".join(closing.some(lines))
             raise StockadeError(f"{len(live)} runs are live here", hint=hint)
+        name = live[0].id if live else None
     record = executing.live_run(here, name)
     further.stop(record)
     holder.wait_for_end(record.folder)

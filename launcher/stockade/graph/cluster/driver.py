@@ -27,9 +27,8 @@ from stockade.plan.model import Plan, Type
 from stockade.policy import layers
 from stockade.policy.hosts import split_port
 from stockade.policy.sources import is_builtin
-from stockade.run import labels, overlays, session
+from stockade.run import labels, launch, session
 from stockade.run.context import Context
-from stockade.sandbox.bubblewrap.backend import Bubblewrap
 from stockade.state import events, held, runs
 from stockade.version import __version__
 from stockade.workspace.review import held_changes
@@ -188,7 +187,7 @@ class Attempt:
         if mode == "review":
             self._state.writable.add(m.target for m in plan.mounts if m.type is Type.OVERLAY)
             context = Context(self._state, record.folder, self._log, self._say, False)
-            overlays.layered(plan, plan.mounts, Bubblewrap(plan.untrusted, self._state), context)
+            launch.empty_layers(plan, context)
 
     def _say(self, text: str) -> None:
         self._lines.append(f"stockade: {text}")

@@ -27,6 +27,7 @@ from stockade.sandbox.interface import Restored
 _REWRITE_SECONDS = 0.1
 _READER_SECONDS = 0.2
 _ATTEMPTS = 5
+_PF_EXITING = 4
 _TICK_NANOSECONDS = 10_000_000  # by which a file's stamp may lag
 _CHANGED = inotify.MODIFY | inotify.ATTRIB
 
@@ -278,7 +279,9 @@ class Remounter:
         )
 
     def _was_used(self, mount: Mount, events: list[inotify.Event]) -> bool:
-        if self.activity.slept_since(self._intact) and not any(self._held_open(mount)):
+        if any(map(self._has_own_mounts, self.activity.processes())):
+            return True  # even if it has slept, it can use the file from now on
+        if self.activity.slept_since(self._intact):
             return False
         if mount.target in self._unwatched:
             return True  # without events, nothing shows that it was not
@@ -314,8 +317,7 @@ class Remounter:
         cover = self._mounted().get(mount.target)
         for process in self.activity.processes():
             try:
-                namespace = os.stat(f"{process}/ns/mnt")
-                yield not (self._shared or os.path.samestat(namespace, os.fstat(self._namespace)))
+                yield self._has_own_mounts(process)
                 for name in os.listdir(f"{process}/fd"):
                     with suppress(FileNotFoundError):
                         if within(os.readlink(f"{process}/fd/{name}"), mount.target):
@@ -323,3 +325,20 @@ class Remounter:
                                 yield not cover or f"mnt_id:\t{cover.number}\n" not in file.read()
             except (FileNotFoundError, ProcessLookupError):
                 continue
+            except PermissionError:  # it has made itself undumpable, or is ending
+                yield not _is_ending(process)
+
+    def _has_own_mounts(self, process: str) -> bool:
+        try:
+            namespace = os.stat(f"{process}/ns/mnt")
+        except (FileNotFoundError, ProcessLookupError):
+            return False
+        except PermissionError:
+            return not _is_ending(process)
+        return not (self._shared or os.path.samestat(namespace, os.fstat(self._namespace)))
+
+
+def _is_ending(process: str) -> bool:
+    with suppress(FileNotFoundError, ProcessLookupError), open(f"{process}/stat", "rb") as file:
+        return bool(int(file.read().rpartition(b")")[2].split()[6]) & _PF_EXITING)
+    return True
