@@ -20,12 +20,14 @@ def _bare_qemu(box):
     [holder] = box.holders()
     [qemu] = (pid for pid, (_, name) in system.descendants(holder).items() if "qemu" in name)
     words, root = Path(f"/proc/{qemu}/cmdline").read_text().split("\0")[:-1], f"/proc/{qemu}/root"
-    words = [w.replace("path=/", f"path={root}/") for w in words]
+    words = [
+        w.replace("path=/", f"path={root}/").replace("file:/dev/stdout", "stdio") for w in words
+    ]
     words = [root + w if w.startswith("/run/") else w for w in words]
 
     def boot():
         began = time.perf_counter()
-        process = box.start(*words, stderr=subprocess.DEVNULL)
+        process = box.start(*words, stdin=subprocess.PIPE)
         next(line for line in process.stdout if "stockade-guest" in line)
         took = time.perf_counter() - began
         process.kill(), process.wait()
