@@ -36,8 +36,13 @@ class Update:
         withheld: Callable[[str], bool],
         *,
         merge: bool,
+        leaving: set[str],
     ) -> None:
-        """What the run only staged at a `withheld` path is not staged on the host."""
+        """What the run only staged at a `withheld` path is not staged on the host.
+
+        `leaving` are the git directories of the worktrees that the run has removed.
+        """
+        self._leaving = leaving
         self._all, self._withheld = repositories, withheld
         self._work = [each for each in repositories if each.pending]
         self._run = os.path.basename(run_folder) if merge else None
@@ -100,7 +105,8 @@ class Update:
         gitdirs = [common]
         with suppress(FileNotFoundError):
             gitdirs += (f"{common}/worktrees/{n}" for n in os.listdir(f"{common}/worktrees"))
-        for gitdir in set(gitdirs) - {each.repo.gitdir for each in self._all if each.reviewed}:
+        followed = {each.repo.gitdir for each in self._all if each.reviewed}
+        for gitdir in set(gitdirs) - followed - self._leaving:
             head = repos.read_refs(Repo(gitdir, common, None), work.git).get("HEAD", "")
             if head in moved and not (gitdir == common and _is_bare(work)):
                 place = (repos.pointer(f"{gitdir}/gitdir") or gitdir).removesuffix("/.git")

@@ -115,3 +115,18 @@ def test_a_new_repository_does_not_spoil_the_patch(box, kind):
     ok(box.host("git", "apply", input=ok(done)))
     assert ("in .git" in done.stderr, "sub/.git/HEAD" in changed(box)) == (True, True)
     assert box.git("status", "-s") == " M file\n?? sub/\n"
+
+
+def test_a_worktree_that_is_committed_in_and_then_removed(user_box, kind):
+    box = user_box
+    box.repository({".gitignore": "trees\n"})
+    box.git("worktree", "add", "trees/old")
+    ok(
+        box.sh(
+            "git -C trees/old commit -qm done --allow-empty; git worktree remove trees/old",
+            "--review",
+        )
+    )
+    ok(box.stockade("apply", "--protected"))
+    assert box.git("log", "-1", "--format=%s", "old") == "done\n"
+    assert "old" not in box.git("worktree", "list") and not (box.project / "trees/old").exists()

@@ -78,6 +78,7 @@ def apply(pending: Review, options: Options, ignored: Callable[[], Container[str
         [] if paths else pending.repositories,
         lambda path: not options.protected and pending.protects(path, link=True),
         merge=options.merge,
+        leaving=pending.removed_worktrees,
     )
     merged = merge.Merge(chosen, [], [], [])
     conflicts = list(changes.blocked(chosen))

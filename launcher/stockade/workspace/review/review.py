@@ -63,7 +63,7 @@ class Review:
         return not any(folder.startswith(nests) for folder in self._new_gitdirs(f"{path}/x"))
 
     @cached_property
-    def _removed_worktrees(self) -> set[str]:
+    def removed_worktrees(self) -> set[str]:
         """Their git directories go with them, and hold no branch."""
         linked = (r for r in self.repos if r.top and r.gitdir != r.common)
         return {
@@ -78,7 +78,7 @@ class Review:
         if not self.in_old_gitdir(path):
             return True
         gitdir = enclosing(path, self.old_gitdirs) or ""
-        if gitdir in self._removed_worktrees:
+        if gitdir in self.removed_worktrees:
             return True
         first = path.removeprefix(f"{gitdir}/").partition("/")[0]
         if first == "hooks":
@@ -117,7 +117,7 @@ class Review:
         work: list[Work] = []
         faults = []
         for number, repo in enumerate(sorted(self.repos, key=lambda each: not each.top)):
-            if not self.left.covers(repo.common) or repo.gitdir in self._removed_worktrees:
+            if not self.left.covers(repo.common) or repo.gitdir in self.removed_worktrees:
                 continue
             start, folder = self._refs[repo.gitdir], f"{scratch}/{number}"
             try:
@@ -204,7 +204,7 @@ class Review:
         if plain and not self._may_matter(folder or "/")(name):
             return False
         gitdir = enclosing(change.path, self.old_gitdirs)
-        if gitdir and (gitdir in self._removed_worktrees or within(change.path, f"{gitdir}/hooks")):
+        if gitdir and (gitdir in self.removed_worktrees or within(change.path, f"{gitdir}/hooks")):
             return True
         if self.protects(change.path, link=stat.S_ISLNK(change.new)):
             return True
