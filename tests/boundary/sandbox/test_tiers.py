@@ -152,7 +152,8 @@ def test_the_api_and_review(user_box, isolation):
         import stockade, subprocess, sys
         with stockade.Sandbox([sys.argv[1], {"workspace": "review"}]).start() as box:
             box.write("new", "made\\n"), box.write("/dev/shm/a/b", bytes(1_000_000))
-            assert box.read("/dev/shm/a/b") == bytes(1_000_000)
+            for _ in range(10):  # its output races the news that it has started
+                assert box.read("/dev/shm/a/b") == bytes(1_000_000)
             box.run(["git", "mv", "folder", "moved"], check=True)
             try:
                 box.run(["sh", "-c", "(setsid sleep 601 &); sleep 601"], timeout=3)

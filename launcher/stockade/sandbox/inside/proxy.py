@@ -46,10 +46,14 @@ class _Proxy:
             self._held += answers
             if len(self._held) > _MAX_ANSWERS:
                 return
-            # A command's output comes before the news of its end.
-            while answering and self._held and not any(s.unwritten for s in link.streams.values()):
+            while answering and self._held and self._is_due(self._held[0]):
                 answering = self._pass_answer(self._held.pop(0))
             self._follow_size()
+
+    def _is_due(self, answer: bytes) -> bool:
+        """Output comes before the news of an end. But nobody reads it until the news of a start."""
+        unwritten = any(stream.unwritten for stream in self._link.streams.values())
+        return answer[:1] == b"%c" % starter.STARTED or not unwritten
 
     def _pass_answer(self, answer: bytes) -> bool:
         over = answer[:1] not in (b"%c" % kind for kind in _WHILE_NEEDED)
