@@ -36,13 +36,7 @@ def serve(
     else:
         client.sendall(socks.VERSION + socks.NO_METHOD)
         return
-    try:
-        while not (request := socks.parse_request(data)):
-            data += greeting.read()
-    except ValueError:
-        client.sendall(socks.reply(socks.UNKNOWN_ADDRESS))
-        return
-    _connect(client, request, socks.reply, admission, inspector)
+    _connect(client, greeting, data, socks.parse_request, socks.reply, admission, inspector)
 
 
 def serve_4(
@@ -52,22 +46,24 @@ def serve_4(
     admission: Admission,
     inspector: "Inspector | None",
 ) -> None:
-    try:
-        while not (request := socks.parse_request_4(data)):
-            data += greeting.read()
-    except ValueError:
-        client.sendall(socks.reply_4(socks.UNKNOWN_ADDRESS))
-        return
-    _connect(client, request, socks.reply_4, admission, inspector)
+    _connect(client, greeting, data, socks.parse_request_4, socks.reply_4, admission, inspector)
 
 
 def _connect(
     client: socket.socket,
-    request: socks.Request,
+    greeting: relay.Greeting,
+    data: bytes,
+    parse: Callable[[bytes], socks.Request | None],
     reply: Callable[[int], bytes],
     admission: Admission,
     inspector: "Inspector | None",
 ) -> None:
+    try:
+        while not (request := parse(data)):
+            data += greeting.read()
+    except ValueError:
+        client.sendall(reply(socks.UNKNOWN_ADDRESS))
+        return
     if request.command != socks.CONNECT:
         decision = Decision(False, "SOCKS is for outgoing TCP only")
         admission.journal.connect(Target("socks", request.host, request.port), decision)
