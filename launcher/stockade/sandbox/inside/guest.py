@@ -4,6 +4,7 @@ Everything in the guest descends from it, and so has the user's id and the polic
 """
 
 import ctypes
+import errno
 import json
 import os
 import resource
@@ -37,7 +38,9 @@ def _confine(settings: dict[str, Any]) -> None:
             with open(f"/proc/self/{name}", "wb", buffering=0) as file:
                 file.write(b"%d 0 1" % number)
     for capability in range(64):
-        _prctl(_CAPBSET_DROP, capability)  # it fails past the last one, and `verify` looks
+        if failed := _prctl(_CAPBSET_DROP, capability):
+            past_the_last = capability and ctypes.get_errno() == errno.EINVAL
+            _checked(0 if past_the_last else failed)
     if not settings["owner_is_root"]:
         os.setresgid(gid, gid, gid)
         os.setresuid(uid, uid, uid)
