@@ -259,6 +259,20 @@ def test_nothing_weaker_is_started_in_its_place(user_box):
     assert not (box.project / "marker").exists()
 
 
+@pytest.mark.parametrize("own_kernel", [False, True])
+def test_a_runsc_that_is_running_must_also_answer_from_another_kernel(user_box, own_kernel):
+    """Compiled, since the check of a process's program already catches a script."""
+    box = user_box
+    boot = "another" if own_kernel else system.run("cat", "/proc/sys/kernel/random/boot_id").strip()
+    said = f"runsc version release-20250101.0\\nstockade-guest: {boot}"
+    body = f'puts("{said}"); fflush(stdout); if (count > 2) pause();'
+    source = f"#include <stdio.h>\n#include <unistd.h>\nint main(int count, char **_) {{ {body} }}"
+    box.stub("runsc", "")
+    ok(box.host("gcc", "-x", "c", "-o", box.base / "stubs/runsc", "-", input=source))
+    done = never_ran(box.run("--isolation", "gvisor", "true"))
+    refused(done, "does not answer" if own_kernel else "gVisor is not running")
+
+
 def test_doctor_reports_each_tier(user_box):
     box = user_box
     box.write(box.home / ".config/stockade/config.yaml", tiers.profile("namespaces"))
