@@ -1,46 +1,87 @@
-"""A write lease: whoever opens the file waits until the holder lets go."""
+"""Write leases: whoever opens a leased file waits until the holder lets go."""
 
 import fcntl
 import os
 import signal
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
-_ATTEMPTS = 20
+_ATTEMPTS, _PAUSE_SECONDS = 20, 0.0002
+_JAMMED_SECONDS = 5
 
 
-class Lease:
-    """`descriptor` becomes readable when someone waits. A process can have one."""
-
+class _Door:
     def __init__(self, path: str) -> None:
-        self._file = os.open(path, os.O_RDONLY)
-        self.descriptor = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
-        self.held = False
-        # Not the usual SIGIO, which the watcher has another use for.
-        signal.signal(signal.SIGURG, lambda *_: os.eventfd_write(self.descriptor, 1))
+        self.file = os.open(path, os.O_RDONLY)
+        self.shut = False
+        self.opened = time.monotonic()
 
-    def take(self) -> None:
+    def close(self) -> None:
         """It fails while another process has the file open."""
-        for _ in range(0 if self.held else _ATTEMPTS):
+        for _ in range(0 if self.shut else _ATTEMPTS):
             with suppress(BlockingIOError):
-                fcntl.fcntl(self._file, fcntl.F_SETSIG, signal.SIGURG)
-                fcntl.fcntl(self._file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
-                self.held = True
+                # Not the usual SIGIO, which the watcher has another use for.
+                fcntl.fcntl(self.file, fcntl.F_SETSIG, signal.SIGURG)
+                fcntl.fcntl(self.file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+                self.shut = True
                 return
-            time.sleep(0.0002)
+            time.sleep(_PAUSE_SECONDS)
+
+    def open(self) -> None:
+        if self.shut:
+            with suppress(BlockingIOError):  # the kernel ends a lease that is kept for too long
+                fcntl.fcntl(self.file, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+            self.shut, self.opened = False, time.monotonic()
+            time.sleep(_PAUSE_SECONDS)  # before Linux 6.1, one who waits does not count as a reader
 
     def is_wanted(self) -> bool:
+        return self.shut and fcntl.fcntl(self.file, fcntl.F_GETLEASE) != fcntl.F_WRLCK
+
+    def is_safe(self) -> bool:
+        """A process that keeps this one open must not shut the others out of the second."""
+        return self.shut or time.monotonic() > self.opened + _JAMMED_SECONDS
+
+
+class Airlock:
+    """Two files that are read in turn. One is always leased, so nobody passes both unseen.
+
+    `descriptor` becomes readable when someone waits. A process can have one.
+    """
+
+    def __init__(self, outer: str, inner: str) -> None:
+        self._doors = _Door(outer), _Door(inner)
+        self.descriptor = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
+        self.ajar = False  # then `admit` is due again soon
+        signal.signal(signal.SIGURG, lambda *_: os.eventfd_write(self.descriptor, 1))
+
+    def admit(self, prepare: Callable[[], None]) -> None:
+        """Let those who wait go one step. `prepare` comes before any of them leaves."""
+        self._clear()
+        outer, inner = self._doors
+        inner.close()
+        if inner.is_safe() and outer.is_wanted():
+            outer.open()
+        outer.close()
+        if outer.is_safe() and inner.is_wanted():
+            prepare()
+            inner.open()
+            inner.close()
+        # A wish that came while the other door was open has had its only signal.
+        self.ajar = any(not door.shut or door.is_wanted() for door in self._doors)
+
+    def open(self) -> None:
+        self._clear()
+        self.ajar = False
+        for door in self._doors:
+            door.open()
+            door.opened = time.monotonic()
+
+    def _clear(self) -> None:
         with suppress(BlockingIOError):
             os.eventfd_read(self.descriptor)
-        return self.held and fcntl.fcntl(self._file, fcntl.F_GETLEASE) != fcntl.F_WRLCK
-
-    def release(self) -> None:
-        if self.held:
-            with suppress(BlockingIOError):  # the kernel ends one that is kept for too long
-                fcntl.fcntl(self._file, fcntl.F_SETLEASE, fcntl.F_UNLCK)
-        self.held = False
 
     def close(self) -> None:
         signal.signal(signal.SIGURG, signal.SIG_DFL)
-        os.close(self._file)
-        os.close(self.descriptor)
+        for descriptor in (self.descriptor, *(door.file for door in self._doors)):
+            os.close(descriptor)

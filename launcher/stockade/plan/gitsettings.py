@@ -123,9 +123,10 @@ class GitSettings:
         entries += (*self.finals, *self.overrides)  # a program may drop git's variables
         # A worktree that is not visible inside looks abandoned.
         entries.append(("gc.worktreepruneexpire", "never"))
-        if waits:
-            entries.append(("include.path", GIT_WAITS))
-            self._files[GIT_WAITS] = b"# Git may wait here while Stockade readies the index.\n"
+        for path in GIT_WAITS if waits else ():
+            entries.append(("include.path", path))
+            # Mounts with the same content would share one file.
+            self._files[path] = f"# Git may wait at {path} while the index is readied.\n".encode()
         return self._files | {GIT_CONFIG: config.render(entries)}
 
     def _carried(self, path: str) -> list[Entry]:

@@ -17,7 +17,7 @@ from stockade.state.baseline import Baseline
 if TYPE_CHECKING:
     from stockade.host.git_programs import Signer, SshClient
 
-GIT_WAITS = "/run/stockade/git-waits"  # see run/inside_git.py
+GIT_WAITS = ("/run/stockade/git-waits", "/run/stockade/git-goes")  # see run/inside_git.py
 
 
 class Type(Enum):

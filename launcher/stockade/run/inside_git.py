@@ -10,26 +10,33 @@ from contextlib import suppress
 
 from stockade.git import outside
 from stockade.linux.activity import Activity
-from stockade.linux.lease import Lease
+from stockade.linux.lease import Airlock
+from stockade.plan.model import GIT_WAITS
 from stockade.workspace.protect.files import Pins
 
 
 class InsideGit:
-    """`config` is the empty file that git inside includes, as the watcher reaches it."""
+    """`root` is the sandbox's, where git includes two empty files in its config."""
 
-    def __init__(self, config: str, pins: Pins, activity: Activity) -> None:
+    def __init__(self, root: str, pins: Pins, activity: Activity) -> None:
         self._pins, self._activity = pins, activity
-        self.lease = Lease(config)
+        self.airlock = Airlock(*(root + path for path in GIT_WAITS))
 
     def attend(self) -> None:
         """Once in each round of the watcher."""
-        wanted = self.lease.is_wanted()
-        if wanted or self._pins.passing_over_edits:
-            self._pins.pass_over_edits(self._writes_the_tree())
-        if wanted or not self._pins.edited:
-            self.lease.release()
+        if self._pins.passing_over_edits:
+            self._prepare()
         if self._pins.edited:
-            self.lease.take()
+            self.airlock.admit(self._prepare)
+        else:
+            self.airlock.open()
+
+    @property
+    def busy(self) -> bool:
+        return self._pins.passing_over_edits or self.airlock.ajar
+
+    def _prepare(self) -> None:
+        self._pins.pass_over_edits(self._writes_the_tree())
 
     def _writes_the_tree(self) -> bool:
         commands = set()

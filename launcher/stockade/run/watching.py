@@ -14,7 +14,7 @@ from stockade.errors import StockadeError
 from stockade.fs import modes, tree
 from stockade.linux import inotify, kernel, watches
 from stockade.linux.children import wait_readable
-from stockade.plan.model import GIT_WAITS, Plan
+from stockade.plan.model import Plan
 from stockade.run.beside import Beside
 from stockade.run.context import Context
 from stockade.run.person import Person
@@ -77,9 +77,9 @@ class Loop:
                 if self._cleanup.pins.paths:
                     from stockade.run.inside_git import InsideGit
 
-                    config = f"/proc/{int(pid)}/root{GIT_WAITS}"
-                    self._git = InsideGit(config, self._cleanup.pins, self._mounts.activity)
-                    stack.callback(self._git.lease.close)
+                    root = f"/proc/{int(pid)}/root"
+                    self._git = InsideGit(root, self._cleanup.pins, self._mounts.activity)
+                    stack.callback(self._git.airlock.close)
                     self._git.attend()
                 if self._released(ready):
                     self._restore_mounts(None)
@@ -118,7 +118,7 @@ class Loop:
         poller = select.poll()
         poller.register(self._init, select.POLLIN)
         if self._git:
-            poller.register(self._git.lease.descriptor, select.POLLIN)
+            poller.register(self._git.airlock.descriptor, select.POLLIN)
         ready: dict[int, int] = {}
         events: list[inotify.Event] = []
         while self._init not in ready and not self._sweeper.faults:
@@ -127,7 +127,7 @@ class Loop:
             resting[self._person.descriptor] = select.POLLIN
             for descriptor, mask in (self._mounts.interest() | resting).items():
                 poller.register(descriptor, mask)
-            busy = self._busy(events) or self._beside.busy or self._cleanup.pins.passing_over_edits
+            busy = self._busy(events) or self._beside.busy or (self._git and self._git.busy)
             ready = dict(poller.poll((_BUSY_SECONDS if busy else _IDLE_SECONDS) * 1000))
             self._person.accept()
             self._restore_mounts(ready)

@@ -341,3 +341,14 @@ def test_a_review_holds_changes_to_protected_files_apart(user_box, layer, name):
     assert [(box.project / n).read_text() for n in (name, "file")] == ["old\n", "two\n"]
     ok(box.stockade("apply", "--protected"))
     assert (box.project / name).read_text() == "evil\n"
+
+
+def test_no_git_slips_past_behind_another(user_box):
+    """The way that is cleared for one git must not stand open for the next."""
+    box = user_box
+    with_an_edit(box)
+    noise = "(while [ ! -e /tmp/done ]; do git config a.b; done) &"
+    step = "git -c alias.undo='reset -q --hard' undo && ! git diff --quiet"
+    resets = f"for n in $(seq 8); do {step} || exit; done"
+    ok(box.sh(f"{noise} {resets}; touch /tmp/done; wait"))
+    assert box.git("status", "--short") == EDIT
