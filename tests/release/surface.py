@@ -43,7 +43,7 @@ def _flags(box, *command):
     text = ok(box.stockade(*command, "--help"))
     name = " ".join(("stockade", *command))
     yield f"command {name}"
-    options, _, commands = text.partition("\nOptions:\n")[2].partition("\nCommands:\n")
+    options, _, commands = text.partition("\nOptions:\n")[2].partition("\n\n")
     for spellings, value in re.findall(r"(?m)^  (-[\w-]+(?:, -[\w-]+)*)( \S)?", options):
         yield from (f"flag {name} {each}{' VALUE' * bool(value)}" for each in spellings.split(", "))
     for each in re.findall(r"(?m)^  (\w+)", commands):

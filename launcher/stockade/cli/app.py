@@ -1,21 +1,25 @@
 """The `stockade` group of commands."""
 
 import importlib
-import os
+import io
+import sys
 from contextlib import suppress
 from typing import Any
 
 import click
 
 from stockade.cli import output
-from stockade.errors import StockadeError, explained
+from stockade.errors import StockadeError, explained, nearest
 
-# Each file in `commands` is one command.
-_COMMANDS = sorted(
-    name.removesuffix(".py")
-    for name in os.listdir(os.path.join(os.path.dirname(__file__), "commands"))
-    if name.endswith(".py") and not name.startswith("_")
-)
+# Each is a file in `commands`.
+_GROUPS = {
+    "Run an agent": ("run", "exec", "attach", "stop", "graph"),
+    "Review its changes": ("diff", "apply", "discard"),
+    "Decide what it may do": ("init", "trust", "allow", "approve", "learn", "profiles", "import"),
+    "See what is allowed, and what happened": ("explain", "verify", "log", "runs"),
+    "Look after this machine": ("doctor", "login", "clean"),
+}
+_COMMANDS = sorted(name for names in _GROUPS.values() for name in names)
 
 
 class _LazyGroup(click.Group):
@@ -32,14 +36,39 @@ class _LazyGroup(click.Group):
         ).command
         return command
 
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        if args[0] == "help":
+            return self.resolve_command(ctx, [*args[1:], "--help"])
+        if args[0] not in _COMMANDS and not (args[0].startswith("-") or ctx.resilient_parsing):
+            close = nearest(args[0], _COMMANDS)
+            raise StockadeError(f"no command is named '{args[0]}'", hint=close)
+        return super().resolve_command(ctx, args)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, _COMMANDS))
+        for heading, names in _GROUPS.items():
+            commands = ((name, self.get_command(ctx, name)) for name in names)
+            with formatter.section(heading):
+                formatter.write_dl(
+                    [(n.ljust(width), c.get_short_help_str(80)) for n, c in commands if c]
+                )
+
 
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="stockade", message="stockade %(version)s")
 def stockade() -> None:
-    """Run a whole coding agent inside a boundary that it cannot change."""
+    """Run a whole coding agent inside a boundary that it cannot change.
+
+    \b
+    Examples:
+      stockade run claude
+      stockade run --help
+    """
 
 
 def dispatch(arguments: list[str]) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # in one pipe with messages, it keeps its place
+        sys.stdout.reconfigure(line_buffering=True)
     try:
         return stockade.main(arguments or ["--help"], "stockade", standalone_mode=False) or 0
     except click.Abort:

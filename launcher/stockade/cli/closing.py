@@ -105,7 +105,11 @@ def _file_line(event: FileEvent, workspace: str) -> str:
     name = event.path.removeprefix(f"{workspace}/")
     if isinstance(event, Cover):
         return f"{name} ({event.access})"
-    return f"{name} ({event.rule})" if isinstance(event, Quarantine | Notice) else name
+    if isinstance(event, Quarantine | Notice):
+        from stockade.cli import layout
+
+        return f"{name} ({layout.cited(event.rule)})"
+    return name
 
 
 def about_crashes(state: State) -> None:
@@ -143,7 +147,7 @@ def why_absent(name: str, policy: Policy, state: State) -> list[str]:
     import shutil
 
     if not (path := shutil.which(name)):
-        return []
+        return [] if "/" in name else ["it is not on your PATH outside either"]
     found, untrusted = resolve(os.path.abspath(path)), Untrusted(state.writable.load())
     advice = (
         policy.managed.forbids("filesystem.read") or "grant it, or its interpreter, with --read"

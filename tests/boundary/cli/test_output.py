@@ -118,3 +118,17 @@ def test_learn_takes_a_shell_line(user_box):
     assert f'"{data}"' in ok(user_box.stockade("learn", "-c", f"true && cat {data}"))
     for arguments in ((), ("-c", "true", "true")):
         refused(user_box.stockade("learn", *arguments), "either a command or -c")
+
+
+def test_a_quarantined_files_rule_is_cited_as_explain_cites_it(user_box):
+    assert re.search(r"\n  \.mcp\.json \(base:\d+\)\n", user_box.sh("echo {} > .mcp.json").stderr)
+
+
+def test_a_report_and_its_messages_keep_their_order_in_one_pipe(user_box):
+    ok(user_box.sh("echo x > plain; echo x > .envrc", "--review"))
+    lines = ok(user_box.host("sh", "-c", f"{STOCKADE} apply 2>&1")).splitlines()
+    assert [line.split()[0] for line in lines] == ["Applied", "stockade:", ".envrc"]
+
+
+def test_a_program_that_is_nowhere_is_not_blamed_on_the_sandbox(user_box):
+    assert "not on your PATH outside either" in user_box.run("absent").stderr

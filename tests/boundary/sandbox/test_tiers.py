@@ -110,7 +110,7 @@ def test_arguments_streams_signals_and_statuses(box, isolation):
     done = box.run(*flags, "absent")
     assert (done.returncode, done.stderr) == (
         127,
-        "stockade: absent: not found inside the sandbox\n",
+        "stockade: absent: not found inside the sandbox\n  it is not on your PATH outside either\n",
     )
     run = box.spawn("trap 'echo term; kill -9 $$' TERM; sleep 600 & echo ready; wait", *flags)
     tree = system.descendants(run.pid)

@@ -32,7 +32,16 @@ def command(
     as_json: bool,
     host: str | None,
 ) -> None:
-    """Let a running sandbox reach HOST, written as for --allow-host, or open a port."""
+    """Let a run reach a host, or open a port.
+
+    HOST is written as for --allow-host. With --project or --save, no run needs to be live.
+
+    \b
+    Examples:
+      stockade allow docs.example.com
+      stockade allow --project docs.example.com
+      stockade allow --publish 3000
+    """
     asked = [("allow", host)] if host is not None else []
     asked += [*(("publish", port) for port in publish), *(("forward", port) for port in forward)]
     if len(asked) != 1:

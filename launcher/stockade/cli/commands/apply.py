@@ -28,10 +28,17 @@ def command(
     as_json: bool,
     words: tuple[str, ...],
 ) -> int:
-    """Bring over what a run holds back: all of it, with its commits, or chosen paths.
+    """Bring over the changes that a run holds back.
 
-    Exits 1 if you have changed the same files meanwhile. Nothing is then applied, or, with --merge,
-    conflict markers are left. For a graph's run, it applies each agent's work that is clean.
+    It brings all of them, with the run's commits, or chosen paths. It exits with 1 if you have
+    changed the same files meanwhile. Nothing is then applied, or, with --merge, conflict markers
+    are left. For a graph's run, it applies each agent's work that is clean.
+
+    \b
+    Examples:
+      stockade apply
+      stockade apply --branch agent/fix
+      stockade apply --protected .mcp.json
     """
     record, state, paths = reviewing.choose(workspace, words)
     if branch is not None and (merge or paths):

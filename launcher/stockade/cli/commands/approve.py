@@ -23,9 +23,14 @@ def command(
     as_json: bool,
     ids: tuple[str, ...],
 ) -> None:
-    """Answer what a run holds back for you.
+    """Answer the connections, pushes and agents that wait.
 
     With no ID it shows all that waits, and on a terminal asks about each.
+
+    \b
+    Examples:
+      stockade approve
+      stockade approve --deny api.example.com:443
     """
     if deny and not ids:
         raise click.UsageError("--deny needs an ID")

@@ -20,6 +20,10 @@ def command(workspace: str | None, name: str | None) -> int:
 
     To detach again, type Ctrl-] and then d. When the run ends, this exits with its status. Of a run
     that has ended, it shows the last output.
+
+    \b
+    Example:
+      stockade attach night
     """
     state = options.open_state()
     record = _choose(state, locations.locate(workspace).workspace, name)

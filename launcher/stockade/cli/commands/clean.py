@@ -22,9 +22,14 @@ from stockade.state.folder import State
 def command(
     older_than: str, any_age: bool, with_held: bool, forget: str | None, as_json: bool
 ) -> None:
-    """Remove the logs of old runs, in every workspace, and old cache files.
+    """Remove old runs and their logs.
 
-    Live runs, private homes and trust records always stay.
+    It covers every workspace, and old cache files too. Live runs, private homes and trust records
+    always stay.
+
+    \b
+    Example:
+      stockade clean --older-than 30d
     """
     state = options.open_state()
     if forget is not None:

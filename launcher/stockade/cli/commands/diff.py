@@ -28,7 +28,15 @@ def command(
     as_json: bool,
     words: tuple[str, ...],
 ) -> None:
-    """Show what a run holds back: reviewed changes, and quarantined files."""
+    """Show the changes that a run holds back.
+
+    Those are the work of a run with --review, and the protected files that any run has quarantined.
+
+    \b
+    Examples:
+      stockade diff --stat
+      stockade diff src/app.py
+    """
     record, state, paths = reviewing.choose(workspace, words)
     if record.info.graph:
         graph_review.refuse(paths=paths, patch=as_patch, json=as_json)

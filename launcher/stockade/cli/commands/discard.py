@@ -10,7 +10,15 @@ from stockade.workspace.review.held_changes import HeldChanges
 @options.json_option
 @click.argument("words", metavar="[RUN] [PATH...]", nargs=-1)
 def command(workspace: str | None, as_json: bool, words: tuple[str, ...]) -> None:
-    """Drop what a run holds back: all of it, or the changes to chosen paths."""
+    """Drop the changes that a run holds back.
+
+    It drops all of them, or those to chosen paths.
+
+    \b
+    Examples:
+      stockade discard
+      stockade discard setup.cfg
+    """
     record, state, paths = reviewing.choose(workspace, words)
     if record.info.graph:
         graph_review.refuse(paths=paths)

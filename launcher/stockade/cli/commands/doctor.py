@@ -12,6 +12,10 @@ def command(apparmor_profile: bool, as_json: bool) -> int:
     """Check that this machine can run a sandbox.
 
     Exits 1, with a fix for each fault, if it cannot.
+
+    \b
+    Example:
+      stockade doctor
     """
     host = facts.gather("/")
     if apparmor_profile:

@@ -10,10 +10,12 @@ from stockade.cli import executing
 def command(line: str | None, name: str, words: tuple[str, ...]) -> int:
     """Run a further command in a live run's sandbox.
 
-    It has that sandbox's files, network, limits and variables. For a shell beside an agent:
+    It has that sandbox's files, network, limits and variables.
 
     \b
-      stockade exec fix-login bash
+    Examples:
+      stockade exec night bash
+      stockade exec night -c 'git status'
     """
     if line is not None and not words:
         return executing.execute(name, executing.shell(line))

@@ -21,9 +21,15 @@ from stockade.plan.model import Plan
 @options.json_option
 @click.argument("subjects", metavar="[SUBJECT...]", nargs=-1)
 def command(bwrap: bool, as_json: bool, subjects: tuple[str, ...], **given: Any) -> None:
-    """Show the compiled policy, or its verdict on a subject.
+    """Show what a sandbox may do, and by which rule.
 
-    A SUBJECT is a path, HOST[:PORT], a URL or '$NAME'. Add -p claude to see an agent's profile.
+    With no SUBJECT it prints the whole policy. A SUBJECT is a path, HOST[:PORT], a URL or '$NAME'.
+    Add -p claude to include an agent's profile.
+
+    \b
+    Examples:
+      stockade explain -p claude
+      stockade explain ~/.ssh example.com:22 '$GITHUB_TOKEN'
     """
     if bwrap and subjects:
         raise click.UsageError("--bwrap takes no subject")

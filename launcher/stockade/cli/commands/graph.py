@@ -25,6 +25,11 @@ def command() -> None:
     """Check or run several agents, each in its own sandbox.
 
     No agent may have all three of untrusted input, private data and a way to act outside.
+
+    \b
+    Examples:
+      stockade graph check graph.yaml
+      stockade graph run graph.yaml
     """
 
 
@@ -81,7 +86,14 @@ def _output_kept_for_json() -> Iterator[None]:
 @options.json_option
 @click.argument("file")
 def check(mermaid: bool, as_json: bool, workspace: str | None, **given: Any) -> int:
-    """Apply the Rule of Two, and run nothing. Exit 1 if an agent has all three."""
+    """Check a graph, and run nothing.
+
+    Exit 1 if an agent has all three of untrusted input, private data and a way to act outside.
+
+    \b
+    Example:
+      stockade graph check --mermaid graph.yaml
+    """
     from stockade.graph.check import report
 
     if mermaid and as_json:
@@ -123,6 +135,11 @@ def run(
     """Run a graph that passes the check.
 
     Exit 1 if an agent fails, and 3 if the graph stops to wait for an approval.
+
+    \b
+    Examples:
+      stockade graph run --jobs 8 graph.yaml
+      stockade graph run --resume graph.yaml
     """
     from stockade.cli import graph_table
     from stockade.cli.progress import Progress

@@ -11,7 +11,14 @@ from stockade.messages import say
 @options.json_option
 @click.argument("file", type=click.Path())
 def command(workspace: str | None, as_json: bool, file: str) -> None:
-    """Print Claude Code's settings.json, or srt's settings, as a profile."""
+    """Convert Claude Code's or srt's settings to a profile.
+
+    It prints the profile, and warns of whatever has no equivalent.
+
+    \b
+    Example:
+      stockade import .claude/settings.json
+    """
     profile, warnings = profiles.convert(file, locations.locate(workspace), options.open_state())
     if as_json:
         output.as_json({"profile": profile, "warnings": warnings})

@@ -9,7 +9,12 @@ from stockade.host import locations
 @options.workspace_option
 @options.json_option
 def command(workspace: str | None, as_json: bool) -> None:
-    """Write a starter stockade.yaml for this project, and trust it."""
+    """Write a starter stockade.yaml for this project, and trust it.
+
+    \b
+    Example:
+      stockade init
+    """
     path, extends = starter.write(locations.locate(workspace), options.open_state())
     if as_json:
         output.as_json({"path": path, "extends": list(extends), "found": extends})

@@ -15,9 +15,14 @@ from stockade.run import session
 @options.json_option
 @click.argument("words", metavar="[--] COMMAND...", nargs=-1)
 def command(as_json: bool, **given: Any) -> None:
-    """Run a command confined, then print as YAML the rules that it lacked.
+    """Run a command, and print the rules that it lacked.
 
-    The command's output goes to standard error. Read the rules before you use them.
+    The command is confined as usual, and its output goes to standard error. The rules are YAML.
+    Read them before you use them.
+
+    \b
+    Example:
+      stockade learn -- ./build
     """
     if (given["c"] is None) != bool(given["words"]):
         raise click.UsageError("give either a command or -c STRING")

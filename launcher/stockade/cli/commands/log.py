@@ -36,7 +36,15 @@ _DETAILS = (
 def command(
     workspace: str | None, follow: bool, blocked: bool, as_json: bool, name: str | None
 ) -> None:
-    """Show what a run reached and what it was refused. RUN defaults to the workspace's latest."""
+    """Show what a run reached and what it was refused.
+
+    RUN defaults to the workspace's latest.
+
+    \b
+    Examples:
+      stockade log --blocked
+      stockade log --follow night
+    """
     places = locations.locate(workspace)
     run = runs.find(options.open_state(), places.workspace, name)
     events = audit.follow(run.log_path, lambda: follow and run.live, cache(say))

@@ -19,7 +19,7 @@ from stockade.run import logging_in
 )
 @click.argument("words", metavar="[-- OPTION...]", nargs=-1)
 def command(remove: bool, agent: str, words: tuple[str, ...]) -> int:
-    """Log an agent in once for all projects, with its tokens kept outside.
+    """Log an agent in once, and keep its tokens outside.
 
     AGENT is claude, codex or gemini. Its own log-in runs in a throwaway sandbox, with any options
     that follow --. Stockade then keeps and refreshes the tokens, and runs get placeholders. The
@@ -27,6 +27,11 @@ def command(remove: bool, agent: str, words: tuple[str, ...]) -> int:
 
     Check your vendor's terms first: they may forbid other software to hold or pass on a
     subscription's tokens.
+
+    \b
+    Examples:
+      stockade login claude
+      stockade login --remove claude
     """
     host = facts.gather(facts.open_state().path)  # no project has a say, or is shown
     if remove:

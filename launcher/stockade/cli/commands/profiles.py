@@ -18,7 +18,13 @@ _FOR_EDITORS = ("yaml-language-server:", "yamllint ", "vim:", "$schema")
 @options.json_option
 @click.argument("name", required=False)
 def command(schema: bool, as_json: bool, name: str | None) -> None:
-    """List the named profiles, or print one."""
+    """List the named profiles, or print one.
+
+    \b
+    Examples:
+      stockade profiles
+      stockade profiles claude
+    """
     if schema:
         with open(os.path.join(PACKAGE, "policy", "profile.schema.json")) as file:
             print(file.read(), end="")

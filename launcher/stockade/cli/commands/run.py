@@ -13,6 +13,12 @@ def command(**given: Any) -> int:
 
     Options end at the first word of the command. With --detach and no command, the sandbox is idle,
     and waits for `stockade exec`.
+
+    \b
+    Examples:
+      stockade run claude
+      stockade run -p python --allow-host docs.example.com -- pytest -q
+      stockade run --review -c 'make && make test'
     """
     if not flags.names_one_command(given):
         raise click.UsageError("give either a command or -c STRING")

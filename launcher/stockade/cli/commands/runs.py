@@ -14,7 +14,12 @@ from stockade.state import runs
 @click.option("--all", "everywhere", is_flag=True, help="List the runs of every workspace.")
 @options.json_option
 def command(workspace: str | None, everywhere: bool, as_json: bool) -> None:
-    """List the workspace's runs, newest first."""
+    """List the workspace's runs, newest first.
+
+    \b
+    Example:
+      stockade runs --all
+    """
     here = locations.locate(workspace).workspace
     state = options.open_state()
     records = [each for each in runs.newest_first(state) if everywhere or each.workspace == here]

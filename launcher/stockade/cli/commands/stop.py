@@ -12,9 +12,14 @@ from stockade.state import audit, runs
 @options.workspace_option
 @click.argument("name", metavar="[RUN]", required=False)
 def command(workspace: str | None, name: str | None) -> None:
-    """End a live run as its time limit would: SIGTERM, and SIGKILL five seconds later.
+    """End a live run.
 
-    It waits for the end. RUN can be left out if the workspace has only one that is live.
+    As at a time limit, the command gets SIGTERM, and SIGKILL five seconds later. It waits for the
+    end. RUN can be left out if the workspace has only one that is live.
+
+    \b
+    Example:
+      stockade stop night
     """
     state, here = options.open_state(), locations.locate(workspace).workspace
     if name is None:

@@ -17,6 +17,11 @@ def command(workspace: str | None, show: bool, as_json: bool) -> None:
 
     Prints what it grants, or what has changed since it was last trusted. Any change to it, or to a
     file that it extends, needs trusting again.
+
+    \b
+    Examples:
+      stockade trust --show
+      stockade trust
     """
     places, state = locations.locate(workspace), options.open_state()
     found = trusting.examine(places, state)

@@ -18,6 +18,10 @@ def command(report: str | None, as_json: bool, **given: Any) -> int:
     """Probe a real sandbox of this policy, and print the evidence.
 
     Exits 1 if a probe fails. It contacts no other host and changes none of your files.
+
+    \b
+    Example:
+      stockade verify -p claude --junit verify.xml
     """
     policy, host = options.load(given)
     if report is not None:
