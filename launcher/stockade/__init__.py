@@ -3,9 +3,8 @@
 Only the names exported here are public.
 """
 
-from typing import TYPE_CHECKING
-
 from stockade.errors import StockadeError
+from stockade.typed import TYPE_CHECKING
 from stockade.version import __version__ as __version__
 
 if TYPE_CHECKING:

@@ -1,7 +1,8 @@
 """Regular expressions that are compiled on first use, since a start needs few of them."""
 
 import re
-from typing import AnyStr, cast
+
+from stockade.typed import AnyStr, cast
 
 
 class _Expression:

@@ -8,6 +8,7 @@ import os
 import signal
 import sys
 
+from stockade.cli import modules
 from stockade.errors import EXIT_REFUSED, explained
 from stockade.messages import say
 
@@ -15,6 +16,7 @@ from stockade.messages import say
 def main() -> None:
     # A start makes little garbage, and an exit needs no shutdown of the interpreter.
     gc.set_threshold(100_000)
+    modules.install()
     open_closed_streams()
     os._exit(_status(sys.argv[1:]))
 

@@ -5,10 +5,10 @@ Anything else, and every mistake, goes to click, which is built from the same ta
 """
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
 
 from stockade.errors import StockadeError
 from stockade.policy.layers import Flag
+from stockade.typed import Any, NamedTuple
 
 
 class Option(NamedTuple):

@@ -2,12 +2,12 @@
 
 import json
 from collections import Counter
-from typing import TYPE_CHECKING
 
 from stockade.cli import closing, output
 from stockade.messages import say
 from stockade.state import held, runs
 from stockade.state.folder import State
+from stockade.typed import TYPE_CHECKING
 from stockade.workspace.review.held_changes import holdings
 
 if TYPE_CHECKING:

@@ -1,13 +1,12 @@
 """From parsed options to a policy."""
 
-from typing import Any
-
 from stockade.cli import flags
 from stockade.host import facts, profiles
 from stockade.host.facts import HostFacts
 from stockade.host.state import open_state
 from stockade.policy import layers
 from stockade.policy.model import Policy
+from stockade.typed import Any
 
 __all__ = ["load", "open_state"]
 

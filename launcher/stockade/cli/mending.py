@@ -6,13 +6,13 @@ import shlex
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any
 
 from stockade.cli import flags, layout
 from stockade.errors import StockadeError
 from stockade.run.session import Run
 from stockade.state.events import Allow, Hint, Publish
 from stockade.state.folder import State
+from stockade.typed import Any
 
 _SHOWN = 5
 _MAX_LINE = 300

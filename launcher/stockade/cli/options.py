@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, TypeVar
 
 import click
 from click.shell_completion import CompletionItem
@@ -13,6 +12,7 @@ from stockade.host import locations
 from stockade.policy.layers import profile_folders
 from stockade.policy.schema import ISOLATIONS
 from stockade.policy.sources import SECCOMP, names_in
+from stockade.typed import Any, TypeVar
 
 __all__ = ["adding", "json_option", "load", "open_state", "policy_options", "workspace_option"]
 

@@ -1,12 +1,12 @@
 """The first screen of `explain`."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from stockade.cli import layout
 from stockade.fs.paths import within
 from stockade.plan import outline
 from stockade.plan.model import Plan
+from stockade.typed import Any
 
 _LABEL = 11
 _IN_A_PIPE = 100

@@ -5,7 +5,6 @@ import re
 import shlex
 import stat
 from collections.abc import Sequence
-from typing import Any
 
 import click
 
@@ -18,6 +17,7 @@ from stockade.host import locations
 from stockade.messages import say
 from stockade.state import held, runs
 from stockade.state.folder import State
+from stockade.typed import Any
 from stockade.workspace import originals
 from stockade.workspace.review.changes import Change
 from stockade.workspace.review.held_changes import HeldChanges

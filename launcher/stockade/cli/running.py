@@ -4,7 +4,6 @@ import errno
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from stockade.cli import closing, flags, loading
 from stockade.errors import EXIT_BLOCKED, StockadeError
@@ -13,6 +12,7 @@ from stockade.messages import say
 from stockade.run import jobs, session
 from stockade.state import events, held, runs
 from stockade.state.folder import State
+from stockade.typed import Any
 
 
 def run(given: dict[str, Any]) -> int:

@@ -2,10 +2,10 @@
 
 import os
 import stat
-from typing import NamedTuple
 
 from stockade.errors import StockadeError
 from stockade.fs import tree
+from stockade.typed import NamedTuple
 
 _MAX_LINKS = 40
 

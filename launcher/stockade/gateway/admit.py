@@ -6,7 +6,6 @@ import socket
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Self
 
 from stockade.gateway import MAX_CONNECTIONS
 from stockade.gateway.journal import Journal, Refused, Unreachable
@@ -18,6 +17,7 @@ from stockade.host import upstream_proxy
 from stockade.host.upstream_proxy import Proxy
 from stockade.policy.hosts import Address, join_port, parse_host, split_port
 from stockade.state import events
+from stockade.typed import TYPE_CHECKING, Self
 
 if TYPE_CHECKING:
     from ssl import SSLContext

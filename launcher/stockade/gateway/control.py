@@ -6,11 +6,11 @@ Its socket lies in the run's folder, which no sandbox can see.
 import os
 import socket
 from contextlib import ExitStack
-from typing import Any
 
 from stockade.errors import StockadeError
 from stockade.linux import rpc
 from stockade.linux.rpc import serve
+from stockade.typed import Any
 
 __all__ = ["call", "listen", "serve"]
 

@@ -7,7 +7,6 @@ import os
 import socket
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from typing import TYPE_CHECKING
 
 from stockade.gateway import PROXY_PORT, control
 from stockade.gateway.notes import Notes
@@ -19,6 +18,7 @@ from stockade.linux.children import die_with
 from stockade.policy.model import Policy, Published
 from stockade.state.audit import AuditLog
 from stockade.state.events import Publish
+from stockade.typed import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from stockade.gateway.inspect.secrets import Secrets

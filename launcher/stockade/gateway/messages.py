@@ -1,7 +1,8 @@
 """Requests and responses as plain data: HTTP's meaning (RFC 9110), in no version's wire format."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+
+from stockade.typed import NamedTuple
 
 
 class Headers(tuple[tuple[bytes, bytes], ...]):

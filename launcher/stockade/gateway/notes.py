@@ -1,7 +1,8 @@
 """What a launch hands its gateway so that it can explain the boundary, inside and to the user."""
 
 import os
-from typing import NamedTuple
+
+from stockade.typed import NamedTuple
 
 BOUNDARY, REFUSALS = "/run/stockade/boundary.md", "/run/stockade/refusals"
 REFUSALS_HEAD = (

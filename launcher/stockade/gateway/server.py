@@ -5,7 +5,6 @@ import socket
 import threading
 import time
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from stockade.gateway import FLUSH_SECONDS, MAX_CLIENTS, control
 from stockade.gateway.admit import Admission, Link
@@ -26,6 +25,7 @@ from stockade.host.certificates import Trust
 from stockade.policy.model import DEFAULT_LOG_LIMIT, Policy, Published
 from stockade.state.audit import AuditLog
 from stockade.state.events import Publish
+from stockade.typed import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from stockade.gateway.inspect.secrets import Secrets

@@ -6,7 +6,8 @@ Python 3.13 follows 10,000 levels before it gives up, and by then the process ha
 import json
 import re
 from itertools import accumulate
-from typing import Any
+
+from stockade.typed import Any
 
 MAX_DEPTH = 200
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)

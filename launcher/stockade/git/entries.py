@@ -3,11 +3,11 @@
 import os
 import tempfile
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
 
 from stockade.errors import StockadeError
 from stockade.git.command import GitError
 from stockade.git.store import Store
+from stockade.typed import NamedTuple
 
 # By name: the mode, a space and the object's id. In a conflict, a line for each version, which
 # ends with its stage: 1 for the base, 2 for ours and 3 for theirs.

@@ -9,10 +9,10 @@ import re
 import stat
 from collections.abc import Callable
 from contextlib import suppress
-from typing import NamedTuple
 
 from stockade import lazy
 from stockade.git import command, config, index, repos
+from stockade.typed import NamedTuple
 
 REDIRECTS = ("commondir", "config.worktree")
 REPLACEMENTS = ("refs/replace/", "refs/notes/textconv/")

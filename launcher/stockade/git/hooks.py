@@ -4,13 +4,13 @@ They are source files, so they stay writable, and a change to one is reported. W
 cannot be known in general: this follows the names that are spelled out in it.
 """
 
-import hashlib
 import os
 import re
 import stat
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 
+from stockade import hashing
 from stockade.fs.files import read_regular
 from stockade.fs.paths import within
 from stockade.git import repos
@@ -54,7 +54,7 @@ def fingerprint(path: str) -> str:
         data = repr((found.st_ino, found.st_ctime_ns)).encode()
     else:
         data = b"%o " % (found.st_mode & 0o170100) + repos.contents(path)
-    return hashlib.sha256(data).hexdigest()
+    return hashing.digest(data).hex()
 
 
 @cache

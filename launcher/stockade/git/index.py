@@ -4,13 +4,12 @@ Git believes its index: it writes to whatever paths are there, takes a file for 
 recorded times match, and commits the trees of its cache without building them again.
 """
 
-import hashlib
 import struct
 from collections.abc import Iterator
 from itertools import groupby, pairwise
-from typing import NamedTuple
 
-from stockade import lazy
+from stockade import hashing, lazy
+from stockade.typed import NamedTuple
 
 GITLINK = 0o160000
 _ASSUME_UNCHANGED, _EXTENDED, _NAME_LENGTH = 0x8000, 0x4000, 0xFFF
@@ -56,7 +55,7 @@ def parse(data: bytes, object_format: str) -> Index:
     if not data:
         return Index([], {})
     try:
-        return _parse(data, hashlib.new(object_format).digest_size)
+        return _parse(data, len(hashing.digest(b"", object_format)))
     except (struct.error, IndexError):
         raise ValueError("it is cut short") from None
 
@@ -138,7 +137,7 @@ def under_false_trees(index: Index, object_format: str) -> Iterator[Entry]:
         body = b"".join(rows)
         true[folder] = (
             entries,
-            hashlib.new(object_format, b"tree %d\0%s" % (len(body), body)).digest(),
+            hashing.digest(b"tree %d\0%s" % (len(body), body), object_format),
         )
         return true[folder][1]
 

@@ -11,13 +11,13 @@ import tempfile
 import zlib
 from collections.abc import Collection, Iterator
 from contextlib import suppress
-from typing import IO
 
 from stockade.fs import tree
 from stockade.git import repos
 from stockade.git.command import GitError
 from stockade.git.hazards import Danger
 from stockade.git.store import Store
+from stockade.typed import IO
 
 _LOOSE = re.compile(r"objects/([0-9a-f]{2})/([0-9a-f]{38}(?:[0-9a-f]{24})?)")
 _LFS = re.compile(r"lfs/objects/../../([0-9a-f]{64})")

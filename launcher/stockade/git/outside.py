@@ -9,13 +9,13 @@ import signal
 import time
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import NamedTuple
 
 from stockade.errors import StockadeError
 from stockade.fs.paths import within
 from stockade.git.repos import Repo
 from stockade.linux import inotify, kernel
 from stockade.linux.children import wait_readable
+from stockade.typed import NamedTuple
 
 CHECKS_OUT = {
     *("am", "checkout", "cherry-pick", "merge", "pull"),

@@ -5,9 +5,9 @@ import re
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, NamedTuple
 
 from stockade.git.protocol import Commands
+from stockade.typed import Any, NamedTuple
 
 MAX_BYTES = 256 * 1024 * 1024  # unpacked
 _MAX_STEPS = 2_000_000  # through trees; a long path takes several

@@ -10,7 +10,8 @@ import stat
 import string
 import zlib
 from collections.abc import Iterator
-from typing import NamedTuple
+
+from stockade.typed import NamedTuple
 
 _MAX_COMPARED_LINES = 20_000  # the comparison is quadratic at worst
 _LENGTHS = (string.ascii_uppercase + string.ascii_lowercase).encode()

@@ -1,11 +1,11 @@
 """Asks the host's git how the user has set it up. These questions make it run nothing."""
 
 import os
-from typing import NamedTuple
 
 from stockade.fs.paths import xdg_folder
 from stockade.git.command import Git
 from stockade.git.repos import Repo
+from stockade.typed import NamedTuple
 
 _SETTINGS = r"^(user\.(name|email)|core\.(autocrlf|eol|filemode)|merge\.conflictstyle)$"
 _VARIABLES = ("GIT_AUTHOR_", "GIT_COMMITTER_", "TZ")

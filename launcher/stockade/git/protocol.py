@@ -3,10 +3,10 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from fnmatch import fnmatchcase
-from typing import NamedTuple
 
 from stockade.messages import in_ascii
 from stockade.policy.model import Remote
+from stockade.typed import NamedTuple
 
 RESULT = b"application/x-git-receive-pack-result"
 MAX_ADVERTISEMENT = 64 * 1024 * 1024

@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
 
 from stockade.errors import StockadeError
 from stockade.git import command, hazards, hooks, repos
@@ -22,6 +21,7 @@ from stockade.git.config import (
 from stockade.policy.model import Origin, Places
 from stockade.state.baseline import HOOKS_PATH, Repo
 from stockade.state.folder import State
+from stockade.typed import NamedTuple
 
 SYSTEM_CONFIG = "/etc/gitconfig"
 _MAX_CONFIGS = 100

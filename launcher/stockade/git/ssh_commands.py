@@ -2,10 +2,10 @@
 
 import json
 import shlex
-from typing import NamedTuple
 
 from stockade.policy.hosts import parse_host, parse_port
 from stockade.policy.model import Remote
+from stockade.typed import NamedTuple
 
 MAX_BYTES = 16384
 _FIELDS = ("host", "port", "user", "command", "protocol")

@@ -3,12 +3,12 @@
 import os
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import NamedTuple
 
 from stockade.fs.paths import lineage
 from stockade.git import entries, index
 from stockade.git.entries import Entries, is_unmerged
 from stockade.git.store import Store
+from stockade.typed import NamedTuple
 
 
 class IndexChanges(NamedTuple):

@@ -1,15 +1,15 @@
 """A repository's objects and index, read by a git that never sees the repository's config."""
 
-import hashlib
 import os
 from collections.abc import Iterable
-from typing import NamedTuple
 
+from stockade import hashing
 from stockade.fs.files import write_atomically
 from stockade.git import repos
 from stockade.git.command import Git
 from stockade.git.repos import Repo
 from stockade.state.folder import State
+from stockade.typed import NamedTuple
 
 
 class Commit(NamedTuple):
@@ -86,7 +86,7 @@ class Store:
         )
 
     def object_id(self, kind: bytes, content: bytes) -> str:
-        return hashlib.new(self.format, b"%s %d\0%s" % (kind, len(content), content)).hexdigest()
+        return hashing.digest(b"%s %d\0%s" % (kind, len(content), content), self.format).hex()
 
     def descends(self, commit: str | None, ancestor: str | None) -> bool:
         """None stands for an empty history."""

@@ -8,7 +8,6 @@ import re
 import stat
 from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, suppress
-from typing import Protocol
 
 from stockade.fs import tree
 from stockade.fs.paths import enclosing
@@ -20,6 +19,7 @@ from stockade.git.store import Store
 from stockade.state import events
 from stockade.state.folder import State
 from stockade.state.unswept import GitDirectory, Unswept
+from stockade.typed import Protocol
 
 _MAX_SHALLOW = 200
 

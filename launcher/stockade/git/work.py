@@ -9,7 +9,6 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
-from typing import NamedTuple, Protocol
 
 from stockade.errors import StockadeError
 from stockade.fs import tree
@@ -20,6 +19,7 @@ from stockade.git.repos import Refs, Repo
 from stockade.git.staged import Staged
 from stockade.git.store import Commit, Store, empty_repository, lines
 from stockade.state.folder import State
+from stockade.typed import NamedTuple, Protocol
 
 STASH = "refs/stash"
 # Not refs/replace, for one, which would change what the host's git shows of its history.

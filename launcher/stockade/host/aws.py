@@ -8,10 +8,10 @@ import json
 import os
 import shlex
 import sys
-from typing import Any
 
 from stockade.errors import StockadeError
 from stockade.host.untrusted import Untrusted
+from stockade.typed import Any
 
 _FILES = {"AWS_CONFIG_FILE": "~/.aws/config", "AWS_SHARED_CREDENTIALS_FILE": "~/.aws/credentials"}
 

@@ -5,13 +5,13 @@ import os
 import re
 import stat
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import NamedTuple
 
 from stockade.errors import StockadeError
 from stockade.fs.files import read_regular
 from stockade.fs.links import resolve
 from stockade.host.untrusted import Untrusted
 from stockade.policy.model import Policy
+from stockade.typed import NamedTuple
 
 BUNDLE_VARIABLES = (
     *("SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "GIT_SSL_CAINFO", "PIP_CERT"),

@@ -8,10 +8,10 @@ import codecs
 import json
 import re
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
 
 from stockade.errors import StockadeError
 from stockade.fs.files import read_regular
+from stockade.typed import Any, NamedTuple
 
 MAX_BYTES = 256 * 1024
 _ITEM = "\0"  # between a list's name and its item's

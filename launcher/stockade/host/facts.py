@@ -2,12 +2,12 @@
 
 import os
 from collections.abc import Mapping
-from typing import NamedTuple
 
 from stockade.host import locations
 from stockade.host.state import open_state
 from stockade.policy.model import Places
 from stockade.state.folder import State
+from stockade.typed import NamedTuple
 
 __all__ = ["HostFacts", "gather", "open_state"]
 

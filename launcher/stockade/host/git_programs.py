@@ -7,13 +7,13 @@ A repository's own config may choose among the user's keys, and no more.
 import os
 import re
 import shlex
-from typing import NamedTuple
 
 from stockade.errors import StockadeError
 from stockade.fs.links import resolve
 from stockade.git import preferences
 from stockade.git.command import Git
 from stockade.host.untrusted import Untrusted
+from stockade.typed import NamedTuple
 
 DEFAULT_KEY = "/run/stockade/signing-key"  # its name inside, where a command finds it outside
 _KEYS = r"^(user\.(name|email|signingkey)|gpg\..*|core\.sshcommand)$"

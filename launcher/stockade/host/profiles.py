@@ -2,7 +2,6 @@
 
 import os
 import re
-from typing import Any
 
 from stockade.errors import StockadeError
 from stockade.fs.links import present
@@ -12,6 +11,7 @@ from stockade.policy.document import Node, as_data
 from stockade.policy.model import Places, Policy
 from stockade.policy.sources import Sources
 from stockade.state.folder import State, digest
+from stockade.typed import Any
 
 
 def own_file(places: Places) -> str:

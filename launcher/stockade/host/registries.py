@@ -11,7 +11,6 @@ import re
 import stat
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, NamedTuple
 
 from stockade.fs.files import read_regular
 from stockade.host.untrusted import Untrusted
@@ -22,6 +21,7 @@ from stockade.policy.model import Kind
 from stockade.policy.patterns import matcher
 from stockade.policy.sources import REGISTRIES, names_in
 from stockade.state.folder import State
+from stockade.typed import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:  # for a fork alone
     from stockade.host.registry_settings import Restated

@@ -20,12 +20,12 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import NamedTuple
 from urllib.parse import unquote
 
 from stockade.host import certificates, configs
 from stockade.host.configs import Value
 from stockade.policy.document import Node
+from stockade.typed import NamedTuple
 
 USER_INFO = re.compile(r"(?<=://)([^/\s]*)@")
 URL = re.compile(r"https?://(?:[^\s/]*@)?[^\s,|'\"\\<]+")

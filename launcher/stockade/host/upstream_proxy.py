@@ -4,9 +4,9 @@ import ipaddress
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import NamedTuple
 
 from stockade.policy.hosts import LOCALHOST, Address, parse_host, parse_port, split_port
+from stockade.typed import NamedTuple
 
 
 class Proxy(NamedTuple):

@@ -3,7 +3,6 @@
 import json
 import os
 from contextlib import suppress
-from typing import Any
 
 import yaml
 
@@ -11,6 +10,7 @@ from stockade.errors import StockadeError
 from stockade.fs.files import read_regular, write_atomically
 from stockade.fs.links import present
 from stockade.policy.document import MAX_BYTES, as_data, measured_tree
+from stockade.typed import Any
 
 
 def save(path: str, key: str, entry: str, new: str = "") -> None:

@@ -5,12 +5,12 @@ import os
 import signal
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from typing import Generic, TypeVar, cast
 
 import prctl
 
 from stockade.errors import StockadeError
 from stockade.linux.children import die_with
+from stockade.typed import Generic, TypeVar, cast
 
 T = TypeVar("T")
 

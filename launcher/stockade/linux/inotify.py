@@ -6,10 +6,10 @@ import socket
 import struct
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import NamedTuple, Protocol
 
 from stockade.errors import StockadeError
 from stockade.linux import kernel
+from stockade.typed import NamedTuple, Protocol
 
 MODIFY, ATTRIB, CLOSE_WRITE, OPEN = 0x2, 0x4, 0x8, 0x20
 MOVED_FROM, MOVED_TO, CREATE, DELETE = 0x40, 0x80, 0x100, 0x200

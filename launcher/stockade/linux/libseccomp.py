@@ -3,9 +3,9 @@
 import ctypes
 import os
 from functools import cache
-from typing import Any
 
 from stockade.errors import StockadeError
+from stockade.typed import Any
 
 _HINT = "install libseccomp 2.5 or newer, such as with: sudo apt-get install libseccomp2"
 

@@ -2,7 +2,8 @@
 
 import os
 import re
-from typing import NamedTuple
+
+from stockade.typed import NamedTuple
 
 
 class Entry(NamedTuple):

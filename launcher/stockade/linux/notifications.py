@@ -4,7 +4,8 @@ import fcntl
 import os
 import struct
 from contextlib import suppress
-from typing import NamedTuple
+
+from stockade.typed import NamedTuple
 
 # The numbers of seccomp, of rename if there is one, and of renameat and renameat2.
 _CALLS = {"x86_64": (317, (82,), (264, 316)), "aarch64": (277, (), (38, 276))}

@@ -6,9 +6,9 @@ import os
 import socket
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any, NamedTuple
 
 from stockade.errors import StockadeError
+from stockade.typed import Any, NamedTuple
 
 _MAX_LINE = 16 * 1024 * 1024
 _MAX_DESCRIPTORS = 8

@@ -2,10 +2,10 @@
 
 from collections.abc import Container
 from enum import Enum
-from typing import NamedTuple
 
 from stockade.fs.paths import lineage
 from stockade.policy.model import Kind, Origin
+from stockade.typed import NamedTuple
 
 
 class Access(Enum):

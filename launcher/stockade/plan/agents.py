@@ -7,7 +7,6 @@ import stat
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import islice
-from typing import Any
 
 from stockade.fs.links import Link, resolve
 from stockade.fs.paths import enclosing, lineage, within
@@ -17,6 +16,7 @@ from stockade.plan.rules import Resolver
 from stockade.plan.tools import Search
 from stockade.policy.model import Agent, Kind
 from stockade.policy.patterns import covers
+from stockade.typed import Any
 
 _VARIABLE = re.compile(r"\$\{(\w+)(?::-([^{}]*))?\}|\$(\w+)")
 _OWN, _SCRATCH = ("/dev", "/proc"), ("/", "/tmp", "/var/tmp")

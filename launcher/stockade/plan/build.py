@@ -4,7 +4,6 @@ import os
 import re
 import stat
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
 
 from stockade.errors import StockadeError
 from stockade.fs.paths import within
@@ -21,6 +20,7 @@ from stockade.plan.repos import Repositories
 from stockade.plan.rules import CLOSED, Resolver
 from stockade.policy.model import Kind, Origin, Policy
 from stockade.state.folder import State, digest
+from stockade.typed import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from stockade.host.git_programs import Signer, SshClient

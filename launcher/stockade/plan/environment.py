@@ -1,12 +1,12 @@
 """The command's environment: an allowlist of the launcher's, and what the sandbox needs."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
 
 from stockade.errors import StockadeError
 from stockade.gateway import SHORTEST_SECRET
 from stockade.policy.model import WILDCARD, Credential, Origin, Policy, Setting
 from stockade.policy.patterns import matcher
+from stockade.typed import NamedTuple
 
 GIT_CONFIG = "/run/stockade/gitconfig"
 _OWN = Origin("set by Stockade")

@@ -5,13 +5,13 @@ The sandbox is shown this too. So it names no source of a credential, and no pat
 
 from collections.abc import Iterable
 from os.path import realpath
-from typing import NamedTuple
 
 from stockade.fs.paths import enclosing
 from stockade.plan.access import GRANTS, Access
 from stockade.plan.model import Mount, Plan, Type
 from stockade.policy.hosts import LOCALHOST
 from stockade.policy.model import HostRule, Kind, Policy
+from stockade.typed import NamedTuple
 
 
 class Files(NamedTuple):

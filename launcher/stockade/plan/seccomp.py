@@ -6,12 +6,12 @@ that call outright.
 
 import errno
 import os
-from typing import Any
 
 from stockade.errors import StockadeError
 from stockade.linux import kernel, libseccomp
 from stockade.policy.model import Syscalls
 from stockade.state.folder import State
+from stockade.typed import Any
 
 _ARCHITECTURES = {"x86_64": "X86_64", "aarch64": "AARCH64"}
 _COMPARISONS = {"!=": "NE", ">": "GT", "<": "LT"}

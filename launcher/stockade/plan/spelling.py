@@ -7,7 +7,6 @@ to a refusal, a warning or one more restriction.
 import os
 import re
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
 
 from stockade.errors import StockadeError
 from stockade.fs.links import resolve
@@ -15,6 +14,7 @@ from stockade.fs.paths import lineage, within
 from stockade.plan.rules import Resolver
 from stockade.policy import values
 from stockade.policy.model import ANY_CASE, ANY_DEPTH, RESTRICTIONS, WILDCARD, Entry, Kind, PathRule
+from stockade.typed import NamedTuple
 
 _MAX_SPELLINGS = 8  # of one path, in folders whose names differ only by case
 # The kinds of rule that leave nothing for one of each kind to do.

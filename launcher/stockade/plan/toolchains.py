@@ -1,13 +1,12 @@
 """What the sandbox gets of a toolchain in use. `profiles/tools/toolchains.yaml` names the keys."""
 
 import base64
-import hashlib
 import os
 import re
 import stat
 from collections.abc import Callable, Iterator
-from typing import Protocol
 
+from stockade import hashing
 from stockade.errors import StockadeError
 from stockade.fs.links import Link, Resolved, resolve
 from stockade.fs.paths import enclosing, lineage, within
@@ -19,6 +18,7 @@ from stockade.policy.document import Node
 from stockade.policy.model import WILDCARD, Origin, PathRule, Places, Policy, Setting
 from stockade.policy.patterns import matcher
 from stockade.state.folder import State
+from stockade.typed import Protocol
 
 _MOST_ENTRIES = 500  # each is a mount, and costs a start about a millisecond
 _SECRET = re.compile(r"(?i)token|passw|secret|credential|api.?key")
@@ -54,7 +54,7 @@ class Toolchain:
     def __init__(self, tools: Gathering, entry: Node, folder: str) -> None:
         self._tools, self._fields, self._folder = tools, entry.fields(), folder
         self._origin, self._places = entry.origin, tools.places
-        digest = hashlib.sha256(os.fsencode(self._places.workspace)).digest()
+        digest = hashing.digest(os.fsencode(self._places.workspace))
         self._values = {
             "FOLDER": folder,
             "NAME": os.path.basename(folder),

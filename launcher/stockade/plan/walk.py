@@ -2,12 +2,12 @@
 
 import os
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
 
 from stockade.errors import StockadeError
 from stockade.fs.paths import lineage
 from stockade.policy.model import Kind, PathRule
 from stockade.policy.patterns import Patterns, States
+from stockade.typed import NamedTuple
 
 _MAX_PATH = 3500  # leaves room for the prefixes that bubblewrap and /proc put before a path
 

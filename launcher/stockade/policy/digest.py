@@ -1,7 +1,6 @@
 """A policy's meaning as one short text, by which logs can be compared."""
 
-import hashlib
-
+from stockade import hashing
 from stockade.policy.model import Origin, Policy
 
 
@@ -14,7 +13,7 @@ def of(policy: Policy) -> str:
     )
     paths = [(rule.kind.value, rule.base, rule.pattern) for rule in policy.paths]
     meaning = (_bare(rules), paths, policy.seccomp.value[1:], sorted(policy.env_templates))
-    return hashlib.sha256(ascii(meaning).encode()).hexdigest()
+    return hashing.digest(ascii(meaning).encode()).hex()
 
 
 def _bare(value: object) -> object:

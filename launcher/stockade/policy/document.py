@@ -6,10 +6,10 @@ parser events because a loader would accept repeated keys and recurse without li
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, NamedTuple, Protocol, TypeVar
 
 from stockade.errors import StockadeError, nearest
 from stockade.policy.model import Origin
+from stockade.typed import Any, NamedTuple, Protocol, TypeVar
 
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 16

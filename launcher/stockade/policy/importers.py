@@ -6,7 +6,6 @@ Each entry keeps its line. Whatever has no equivalent is named in a warning.
 import os
 import re
 from collections.abc import Callable, Collection, Iterator
-from typing import Any
 
 from stockade.errors import StockadeError
 from stockade.fs.files import read_regular
@@ -22,6 +21,7 @@ from stockade.policy.lost_denials import (
 )
 from stockade.policy.model import WILDCARD, Kind, Origin, PathRule, Places
 from stockade.policy.patterns import covers
+from stockade.typed import Any
 
 MAX_RULES = 4000  # each grant is compared with each denial
 _MAX_PATH = 4096

@@ -1,11 +1,10 @@
 """Merges the layers: base, the command's profile, the user's, the project's, each -p, flags."""
 
-import hashlib
 import os
 import re
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeVar
 
+from stockade import hashing
 from stockade.errors import StockadeError
 from stockade.fs.links import present, refuse_broken_link
 from stockade.policy import syscalls
@@ -13,6 +12,7 @@ from stockade.policy.document import Cache, Node
 from stockade.policy.model import Managed, Origin, Places, Policy, Syscalls
 from stockade.policy.schema import KEYS, Draft
 from stockade.policy.sources import BASE, PROFILES, Sources, is_builtin, names_in
+from stockade.typed import NamedTuple, TypeVar
 
 PROJECT_PROFILE = "stockade.yaml"
 USER_PROFILE = "config.yaml"
@@ -113,7 +113,7 @@ class Layers:
         self._folders = profile_folders(self._places)
         files = self.sources.read[before:]
         managed.check_owners(path for path in files if not is_builtin(path))
-        digest = hashlib.sha256(self.sources.contents(before)[files[0]]).hexdigest()
+        digest = hashing.digest(self.sources.contents(before)[files[0]]).hex()
         self._managed = Managed(tuple(files), locks, digest=digest)
         return self.finish()
 

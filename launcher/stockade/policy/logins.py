@@ -1,7 +1,6 @@
 """How each agent logs in, from `profiles/logins/`, and the credential that a log-in becomes."""
 
 import os
-from typing import NamedTuple
 
 from stockade.errors import StockadeError, nearest
 from stockade.fs.files import read_regular
@@ -11,6 +10,7 @@ from stockade.policy.document import Cache, Node
 from stockade.policy.hosts import host_rule, host_rules, split_url
 from stockade.policy.model import Credential, HostRule, Origin, Source
 from stockade.policy.sources import PROFILES, names_in
+from stockade.typed import NamedTuple
 
 LOGINS = os.path.join(PROFILES, "logins")
 _KEYS = (

@@ -4,7 +4,6 @@ import os
 import stat
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
-from typing import TypeVar
 
 from stockade.errors import StockadeError
 from stockade.fs.links import resolve
@@ -28,6 +27,7 @@ from stockade.policy.model import (
 )
 from stockade.policy.patterns import Patterns, matcher
 from stockade.policy.sources import is_builtin
+from stockade.typed import TypeVar
 
 T = TypeVar("T")
 

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from enum import Enum
 from ipaddress import IPv4Network, IPv6Network
-from typing import Any, Generic, NamedTuple, TypeVar
 
 from stockade.errors import StockadeError
 from stockade.policy import templates
+from stockade.typed import Any, Generic, NamedTuple, TypeVar
 
 T = TypeVar("T")
 

@@ -7,10 +7,10 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from stockade.policy import urlpaths, values
 from stockade.policy.model import WILDCARD
+from stockade.typed import NamedTuple
 
 _MAX_PATHS = 32
 _TYPOGRAPHY = str.maketrans(

@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
-from typing import Any, NamedTuple
 
 from stockade.errors import StockadeError, nearest
 from stockade.gateway import control
@@ -15,6 +14,7 @@ from stockade.policy.model import Policy
 from stockade.run import handoffs
 from stockade.state import graphs, pushes, runs
 from stockade.state.folder import State
+from stockade.typed import Any, NamedTuple
 
 _Warn = Callable[[str], None]
 

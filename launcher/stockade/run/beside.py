@@ -10,7 +10,6 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cached_property, partial
-from typing import TYPE_CHECKING
 
 from stockade.errors import StockadeError
 from stockade.fs import tree
@@ -26,6 +25,7 @@ from stockade.run.new_secrets import NewSecrets
 from stockade.run.person import Person
 from stockade.sandbox.interface import MountGuard
 from stockade.state.events import Cover
+from stockade.typed import TYPE_CHECKING
 from stockade.workspace.protect.sweep import Sweeper
 
 if TYPE_CHECKING:

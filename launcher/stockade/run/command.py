@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from typing import NamedTuple
 
 from stockade.run import jobs, starting, streams
 from stockade.run.calls import Calls
@@ -11,6 +10,7 @@ from stockade.run.launch import Sandbox
 from stockade.run.prompt import Prompt
 from stockade.run.supervisor import Supervisor
 from stockade.sandbox.interface import Command
+from stockade.typed import NamedTuple
 
 
 class Outcome(NamedTuple):

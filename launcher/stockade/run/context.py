@@ -1,10 +1,10 @@
 """What every part of one run shares."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 from stockade.state.audit import AuditLog
 from stockade.state.folder import State
+from stockade.typed import NamedTuple
 
 
 class Context(NamedTuple):

@@ -4,7 +4,6 @@ import json
 import os
 from collections.abc import Iterable
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, Any
 
 from stockade.errors import StockadeError
 from stockade.gateway.inspect.secrets import Secrets
@@ -15,6 +14,7 @@ from stockade.policy.credentials import LOGIN_KINDS, MARK
 from stockade.policy.model import Credential, Policy
 from stockade.run.context import Context
 from stockade.run.vault import Vault
+from stockade.typed import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from stockade.run.logins import Login

@@ -6,7 +6,6 @@ import socket
 import struct
 from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
-from typing import NamedTuple
 
 from stockade.errors import StockadeError
 from stockade.fs.paths import within
@@ -16,6 +15,7 @@ from stockade.run.relays import Relays
 from stockade.run.starters import Command, LiveRun, Order
 from stockade.run.terminal import Terminal
 from stockade.state import runs
+from stockade.typed import NamedTuple
 
 _OF_THE_TERMINAL = ("TERM", "COLORTERM")
 

@@ -1,10 +1,10 @@
 """A graph's hand-off, as it is shown to the person who has to approve it."""
 
 import re
-from typing import Any
 
 from stockade.state.folder import digest
 from stockade.state.graphs import Handoff
+from stockade.typed import Any
 
 # Python calls these printable, yet they show as nothing, and a run of them can spell a message.
 _INVISIBLE = re.compile(

@@ -12,7 +12,6 @@ import stat
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, suppress
 from functools import partial
-from typing import IO, Any, NamedTuple
 
 from stockade.fs import tree
 from stockade.fs.files import read_start, write_atomically
@@ -23,6 +22,7 @@ from stockade.plan.model import Plan
 from stockade.policy.model import Kind
 from stockade.policy.patterns import covers
 from stockade.run.inside import reach
+from stockade.typed import IO, Any, NamedTuple
 
 MAX_BYTES = 256 * 1024 * 1024  # the newest come first
 _HEAD = 256 * 1024

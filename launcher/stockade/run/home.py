@@ -9,11 +9,11 @@ import os
 import stat
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
-from typing import IO
 
 from stockade.fs import tree
 from stockade.plan.model import Mount, Plan, Type
 from stockade.state.homes import MOUNT_POINTS, MountPoint, mount_points
+from stockade.typed import IO
 
 
 def prepare(

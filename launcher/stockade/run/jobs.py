@@ -5,9 +5,9 @@ import select
 import signal
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
-from typing import TYPE_CHECKING
 
 from stockade.run.terminal import Terminal
+from stockade.typed import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from stockade.sandbox.interface import Job

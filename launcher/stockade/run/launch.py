@@ -7,7 +7,6 @@ import os
 import signal
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import NamedTuple
 
 import prctl
 
@@ -23,6 +22,7 @@ from stockade.run.terminal import Terminal
 from stockade.sandbox.bubblewrap.backend import Bubblewrap
 from stockade.sandbox.interface import GRACE_SECONDS, Backend, Checked, Launch
 from stockade.state.folder import State
+from stockade.typed import NamedTuple
 
 
 class Sandbox(NamedTuple):

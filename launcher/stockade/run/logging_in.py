@@ -6,7 +6,6 @@ import os
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
-from typing import Any
 
 from stockade.errors import StockadeError
 from stockade.fs.paths import within
@@ -20,6 +19,7 @@ from stockade.run.command import Outcome
 from stockade.run.inside import reach
 from stockade.run.logins import contents
 from stockade.state.logins import Login, Store
+from stockade.typed import Any
 
 _TERMS = "your vendor's terms may forbid other software to hold a subscription's tokens"
 

@@ -3,7 +3,6 @@
 import json
 import os
 from contextlib import ExitStack, suppress
-from typing import Any
 
 from stockade.errors import StockadeError
 from stockade.fs import tree
@@ -19,6 +18,7 @@ from stockade.policy.model import Credential, Policy
 from stockade.run.context import Context
 from stockade.run.inside import reach
 from stockade.state.logins import Store
+from stockade.typed import Any
 
 _MAX_BYTES = 16 * 1024 * 1024
 

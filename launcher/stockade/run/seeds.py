@@ -7,7 +7,6 @@ import fcntl
 import os
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from typing import Any
 
 from stockade.errors import StockadeError
 from stockade.fs import tree
@@ -17,6 +16,7 @@ from stockade.plan.model import Plan
 from stockade.run.context import Context
 from stockade.run.inside import reach
 from stockade.state.folder import digest
+from stockade.typed import Any
 
 
 def write(plan: Plan, gate: int, run: Context) -> None:

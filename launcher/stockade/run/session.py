@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
-from typing import NamedTuple
 
 from stockade.errors import EXIT_REFUSED, StockadeError
 from stockade.fs import tree
@@ -18,6 +17,7 @@ from stockade.run import calls, command, labels, launch
 from stockade.run.command import Outcome
 from stockade.run.context import Context
 from stockade.state import audit, events, runs
+from stockade.typed import NamedTuple
 from stockade.workspace.protect import recovery
 
 _STREAMS = {"/dev/stdout": 1, "/dev/stderr": 2}

@@ -13,13 +13,13 @@ import socket
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import NamedTuple
 
 from stockade.errors import StockadeError, explained
 from stockade.linux import rpc
 from stockade.sandbox.handle import ANSWER_SECONDS, Starter
 from stockade.sandbox.inside import starter
 from stockade.state import audit, events, runs
+from stockade.typed import NamedTuple
 
 _KILL_SECONDS = 5
 _LOOK_SECONDS = 1  # so that a wait notices a kill by another thread

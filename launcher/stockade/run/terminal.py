@@ -8,7 +8,8 @@ import stat
 import termios
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
-from typing import Any
+
+from stockade.typed import Any
 
 _IFLAG, _OFLAG, _LFLAG, _CC = 0, 1, 3, 6
 # Ends any unfinished sequence. The colours are given outright: the command can change the palette.

@@ -9,7 +9,6 @@ import os
 import stat
 from collections.abc import Iterator
 from contextlib import ExitStack
-from typing import Any
 
 from stockade.errors import StockadeError
 from stockade.fs.files import read_regular
@@ -20,6 +19,7 @@ from stockade.plan.environment import Placeholder
 from stockade.plan.model import Plan
 from stockade.policy.model import Credential, Kind
 from stockade.run.context import Context
+from stockade.typed import Any
 
 _MAX_PRIVATE = 8 * 1024 * 1024
 

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable
-from typing import Any, NamedTuple
 
 from stockade.errors import StockadeError
 from stockade.gateway import PROXY_PORT, control
@@ -15,6 +14,7 @@ from stockade.policy.hosts import host_rule, split_url
 from stockade.policy.model import Origin, Policy
 from stockade.state import runs
 from stockade.state.folder import State
+from stockade.typed import Any, NamedTuple
 
 
 class Allowed(NamedTuple):

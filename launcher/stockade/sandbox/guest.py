@@ -12,7 +12,6 @@ import signal
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Protocol
 
 from stockade.errors import StockadeError
 from stockade.linux.children import wait_readable
@@ -32,6 +31,7 @@ from stockade.sandbox.interface import (
     Waiting,
 )
 from stockade.state.folder import State
+from stockade.typed import Protocol
 
 _BOOT_SECONDS = 180  # under software emulation, on a busy machine
 _BOOT_ID = "/proc/sys/kernel/random/boot_id"

@@ -5,10 +5,10 @@ Launch --start--> Waiting --check--> Checked --release--> Running
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
-from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from stockade.linux.children import Child
 from stockade.plan.model import Mount, Plan
+from stockade.typed import TYPE_CHECKING, NamedTuple, Protocol
 
 if TYPE_CHECKING:
     from stockade.linux.activity import Activity

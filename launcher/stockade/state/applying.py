@@ -1,12 +1,12 @@
 """What an apply has on disk while it works, so that the next one can deal with a kill."""
 
 import json
-from typing import NamedTuple
 
 from stockade.fs import tree
 from stockade.fs.files import write_atomically
 from stockade.state import held
 from stockade.state.held import Stamp
+from stockade.typed import NamedTuple
 
 
 class Step(NamedTuple):

@@ -6,10 +6,10 @@ import os
 import stat
 import time
 from collections.abc import Callable, Iterator
-from typing import Any
 
 from stockade import lazy
 from stockade.state import events
+from stockade.typed import Any
 
 FORMAT = 1
 FILE_NAME = "audit.jsonl"

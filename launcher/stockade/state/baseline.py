@@ -1,10 +1,9 @@
 """How the user's files and repositories stood when a run began."""
 
-from typing import Any, NamedTuple
-
 from stockade.fs.paths import enclosing
 from stockade.policy.model import Kind, Origin, PathRule
 from stockade.state.copies import Copy
+from stockade.typed import Any, NamedTuple
 
 HOOKS_PATH = "git's core.hooksPath"
 

@@ -2,9 +2,9 @@
 
 import json
 from contextlib import suppress
-from typing import NamedTuple
 
 from stockade.fs.files import write_atomically
+from stockade.typed import NamedTuple
 
 FOLDER, FILE, CONFIG = "folder", "file", "config"
 # An empty folder in each copy, which git ignores. It keeps git clean from the mount point.

@@ -6,7 +6,7 @@ docs/audit-log.md says what the fields mean. `count` is how many like events a l
 # mypy: disable-error-code="assignment"
 # The stored field `count` hides the tuple method of that name.
 
-from typing import Any, NamedTuple, get_args
+from stockade.typed import Any, NamedTuple
 
 ALLOW, DENY = "allow", "deny"
 
@@ -218,7 +218,7 @@ FileEvent = Quarantine | Commit | Notice | Remount | Cover | Relink
 _Life = Start | End | Exec | Exit
 Event = _Life | Traffic | Allow | Publish | Hint | Signature | Error | FileEvent | Agent
 
-_TYPES = {kind.__name__.lower(): kind for kind in get_args(Event)}
+_TYPES = {kind.__name__.lower(): kind for kind in Event.__args__}
 _OMITTED = (("count", 1), ("error", None), ("withdraws", False))
 
 

@@ -1,6 +1,5 @@
 """The state folder: its format version, its cache, and the places sandboxes could write."""
 
-import hashlib
 import json
 import marshal
 import os
@@ -9,10 +8,11 @@ import sys
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache
-from typing import NamedTuple, TypeVar, cast
 
+from stockade import hashing
 from stockade.errors import StockadeError
 from stockade.fs.files import write_atomically
+from stockade.typed import NamedTuple, TypeVar, cast
 
 FORMAT = "1"
 _CUT_SHORT = rb'"(?:[ !#-[\]-~]|\\.?)*+\n?'
@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 
 def digest(data: bytes | str) -> str:
-    return hashlib.sha256(os.fsencode(data)).hexdigest()
+    return hashing.digest(os.fsencode(data)).hex()
 
 
 class WritablePlaces(NamedTuple):

@@ -8,13 +8,13 @@ import json
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import Any, NamedTuple
 
 from stockade.errors import StockadeError
 from stockade.fs.files import write_atomically
 from stockade.messages import printable
 from stockade.state import runs
 from stockade.state.folder import digest
+from stockade.typed import Any, NamedTuple
 
 FORMAT = 1
 

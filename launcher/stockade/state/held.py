@@ -6,7 +6,6 @@ A layer is a folder laid over one of the host's, with a record of how the host's
 import json
 import os
 from contextlib import suppress
-from typing import Any, NamedTuple
 
 from stockade.fs import tree
 from stockade.fs.files import write_atomically
@@ -15,6 +14,7 @@ from stockade.state.folder import digest
 from stockade.state.stamps import Stamp as Stamp
 from stockade.state.stamps import Stamps
 from stockade.state.stamps import stamp as stamp
+from stockade.typed import Any, NamedTuple
 
 OVERLAY, COPY, QUARANTINE = "overlay", "copy", "quarantine"
 OPAQUE = "user.overlay.opaque"  # on an overlay's folder that hides the host's of that name

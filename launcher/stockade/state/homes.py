@@ -3,7 +3,8 @@
 import json
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import NamedTuple
+
+from stockade.typed import NamedTuple
 
 MOUNT_POINTS = "mount-points.jsonl"
 

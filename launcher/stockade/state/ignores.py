@@ -1,12 +1,12 @@
 """The rules by which git ignored files when a review run began."""
 
 import json
-from typing import NamedTuple
 
 from stockade.fs import tree
 from stockade.fs.files import write_atomically
 from stockade.state.baseline import Repo
 from stockade.state.held import Layer
+from stockade.typed import NamedTuple
 
 
 class Ignores(NamedTuple):

@@ -10,10 +10,10 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple
 
 from stockade.errors import StockadeError
 from stockade.state.folder import State
+from stockade.typed import Any, NamedTuple
 
 _ROOM = 256 * 1024
 _EARLY_SECONDS = 300

@@ -5,11 +5,11 @@ import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from typing import NamedTuple
 
 from stockade.errors import StockadeError
 from stockade.fs.files import write_atomically
 from stockade.policy.model import Source
+from stockade.typed import NamedTuple
 
 FORMAT = 2  # the first had no SSH and no large files, and is still written where it will do
 MAX_PUSHES = 20

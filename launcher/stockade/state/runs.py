@@ -7,12 +7,12 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any, NamedTuple
 
 from stockade.errors import StockadeError
 from stockade.fs.files import write_atomically
 from stockade.state import audit
 from stockade.state.folder import State
+from stockade.typed import Any, NamedTuple
 
 _RECORD = "run.json"
 _LOCK = "lock"

@@ -2,10 +2,10 @@
 
 import json
 from contextlib import suppress
-from typing import NamedTuple
 
 from stockade.fs.files import write_atomically
 from stockade.state.folder import State, digest
+from stockade.typed import NamedTuple
 
 
 class Trust(NamedTuple):

@@ -1,10 +1,10 @@
 """The record of a run whose last sweep is still to come. It is on disk before the run starts."""
 
 import json
-from typing import NamedTuple
 
 from stockade.fs.files import write_atomically
 from stockade.state.baseline import Baseline, Refs, Repo
+from stockade.typed import NamedTuple
 
 
 class GitDirectory(NamedTuple):

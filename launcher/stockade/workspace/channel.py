@@ -3,9 +3,9 @@
 import json
 import socket
 from contextlib import suppress
-from typing import Any
 
 from stockade.linux import rpc
+from stockade.typed import Any
 
 _NAME = "watcher"
 

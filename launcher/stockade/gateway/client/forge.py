@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache, partial
 from ssl import SSLContext
-from typing import IO
 from urllib.parse import urljoin
 
 from stockade.gateway.admit import Admission
@@ -20,6 +19,7 @@ from stockade.git import ancestry
 from stockade.host.certificates import Trust
 from stockade.policy.hosts import LOCALHOST, parse_port, split_port, split_url
 from stockade.policy.model import HostRule
+from stockade.typed import IO
 
 _SECONDS = 600
 _REDIRECTS = 3

@@ -10,7 +10,6 @@ import tempfile
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from typing import IO
 
 from stockade.gateway.admit import Admission
 from stockade.gateway.protocols import lfs
@@ -21,6 +20,7 @@ from stockade.host.git_programs import SshClient
 from stockade.policy.hosts import parse_host
 from stockade.policy.model import Remote
 from stockade.state import events
+from stockade.typed import IO
 
 FETCH, PUSH, LFS = "git-upload-pack", "git-receive-pack", "git-lfs-authenticate"
 _CHUNK = 256 * 1024

@@ -2,7 +2,6 @@
 
 import datetime
 import os
-from typing import Any
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
@@ -11,6 +10,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from stockade.policy.hosts import Address
+from stockade.typed import Any
 
 
 def _name(text: str) -> x509.Name:

@@ -9,13 +9,13 @@ import sys
 import time
 from collections.abc import Callable
 from importlib.util import find_spec
-from typing import Any
 from urllib.parse import quote
 
 from stockade.errors import StockadeError
 from stockade.gateway.inspect.secrets import REMEMBERED, Secret
 from stockade.gateway.messages import Headers, Request, Response
 from stockade.policy import urlpaths
+from stockade.typed import Any
 
 _EARLY = 600  # seconds before they expire, keys are read again; a request may wait in a queue
 _RETRY_SECONDS = 30  # AWS answers a stale key as it does a common mistake

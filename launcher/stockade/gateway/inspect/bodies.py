@@ -4,9 +4,9 @@ import threading
 import zlib
 from collections.abc import Iterable, Iterator
 from functools import partial
-from typing import IO, Self
 
 from stockade.gateway.inspect.leaks import WINDOW
+from stockade.typed import IO, Self
 
 _MAX_SPOOLED = 4 * 1024**3
 _STEP = 256 * 1024

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Sequence
-from typing import Any
 from urllib.parse import quote_plus
 
 from stockade.gateway.inspect import masking, oauth
@@ -10,6 +9,7 @@ from stockade.gateway.inspect.oauth import Fields, Form, Grant
 from stockade.gateway.inspect.secrets import REMEMBERED, Misused, Secret
 from stockade.gateway.messages import Headers
 from stockade.policy.model import Credential
+from stockade.typed import Any
 
 MAX_TOKENS = 256  # of each kind. Past that, the oldest one's placeholder stops working.
 _REFRESH = "refresh_token"

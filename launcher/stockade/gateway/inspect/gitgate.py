@@ -5,7 +5,6 @@ import re
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
-from typing import IO, NamedTuple, Protocol
 
 from stockade.gateway.inspect.fingerprints import Index
 from stockade.gateway.inspect.leaks import Scan
@@ -19,6 +18,7 @@ from stockade.policy import remotes, urlpaths
 from stockade.policy.hosts import covers, join_port
 from stockade.policy.model import Policy, Remote
 from stockade.state import pushes
+from stockade.typed import IO, NamedTuple, Protocol
 
 MAX_COMMANDS = 1024 * 1024
 _USUALLY_ENOUGH = 4 * 1024 * 1024  # git puts the commits at the start of a pack

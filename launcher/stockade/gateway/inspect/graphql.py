@@ -6,13 +6,13 @@ Whatever a server could read as another document than this does is a ValueError.
 import json
 import re
 from collections.abc import Container, Iterator
-from typing import Any
 from urllib.parse import parse_qsl
 
 from graphql import GraphQLError, OperationDefinitionNode, parse
 
 from stockade.gateway import shallow
 from stockade.gateway.messages import Request
+from stockade.typed import Any
 
 MAX_BYTES = 4 * 1024 * 1024
 _MAX_TOKENS = 50_000  # of one document

@@ -9,12 +9,12 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
 from urllib.parse import parse_qsl, urlencode
 
 from stockade.gateway import shallow
 from stockade.gateway.inspect.secrets import Secret, make_placeholder
 from stockade.policy.model import HostRule
+from stockade.typed import Any
 
 MAX_BYTES = 64 * 1024
 CONTENT_TYPES = {"json": b"application/json", "form": b"application/x-www-form-urlencoded"}

@@ -5,7 +5,6 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
-from typing import IO
 
 from stockade.errors import StockadeError
 from stockade.gateway.inspect import aws, bodies, gitgate, grpc, leaks, masking
@@ -20,6 +19,7 @@ from stockade.policy import urlpaths
 from stockade.policy.hosts import covers
 from stockade.policy.model import Policy
 from stockade.state import events
+from stockade.typed import IO
 
 # With these, a server acts on another method or path than the one that was judged.
 _OVERRIDE = re.compile(rb"x-(http-)?method(-override)?|x-(original|rewrite)-ur[il]", re.IGNORECASE)

@@ -8,12 +8,12 @@ import time
 from _thread import allocate_lock
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, NamedTuple
 
 from stockade.errors import StockadeError
 from stockade.fs.files import read_regular
 from stockade.host.untrusted import Untrusted
 from stockade.policy.model import Credential
+from stockade.typed import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:  # cryptography is slow to import
     from stockade.gateway.inspect.authority import Authority

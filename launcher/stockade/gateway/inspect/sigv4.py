@@ -9,7 +9,6 @@ import hashlib
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
 from urllib.parse import quote, unquote, unquote_to_bytes
 
 from botocore.auth import S3SigV4Auth, SigV4Auth
@@ -20,6 +19,7 @@ from botocore.credentials import Credentials
 from stockade.gateway.inspect.bodies import Room, in_parts
 from stockade.gateway.inspect.secrets import Misused
 from stockade.gateway.messages import Request
+from stockade.typed import Any, NamedTuple
 
 _ALGORITHM = "AWS4-HMAC-SHA256"
 _UNSIGNED, _CHUNKS = "UNSIGNED-PAYLOAD", f"STREAMING-{_ALGORITHM}-PAYLOAD"

@@ -1,7 +1,8 @@
 """DNS messages (RFC 1035): one question in, at most one address out. No I/O."""
 
 import struct
-from typing import NamedTuple
+
+from stockade.typed import NamedTuple
 
 A = 1
 FOUND, FAILED, NO_SUCH_NAME = 0, 2, 3

@@ -1,11 +1,11 @@
 """HTTP/1 messages (RFC 9112), read and written by h11. What is passed on is written anew."""
 
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
 
 import h11
 
 from stockade.gateway.messages import Headers
+from stockade.typed import NamedTuple
 
 CHUNKED = (b"Transfer-Encoding", b"chunked")
 _MAX_HEAD = 64 * 1024

@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
 
 from h2.config import H2Configuration
 from h2.connection import H2Connection
 from h2.settings import SettingCodes, Settings
 
 from stockade.gateway.messages import Headers
+from stockade.typed import NamedTuple
 
 MAX_STREAMS = 256  # at once, on one connection
 MAX_HEAD = 64 * 1024  # both as it is sent and unpacked

@@ -2,10 +2,10 @@
 
 import json
 import re
-from typing import Any, NamedTuple
 
 from stockade.gateway import shallow
 from stockade.gateway.messages import Headers
+from stockade.typed import Any, NamedTuple
 
 MEDIA_TYPE = b"application/vnd.git-lfs+json"
 BATCH, LOCKS = "objects/batch", "locks/verify"

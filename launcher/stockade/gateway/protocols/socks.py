@@ -1,7 +1,8 @@
 """CONNECT in SOCKS5 (RFC 1928 and 1929), SOCKS4 and SOCKS4a."""
 
 import ipaddress
-from typing import NamedTuple
+
+from stockade.typed import NamedTuple
 
 VERSION, VERSION_4 = b"\x05", b"\x04"
 NO_AUTHENTICATION, PASSWORD, NO_METHOD = b"\x00", b"\x02", b"\xff"

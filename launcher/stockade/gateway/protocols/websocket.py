@@ -3,7 +3,7 @@
 Not wsproto: each frame must be passed on as it came, and wsproto does not say where one ends.
 """
 
-from typing import NamedTuple
+from stockade.typed import NamedTuple
 
 _MAX_BYTES = 16 * 1024 * 1024
 

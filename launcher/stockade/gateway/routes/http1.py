@@ -5,7 +5,6 @@ import socket
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from stockade.gateway.admit import Link
 from stockade.gateway.journal import Refused, Unreachable
@@ -17,6 +16,7 @@ from stockade.gateway.transport import dial, relay
 from stockade.gateway.transport.http1 import Reader, send_error, send_last
 from stockade.gateway.transport.relay import Stream
 from stockade.policy.hosts import join_port, split_url
+from stockade.typed import TYPE_CHECKING
 
 if TYPE_CHECKING:  # slow to import, and only for runs that inspect
     from stockade.gateway.inspect.pipeline import Exchange

@@ -9,7 +9,6 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from h2.errors import ErrorCodes
@@ -24,6 +23,7 @@ from stockade.gateway.transport import relay, tls
 from stockade.gateway.transport.http2 import Channel, Head, Peer, Reset
 from stockade.gateway.transport.relay import Stream
 from stockade.messages import in_ascii
+from stockade.typed import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from stockade.gateway.routes.inspector import Inspector

@@ -4,7 +4,6 @@ import re
 import socket
 from collections.abc import Callable
 from functools import cache
-from typing import TYPE_CHECKING
 
 from stockade.gateway import SERVICES_PATH
 from stockade.gateway.admit import Admission
@@ -19,6 +18,7 @@ from stockade.gateway.transport import relay
 from stockade.gateway.transport.http1 import Reader, send_error
 from stockade.host.certificates import Trust
 from stockade.policy.hosts import parse_port, split_port, split_url
+from stockade.typed import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from ssl import SSLContext

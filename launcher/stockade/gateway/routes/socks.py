@@ -2,7 +2,6 @@
 
 import socket
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from stockade.gateway.admit import Admission
 from stockade.gateway.journal import Refused, Unreachable
@@ -10,6 +9,7 @@ from stockade.gateway.protocols import socks
 from stockade.gateway.routes import tunnel
 from stockade.gateway.rules.decide import Decision, Target
 from stockade.gateway.transport import relay
+from stockade.typed import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from stockade.gateway.routes.inspector import Inspector

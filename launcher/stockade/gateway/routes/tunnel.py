@@ -3,12 +3,12 @@
 import select
 import socket
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from stockade.gateway.admit import Link
 from stockade.gateway.protocols import sniffing
 from stockade.gateway.rules.decide import Decision
 from stockade.gateway.transport import relay
+from stockade.typed import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from stockade.gateway.routes.inspector import Inspector

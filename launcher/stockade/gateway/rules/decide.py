@@ -1,12 +1,12 @@
 """The one decision for every route. Pure: a name is judged before anything resolves it."""
 
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
 
 from stockade.gateway.rules.addresses import Scope, scope_of
 from stockade.policy import urlpaths
 from stockade.policy.hosts import LOCALHOST, Address, carried, covers, join_port, parse_host
 from stockade.policy.model import HostRule, Policy
+from stockade.typed import NamedTuple
 
 Host = str | Address
 UNLISTED = "no rule allows it"

@@ -11,7 +11,6 @@ import tempfile
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import IO, Any, NamedTuple
 
 from stockade.gateway import SERVICES
 from stockade.gateway.client.forge import LargeFiles, Rejected
@@ -23,6 +22,7 @@ from stockade.gateway.protocols import lfs
 from stockade.gateway.rules.decide import Decision, Target
 from stockade.policy.model import Remote
 from stockade.state import pushes
+from stockade.typed import IO, Any, NamedTuple
 
 _MAX_TICKETS = 4096
 _AT_ONCE = threading.Semaphore(16)  # a batch is read in memory

@@ -8,7 +8,6 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from typing import Any
 
 from h2 import events
 from h2.errors import ErrorCodes
@@ -17,6 +16,7 @@ from h2.exceptions import DenialOfServiceError, H2Error, TooManyStreamsError
 from stockade.gateway.protocols import http2
 from stockade.gateway.transport import relay
 from stockade.gateway.transport.relay import Meter, Stream
+from stockade.typed import Any
 
 Head = list[tuple[bytes, bytes]]
 

@@ -10,12 +10,12 @@ import socket
 import struct
 from _thread import allocate_lock
 from collections.abc import Callable
-from typing import NamedTuple
 
 from stockade.gateway import DNS_ADDRESS
 from stockade.linux import tcp
 from stockade.policy.hosts import LOCALHOST
 from stockade.policy.model import HostRule
+from stockade.typed import NamedTuple
 
 LOOPBACKS = ("127.0.0.1", "::1")
 NO_IPV6 = (errno.EAFNOSUPPORT, errno.EADDRNOTAVAIL)

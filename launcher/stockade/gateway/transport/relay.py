@@ -9,7 +9,8 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Protocol
+
+from stockade.typed import Protocol
 
 CHUNK = 256 * 1024
 _BULK = 64 * 1024  # a read this large marks a download, which is worth a pipe

@@ -2,7 +2,8 @@
 
 import json
 import re
-from typing import Any
+
+from stockade.typed import Any
 
 MAX_BYTES = 64 * 1024 * 1024  # Claude Code once kept every prompt in its settings
 _MAX_SLOW_BYTES = 1024 * 1024  # for the parsers that are written in Python

@@ -4,7 +4,6 @@ import glob
 import os
 import re
 from functools import cached_property
-from typing import Any
 
 from stockade.fs.files import read_in_place, read_regular
 from stockade.fs.links import resolve
@@ -19,6 +18,7 @@ from stockade.policy.model import Agent, Credential, Kind, Places, Policy, Setup
 from stockade.policy.patterns import covers
 from stockade.policy.sources import PROFILES, Sources
 from stockade.state.folder import State
+from stockade.typed import Any
 
 _MAX_INSTRUCTIONS = 1024 * 1024
 _BOUNDARY = f"{PROFILES}/agents/instructions.md"

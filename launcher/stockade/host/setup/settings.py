@@ -4,17 +4,17 @@ An entry lists patterns of keys, such as `hooks.**.command`, under the part that
 `{project}` is a path in this project, `{above}` a folder that holds it, and `{other}` any other.
 """
 
-import hashlib
 import os
 import re
 from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
-from typing import Any, NamedTuple
 
+from stockade import hashing
 from stockade.fs.paths import within
 from stockade.host.setup import looks
 from stockade.host.setup.variables import Keys, Variables, scheme
 from stockade.policy.model import HostRule
+from stockade.typed import Any, NamedTuple
 
 _ROLES = ("keep", "drop", "commands", "paths", "servers", "variables", "key_ends")
 _TABLES = ("env", "environment", "headers", "http_headers")
@@ -144,7 +144,7 @@ class Copier:
             or not os.environ.get(name, "").strip().endswith(end)
         ):
             return _GONE
-        return hashlib.sha256(name.encode()).hexdigest()[:20]
+        return hashing.digest(name.encode()).hex()[:20]
 
     def _reach(self, urls: list[str], keys: Keys) -> list[HostRule]:
         hosts = [rule for rule in map(self._variables.host, urls) if rule]

@@ -7,7 +7,6 @@ placeholders of its own, so none is written into a file.
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
 
 from stockade.errors import StockadeError
 from stockade.fs.files import read_regular
@@ -16,6 +15,7 @@ from stockade.policy.document import Node
 from stockade.policy.hosts import covers, host_rule, join_port
 from stockade.policy.model import Credential, HostRule, Origin, Policy, Source
 from stockade.policy.sources import is_builtin
+from stockade.typed import Any
 
 KIND = "settings"
 Keys = tuple[str, ...]

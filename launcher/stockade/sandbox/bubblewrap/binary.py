@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from typing import NamedTuple
 
 from stockade.errors import StockadeError
 from stockade.fs.paths import within
@@ -13,6 +12,7 @@ from stockade.linux import mountinfo
 from stockade.plan.model import Mount, Plan, Type
 from stockade.sandbox.bubblewrap import faults
 from stockade.state.folder import State
+from stockade.typed import NamedTuple
 
 OLDEST = (0, 6, 1)
 LARGE_PLAN = 200  # with more mounts than this, most are made by `bulk`

@@ -6,13 +6,13 @@ do not care who made a mount, and verify these like the others.
 
 import os
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from stockade.errors import StockadeError
 from stockade.fs.paths import enclosing, lineage
 from stockade.linux import kernel, mountinfo
 from stockade.plan.model import Mount, Type
 from stockade.sandbox.bubblewrap.sources import Sources, open_real
+from stockade.typed import NamedTuple
 
 _MAX_EARLY = 2000  # a mount needs up to four of bubblewrap's arguments
 _BATCH = 256  # descriptors that are open at once

@@ -4,7 +4,6 @@ import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
 from stockade.errors import StockadeError
 from stockade.fs.paths import lineage
@@ -18,6 +17,7 @@ from stockade.sandbox.bubblewrap import faults, root
 from stockade.sandbox.bubblewrap.attach import attach
 from stockade.sandbox.bubblewrap.binary import NAMESPACES
 from stockade.sandbox.bubblewrap.sources import Sources
+from stockade.typed import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from stockade.sandbox.bubblewrap.bulk import Split

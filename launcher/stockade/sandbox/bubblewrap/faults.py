@@ -3,9 +3,9 @@
 import os
 import re
 from contextlib import suppress
-from typing import NamedTuple
 
 from stockade.errors import StockadeError
+from stockade.typed import NamedTuple
 
 OWN_PROFILE = "/etc/apparmor.d/stockade-bwrap"
 ASK_DOCTOR = "run 'stockade doctor' to see whether the machine or the policy is at fault"

@@ -8,12 +8,12 @@ import shlex
 import struct
 import subprocess
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
 
 from stockade.errors import StockadeError
 from stockade.host.untrusted import Untrusted
 from stockade.sandbox import inside
 from stockade.state.folder import State
+from stockade.typed import NamedTuple
 
 _DRIVERS = ("virtio_mmio", "virtio_net", "9pnet_virtio", "9p")
 _OLDEST = (5, 9)

@@ -11,7 +11,6 @@ import stat
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING
 
 from stockade.fs import tree
 from stockade.fs.files import write_atomically
@@ -20,6 +19,7 @@ from stockade.git.command import Git, GitError
 from stockade.git.config import Entry, InvalidConfig
 from stockade.state.copies import Copy
 from stockade.state.folder import State
+from stockade.typed import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from stockade.git.edits import Changes

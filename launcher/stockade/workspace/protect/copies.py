@@ -1,11 +1,11 @@
 """Keeps each private copy in step with the host's own file or folder."""
 
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, Protocol
 
 from stockade.git.command import Git
 from stockade.state.copies import CONFIG, FILE, Copy
 from stockade.state.folder import State
+from stockade.typed import TYPE_CHECKING, Protocol
 from stockade.workspace.protect.config import ConfigMirror
 from stockade.workspace.protect.files import FileMirror
 from stockade.workspace.protect.folders import FolderMirror

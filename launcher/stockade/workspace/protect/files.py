@@ -9,7 +9,6 @@ import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from stockade.errors import StockadeError
 from stockade.fs import tree
@@ -21,6 +20,7 @@ from stockade.state import held
 from stockade.state.copies import FILE, MAX_FILE, Copy
 from stockade.state.folder import State
 from stockade.state.unswept import Unswept
+from stockade.typed import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from stockade.workspace.protect.sweep import Sweeper

@@ -5,13 +5,12 @@ was committed before the run. Every other change stays in the copy, and is held 
 """
 
 import fcntl
-import hashlib
 import os
 import stat
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from typing import TYPE_CHECKING
 
+from stockade import hashing
 from stockade.errors import StockadeError
 from stockade.fs import tree
 from stockade.fs.paths import enclosing, lineage
@@ -24,6 +23,7 @@ from stockade.policy.patterns import covers
 from stockade.state import held
 from stockade.state.copies import Copy, FolderRecord
 from stockade.state.folder import State
+from stockade.typed import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from stockade.workspace.protect.sweep import Sweeper
@@ -128,7 +128,7 @@ class _Side:
 
 
 def _version(content: bytes, mode: int) -> str:
-    return f"{mode & 0o170100:o} {hashlib.sha256(content).hexdigest()}"
+    return f"{mode & 0o170100:o} {hashing.digest(content).hex()}"
 
 
 class FolderMirror:

@@ -1,9 +1,8 @@
 """Sweeps up after each run whose watcher did not live to do so."""
 
-from typing import NamedTuple
-
 from stockade.state import runs
 from stockade.state.folder import State
+from stockade.typed import NamedTuple
 
 
 class Recovered(NamedTuple):

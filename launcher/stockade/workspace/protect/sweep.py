@@ -1,11 +1,11 @@
 """Finds protected files that have appeared since the run began, and quarantines them."""
 
-import hashlib
 import os
 import stat
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
+from stockade import hashing
 from stockade.errors import StockadeError
 from stockade.fs import tree
 from stockade.fs.paths import lineage
@@ -96,7 +96,7 @@ class Sweeper:
 
     def was_committed(self, path: str, content: bytes) -> bool:
         """Were these bytes committed under this name before the run, or checked out by the user?"""
-        if (path, hashlib.sha256(content).digest()) in self._checked_out:
+        if (path, hashing.digest(content)) in self._checked_out:
             return True
         top = next((f for f in lineage(path) if os.path.lexists(f"{f}/.git")), None)
         # A new worktree or clone of one of the old repositories counts as well.
@@ -109,7 +109,7 @@ class Sweeper:
     def count_as_committed(self, path: str) -> None:
         """For a protected file that is covered, and known to be the user's."""
         if self.protected(path):
-            self._checked_out.add((path, hashlib.sha256(tree.read(path, _MAX_SPARED)).digest()))
+            self._checked_out.add((path, hashing.digest(tree.read(path, _MAX_SPARED))))
 
     def _history(self, repo: Repo) -> History:
         if repo not in self._histories:

@@ -6,7 +6,6 @@ same has the earlier ones undone. The held copy stays until the end.
 
 import stat
 from collections.abc import Callable, Container, Sequence
-from typing import NamedTuple
 
 from stockade.errors import StockadeError
 from stockade.fs import tree
@@ -14,6 +13,7 @@ from stockade.fs.paths import enclosing, lineage, within
 from stockade.git.refs import Update
 from stockade.git.work import Work
 from stockade.state import held
+from stockade.typed import NamedTuple
 from stockade.workspace.review import changes, dropping, merge
 from stockade.workspace.review.changes import Change
 from stockade.workspace.review.journal import Journal

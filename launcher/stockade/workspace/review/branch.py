@@ -3,7 +3,6 @@
 import os
 import stat
 from collections.abc import Container, Iterator
-from typing import NamedTuple
 
 from stockade.errors import StockadeError
 from stockade.fs import tree
@@ -12,6 +11,7 @@ from stockade.git import branches, entries, ignore, index, repos
 from stockade.git.store import Commit
 from stockade.git.work import Work
 from stockade.state import held
+from stockade.typed import NamedTuple
 from stockade.workspace.review import leftovers
 from stockade.workspace.review.review import Review
 

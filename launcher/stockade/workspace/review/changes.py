@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext, suppress
 from functools import cached_property
 from operator import methodcaller
-from typing import NamedTuple
 
 from stockade.fs import tree
 from stockade.fs.paths import enclosing, lineage
 from stockade.git.repos import MAX_FILE
 from stockade.state import held
 from stockade.state.held import Layer
+from stockade.typed import NamedTuple
 from stockade.workspace import originals
 
 

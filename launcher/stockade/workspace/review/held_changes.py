@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cached_property
-from typing import TYPE_CHECKING, Self
 
 from stockade.errors import StockadeError
 from stockade.fs import tree
@@ -13,6 +12,7 @@ from stockade.git.command import Git, GitError
 from stockade.host.untrusted import Untrusted
 from stockade.state import held, runs
 from stockade.state.folder import State
+from stockade.typed import TYPE_CHECKING, Self
 from stockade.workspace import channel
 from stockade.workspace.live import beside_runs
 from stockade.workspace.review import dropping, ignoring, journal, leftovers

@@ -9,7 +9,6 @@ import stat
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
-from typing import TYPE_CHECKING
 
 from stockade.fs import tree
 from stockade.fs.files import read_regular
@@ -21,6 +20,7 @@ from stockade.git.store import Store
 from stockade.state import ignores
 from stockade.state.held import Layer
 from stockade.state.ignores import Ignores
+from stockade.typed import TYPE_CHECKING
 from stockade.workspace.review.changes import Change
 
 if TYPE_CHECKING:

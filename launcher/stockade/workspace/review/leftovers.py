@@ -4,11 +4,11 @@ import os
 import re
 import stat
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from stockade.fs.paths import enclosing
 from stockade.git.work import STASH, UNFINISHED, Work, is_carried
 from stockade.state import held
+from stockade.typed import NamedTuple
 from stockade.workspace.review.changes import View
 from stockade.workspace.review.review import Review
 

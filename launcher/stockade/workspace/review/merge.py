@@ -6,7 +6,6 @@ A file that git cannot put markers in stays as the host has it, and the run's ve
 import os
 import stat
 from collections.abc import Container, Iterator
-from typing import NamedTuple
 
 from stockade.fs import tree
 from stockade.fs.files import write_atomically
@@ -15,6 +14,7 @@ from stockade.git import entries, index, patch, preferences, repos
 from stockade.git.store import Store, empty_repository
 from stockade.state import held
 from stockade.state.held import Layer, Stamp
+from stockade.typed import NamedTuple
 from stockade.workspace import originals
 from stockade.workspace.review import changes
 from stockade.workspace.review.changes import Change

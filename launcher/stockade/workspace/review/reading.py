@@ -3,12 +3,12 @@
 import os
 import stat
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 from stockade.fs import tree
 from stockade.fs.paths import enclosing, within
 from stockade.git import entries, patch
 from stockade.git.patch import Patch, Side
+from stockade.typed import NamedTuple
 from stockade.workspace import originals
 from stockade.workspace.review import changes, renames
 from stockade.workspace.review.changes import Change

@@ -6,9 +6,9 @@ import stat
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import suppress
-from typing import NamedTuple
 
 from stockade.fs import tree
+from stockade.typed import NamedTuple
 from stockade.workspace import originals
 from stockade.workspace.review import changes
 from stockade.workspace.review.changes import Change

@@ -11,11 +11,11 @@ from contextlib import ExitStack
 from functools import partial
 from itertools import compress
 from operator import attrgetter
-from typing import NamedTuple
 
 from stockade.linux import forks
 from stockade.state import stamps
 from stockade.state.held import Layer
+from stockade.typed import NamedTuple
 
 _WORTH_A_FORK = 200  # folders that wait
 
