@@ -2,7 +2,6 @@
 
 import re
 import shlex
-from contextlib import suppress
 from pathlib import Path
 
 import click
@@ -10,6 +9,7 @@ import pytest
 
 from stockade.cli import app, commands
 from stockade.errors import StockadeError
+from support.usage import parse
 
 
 def contexts(context):
@@ -21,16 +21,6 @@ def contexts(context):
 
 TOP = click.Context(app.stockade, info_name="stockade", terminal_width=80)
 ALL = {context.command_path: context for context in contexts(TOP)}
-
-
-def parse(words):
-    """Raises what click would, and runs nothing."""
-    command, parent = app.stockade, None
-    while isinstance(command, click.Group) and not words[0].startswith("-"):
-        parent = click.Context(command, parent)
-        _, command, words = command.resolve_command(parent, words)
-    with suppress(click.exceptions.Exit):
-        command.make_context("stockade", words, parent)
 
 
 def test_the_overview_has_each_command_once_on_one_whole_line():
