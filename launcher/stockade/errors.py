@@ -1,6 +1,7 @@
 """The one exception, and the exit codes that are Stockade's own."""
 
 import errno
+import sys
 from collections.abc import Iterable
 
 EXIT_BLOCKED = 123
@@ -25,6 +26,13 @@ def nearest(word: str, choices: Iterable[str]) -> str:
     known = sorted(choices)
     close = difflib.get_close_matches(word[:80].lower(), known, n=1)
     return f"did you mean '{close[0]}'?" if close else f"choose from: {', '.join(known)}"
+
+
+def install_extra(name: str) -> str:
+    """A hint. Any other pip would not find Stockade installed, and fetch whatever has its name."""
+    import shlex
+
+    return shlex.join([sys.executable, "-m", "pip", "install", f"stockade[{name}]"])
 
 
 def explained(error: Exception) -> StockadeError:

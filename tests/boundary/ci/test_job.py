@@ -215,7 +215,7 @@ def test_actionlint_accepts_the_workflow_the_action_and_the_recipe(tmp_path):
     for name in ("ci", ".github"):
         shutil.copytree(system.REPOSITORY / name, tmp_path / name)
     (tmp_path / ".git").mkdir()
-    recipe = (system.REPOSITORY / "docs/ci.md").read_text().split("```yaml\n")[1].split("```")[0]
+    recipe = (system.REPOSITORY / "docs/ci.md").read_text().split("```yaml\n")[2].split("```")[0]
     workflows = tmp_path / ".github/workflows"
     (workflows / "recipe.yml").write_text(recipe.replace("YOUR-ORG/stockade/ci@COMMIT", "./ci"))
     assert system.run("actionlint", cwd=tmp_path, env={"PATH": path}) == ""

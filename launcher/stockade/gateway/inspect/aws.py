@@ -11,7 +11,7 @@ from collections.abc import Callable
 from importlib.util import find_spec
 from urllib.parse import quote
 
-from stockade.errors import StockadeError
+from stockade.errors import StockadeError, install_extra
 from stockade.gateway.inspect.secrets import REMEMBERED, Secret
 from stockade.gateway.messages import Headers, Request, Response
 from stockade.policy import urlpaths
@@ -119,7 +119,7 @@ class Keys(Secret):
             raise StockadeError(
                 "kind: aws needs botocore, which is not installed",
                 where=self.credential.origin,
-                hint="pip install 'stockade[aws]'\n"
+                hint=f"{install_extra('aws')}\n"
                 "or, beside Stockade's .deb: sudo apt-get install python3-botocore",
             )
         [profile] = self.credential.source.words

@@ -13,7 +13,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
-from stockade.errors import EXIT_REFUSED, StockadeError
+from stockade.errors import EXIT_REFUSED, StockadeError, install_extra
 from stockade.fs import tree
 from stockade.fs.paths import within
 from stockade.graph.check.compiled import HAND_OFF, Compiled, require_pass
@@ -61,8 +61,7 @@ def _reach(address: str) -> None:
 @contextmanager
 def connected(address: str, compiled: Compiled, jobs: int | None) -> Iterator["Cluster"]:
     if not find_spec("ray"):
-        hint = "pip install 'stockade[ray]'"
-        raise StockadeError("--ray needs Ray, which is not installed", hint=hint)
+        raise StockadeError("--ray needs Ray, which is not installed", hint=install_extra("ray"))
     require_pass(compiled.analysis)
     _reach(address)
     os.environ |= {"RAY_AUTH_MODE": "token", "RAY_USAGE_STATS_ENABLED": "0"}
