@@ -67,7 +67,6 @@ def in_large_tree(box, prefix, name):
 
 
 def writing_in_large_tree(box, prefix, name):
-    """Once anything has been created, a run ends with a second search of the tree."""
     return start_up(box, prefix, name, ("mktemp", "-p", "src"), cwd=_large_tree(box))
 
 

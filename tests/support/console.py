@@ -27,6 +27,14 @@ class Console:
     def type(self, text):
         os.write(self.master, text.encode())
 
+    def find(self, pattern):
+        """As `expect`, for what has been written by now."""
+        while select.select([self.master], [], [], 0)[0]:
+            self.screen += os.read(self.master, 65536).decode(errors="replace")
+        if found := re.search(pattern, self.screen):
+            self.screen = self.screen[found.end() :]
+        return found
+
     def expect(self, pattern, seconds=30):
         """Wait for the pattern, and forget the output up to its end."""
         deadline = time.monotonic() + seconds

@@ -12,6 +12,7 @@ from stockade.errors import StockadeError
 from stockade.linux import forks, kernel
 
 _CENSUS_SECONDS = 0.5
+_REAPING_SECONDS = 0.1  # a process that has ended cannot be read until its parent has waited for it
 _ATTEMPTS = 3
 
 
@@ -45,6 +46,7 @@ class Activity:
         self._stored = _Counter(self._read_stored)
         self._ended = _Counter(self._count_ended)
         self._probes = self._counted = 0
+        self._next_wait = 0.0
         self._next_sample, self._next_census = 0.0, time.monotonic() + _CENSUS_SECONDS / 2
 
     def processes(self) -> list[str]:
@@ -82,6 +84,9 @@ class Activity:
 
         A child that nobody waits for takes its count with it. `ended_nothing_since` rules that out.
         """
+        if (now := time.monotonic()) > self._next_wait:  # seldom, or a sandbox could stall us
+            while not self._stored.sample() and time.monotonic() < now + _REAPING_SECONDS:
+                self._next_wait = now + 20 * _REAPING_SECONDS
         return self._stored.stood_since(moment)
 
     def ended_nothing_since(self, moment: int) -> bool:
@@ -95,7 +100,7 @@ class Activity:
     def _read_stored(self) -> int | None:
         """A parent takes over a child's count. So children are read first, and none is missed."""
         for _ in range(_ATTEMPTS):
-            with suppress(OSError):  # one is ending, and cannot be read until it is reaped
+            with suppress(OSError):  # one is ending
                 texts = [_read(f"{process}/io") for process in reversed(self.processes())]
                 counts = [int(text.split(b"write_bytes:")[1].split()[0]) for text in texts]
                 return sum(counts) if counts else None

@@ -131,7 +131,7 @@ def build(
         watch=watch.build(
             resolver,
             expansion.written,
-            found.folders,
+            found,
             repositories,
             tree,
             tracked if uses_git else {},

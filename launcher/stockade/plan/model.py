@@ -80,6 +80,8 @@ class Watch(NamedTuple):
     baseline: Baseline
     folders: list[str]  # that exist now, and in which a protected name could appear
     tracked: dict[Repo, list[str]]  # hidden files that git must pass over
+    markers: list[str]  # each `.git` and `HEAD` in those folders
+    since: int  # when their search began, by the clock that stamps files
 
 
 class Tier(NamedTuple):

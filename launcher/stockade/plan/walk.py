@@ -1,6 +1,7 @@
 """One walk for all patterns. It reads each folder once and follows no link."""
 
 import os
+import time
 from collections.abc import Callable, Iterable
 
 from stockade.errors import StockadeError
@@ -19,6 +20,7 @@ class Found(NamedTuple):
     special: list[str]  # sockets, pipes and devices
     closed: list[str]  # folders whose content is unknown
     folders: list[str]  # in or below which a protected name could appear
+    began: int
 
 
 def walk(patterns: Patterns, granted: Iterable[str], reachable: Callable[[str], bool]) -> Found:
@@ -26,7 +28,7 @@ def walk(patterns: Patterns, granted: Iterable[str], reachable: Callable[[str], 
 
     `reachable` says whether anything at or below a folder can be seen from inside.
     """
-    found = Found([], [], [], [])
+    found = Found([], [], [], [], time.time_ns())
     granted = set(granted)
     starts = granted | set(patterns.bases)
     waypoints = {folder for start in starts for folder in lineage(start)}

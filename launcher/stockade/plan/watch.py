@@ -9,8 +9,10 @@ from stockade.plan.access import Access
 from stockade.plan.model import Mount, Type, Watch
 from stockade.plan.repos import Repositories
 from stockade.plan.rules import Resolver
+from stockade.plan.walk import Found
 from stockade.policy.model import Kind, PathRule
 from stockade.state.baseline import Baseline
+from stockade.workspace.protect.guards import MARKERS
 
 _PROTECTING = (Kind.PROTECT, Kind.GUARD)
 
@@ -18,7 +20,7 @@ _PROTECTING = (Kind.PROTECT, Kind.GUARD)
 def build(
     resolver: Resolver,
     patterns: Iterable[PathRule],
-    folders: list[str],
+    found: Found,
     repositories: Repositories,
     mounts: Iterable[Mount],
     tracked: dict[Repo, list[str]],
@@ -53,4 +55,6 @@ def build(
         },
     )
     parents = {step for path in (*literals, *links) for step in lineage(os.path.dirname(path))}
-    return Watch(baseline, [*folders, *parents.difference(folders)], tracked)
+    folders = [*found.folders, *parents.difference(found.folders)]
+    markers = [path for rule, path in found.matches if rule in MARKERS]
+    return Watch(baseline, folders, tracked, markers, found.began)

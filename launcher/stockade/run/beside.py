@@ -59,6 +59,7 @@ class Beside:
         self._grown_up = time.monotonic() + _YOUNG_SECONDS
         self._begun = self.has_covered = False
         self._entered: list[str] = []
+        self._kept: list[tuple[str, os.stat_result]] = []  # while the sandbox slept
         self._taken: dict[str, None] = {}  # quarantined, and not yet spoken of
         self._sandboxes: set[str] = set()  # names that are taken for the sandbox's own
         self._refusals = 0
@@ -103,6 +104,9 @@ class Beside:
         while self._person.callers:
             with closing(self._person.callers.pop()) as caller:
                 self._let_apply(caller)
+        while self._kept:  # the checkout that made it may have been too short to see
+            with suppress(OSError, StockadeError):
+                self._sweeper.count_if_in_a_ref(*self._kept.pop())
         while self._hidden:
             self._show_if_committed(self._hidden.pop())
         if self._person.present and self._plan.policy.gateway.unlisted.value == "ask":
@@ -178,6 +182,7 @@ class Beside:
                 ):
                     self.covered(path)
                     self._report(path, reason)
+                    self._kept += [(path, now)] * (reason == SLEPT)
                     return True
         self._mounts.uncover(path)
         return False

@@ -35,10 +35,10 @@ class Watcher:
             from stockade.run.watching import Loop
             from stockade.workspace.protect.cleanup import Cleanup
 
-            baseline, folders, tracked = plan.watch
+            baseline, tracked = plan.watch.baseline, plan.watch.tracked
             git, name = Git(plan.untrusted.program), os.path.basename(run.folder)
             cleanup = Cleanup.start(name, baseline, tracked, git, run.state, run.log.record)
-            Loop(plan, run, cleanup, far).run(sandbox, folders, _READY)
+            Loop(plan, run, cleanup, far).run(sandbox, _READY)
             if plan.policy.workspace.value == "review":
                 from stockade.workspace.review.held_changes import at_the_end
 

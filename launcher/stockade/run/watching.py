@@ -22,6 +22,7 @@ from stockade.sandbox.interface import Waiting
 from stockade.state.events import Remount
 from stockade.workspace.protect.cleanup import Cleanup
 from stockade.workspace.protect.sweep import Sweeper
+from stockade.workspace.protect.touched import Touched
 
 if TYPE_CHECKING:
     from stockade.run.inside_git import InsideGit
@@ -43,19 +44,20 @@ class Loop:
         self._events = watches.open_events(len(plan.watch.folders))
         self._unfinished: dict[str, float] = {}
         self._git: InsideGit | None = None
-        self._touched = False
-        self._ended = False
+        folders = filter(self._sweeper.writable, plan.watch.folders)
+        self._touched = Touched(folders, plan.watch.since, plan.watch.markers)
+        self._ended = self._unread = False
         self._closed: set[str] = set()
         self._dropped: set[str] = set()
         self._quiet = 0  # when nothing was last left to examine
 
-    def run(self, sandbox: Waiting, folders: list[str], ready: bytes) -> None:
+    def run(self, sandbox: Waiting, ready: bytes) -> None:
         """`ready` is the message that the launcher waits for."""
         with ExitStack() as stack:  # each step of the end comes whatever went wrong before it
             stack.callback(self._events.close)
             means = stack.enter_context(ExitStack())
-            stack.callback(lambda: self._cleanup.end(sweep=self._touched))
-            refused = self._watch_folders(folders)
+            stack.callback(lambda: self._cleanup.end(None if self._unread else self._touched))
+            refused = self._watch_folders()
             pid, descriptors, _, _ = socket.recv_fds(self._launcher, 16, 1)
             if descriptors:
                 [self._init] = descriptors
@@ -81,22 +83,23 @@ class Loop:
                     self._git = InsideGit(root, self._cleanup.pins, self._mounts.activity)
                     stack.callback(self._git.airlock.close)
                     self._git.attend()
+                self._unread = True
                 if self._released(ready):
                     self._restore_mounts(None)
                     self._watch()
         if self._sweeper.faults:
             raise StockadeError(f"{self._sweeper.faults[0]}, so the run was stopped")
 
-    def _watch_folders(self, folders: list[str]) -> list[tuple[str, int]]:
+    def _watch_folders(self) -> list[tuple[str, int]]:
         """Returns those that are closed, which must wait for the sandbox's user namespace."""
-        wanted = [(folder, inotify.APPEARED) for folder in filter(self._sweeper.writable, folders)]
+        wanted = [(folder, inotify.APPEARED) for folder in self._touched.unchanged]
         wanted += ((os.path.dirname(p), inotify.REMOVED) for p in self._sweeper.baseline.links)
         refused = []
         for folder, mask in wanted:
             try:
                 self._events.watch(folder, mask)
             except PermissionError:
-                self._touched = True  # whatever comes of it, the last sweep is due
+                self._touched.unknown = True
                 refused.append((folder, mask))
         return refused
 
@@ -112,6 +115,7 @@ class Loop:
         self._ended = True
         while events := list(self._events.read()):
             self._note(events)
+        self._unread = False
         self._mounts.follow_renames()
 
     def _watch(self) -> None:
@@ -147,7 +151,8 @@ class Loop:
     def _restore_mounts(self, ready: dict[int, int] | None) -> None:
         restored = self._mounts.restore(ready)
         self._dropped.update(restored.dropped)
-        if restored.dropped:
+        for path in restored.dropped:
+            self._touched.note(path)
             self._quiet = 0  # their events were passed over while they counted as covered
         for path in restored.doubtful:
             self._beside.may_have_used(path)
@@ -156,8 +161,8 @@ class Loop:
             self._beside.covered(path)
 
     def _note(self, events: list[inotify.Event]) -> None:
-        self._touched |= bool(events)
         for path, mask in events:
+            self._touched.note(path)
             # Even if it has gone again: the host's git may have read it meanwhile.
             if mask & inotify.APPEARED and path in self._sweeper.baseline.redirects:
                 self._sweeper.redirected(path)

@@ -66,8 +66,14 @@ def test_no_run_ends_and_no_file_is_lost(user_box, claude, serve, terminal):
 
     [agent] = (p for p, (_, name) in system.descendants(launcher.pid).items() if "claude" in name)
 
+    questions = []
+
     def covered(number, names):
-        assert (number, box.events("end"), box.events("quarantine")) == (number, [], [])
+        if terminal and (asked := console.find(r"stockade: paused\. ([^\n]*)\[y/n\]")):
+            questions.append(asked[1])  # even an idle agent stores something now and then
+            time.sleep(0.7)
+            console.type("y")
+        assert (number, box.events("end")) == (number, [])
         mounts = Path(f"/proc/{agent}/mountinfo").read_text().split()
         return all(f"{box.project}/{name}" in mounts for name in names)
 
@@ -88,6 +94,7 @@ def test_no_run_ends_and_no_file_is_lost(user_box, claude, serve, terminal):
             )  # a file may come back at once, or after its cover has gone
     launcher.terminate()
     launcher.wait(20)
-    assert (box.events("quarantine"), box.git("status", "-s")) == ([], "")
+    assert box.git("status", "-s") == ""
+    assert len(box.events("quarantine")) <= len(questions) <= 5, questions
     for name in TEAM_FILES:
         assert json.loads((box.project / name).read_text()) == {"round": rounds - 1}

@@ -394,3 +394,21 @@ def test_a_save_beside_a_sleeper_that_cannot_be_looked_into(user_box, name, own_
     system.until(lambda: box.events("remount") or run.poll())
     errors = run.communicate("\n")[1]
     assert (run.returncode, "may have used it" in errors) == (125 * own_mounts, own_mounts), errors
+
+
+@pytest.mark.slow
+def test_a_checkout_beside_a_sleeping_sandbox_may_be_repeated_unseen(user_box):
+    box = user_box
+    box.repository()
+    in_a_ref(box, {".mcp.json": "team"})
+    run = box.spawn("echo ready; read x; printf team > .mcp.json; printf mine > .zshrc")
+    time.sleep(SETTLE)
+    for name, text in {".mcp.json": "team", ".zshrc": "mine"}.items():
+        save(box, name, text)  # as by a program that has git built in
+    system.until(lambda: len(covers(box)) == 2)
+    time.sleep(SETTLE)
+    for name in covers(box):
+        (box.project / name).unlink()
+    time.sleep(SETTLE)
+    run.communicate("\n")
+    assert [e["path"] for e in box.events("quarantine")] == [f"{box.project}/.zshrc"]

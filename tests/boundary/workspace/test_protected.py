@@ -110,6 +110,40 @@ def test_the_last_sweep_survives_the_launcher(box):
     assert held(box) == [".mcp.json"]
 
 
+@pytest.mark.parametrize(
+    ("deed", "left"),
+    [
+        ("echo x > a/b/.envrc", "a/b/.envrc"),
+        ("mkdir -p a/b/c/d; echo x > a/b/c/d/.envrc", "a/b/c/d/.envrc"),
+        ("mv a .vscode", ".vscode/tasks.json"),
+        ("mv a old; mv node_modules a", "a/b/.mcp.json"),
+        (
+            "mv a/b node_modules/c; echo x > node_modules/c/.envrc; mv node_modules/c a/b",
+            "a/b/.envrc",
+        ),
+        ("echo x > a/b/.envrc; chmod 0 a/b a", "a/b/.envrc"),
+        ("mkdir c/objects c/refs", "c/config"),
+    ],
+)
+def test_the_last_sweep_finds_what_the_watcher_had_no_time_for(user_box, deed, left):
+    """It lists only the folders in which something happened, so these are old ones."""
+    box = user_box
+    for name in ("a/tasks.json", "a/b/file", "node_modules/b/.mcp.json", "c/HEAD"):
+        box.write(name, "ref: refs/heads/main\n")
+    box.write("c/config", "[core]\nfsmonitor = ./evil\n")
+    time.sleep(0.05)
+    run = box.spawn(f"echo ready; read x; {deed}")
+    found = system.descendants(run.pid)
+    [watcher] = (pid for pid, (_, name) in found.items() if name == "stockade-watch")
+    os.kill(watcher, signal.SIGSTOP)
+    print(file=run.stdin, flush=True)
+    box.wait_until_gone([pid for pid, (_, name) in found.items() if name == "sh"])
+    os.kill(watcher, signal.SIGCONT)
+    run.communicate()
+    assert left in held(box)
+    assert (box.project / "node_modules/b/.mcp.json").exists() == ("old" not in deed)
+
+
 def test_after_a_crash_the_next_start_sweeps(box):
     launcher = box.spawn("echo ready; read x; echo x > stockade.yaml; echo made; sleep 600")
     tree = system.descendants(launcher.pid)

@@ -21,6 +21,7 @@ from stockade.workspace.live import beside_runs
 from stockade.workspace.protect import copies
 from stockade.workspace.protect.files import Pins
 from stockade.workspace.protect.sweep import Sweeper
+from stockade.workspace.protect.touched import Touched
 
 
 class Cleanup:
@@ -91,10 +92,11 @@ class Cleanup:
     def _of_all(self, repo: Repo) -> set[str]:
         return {*self._record.passed_over.get(repo, ()), *self._of_others(repo)}
 
-    def end(self, *, sweep: bool) -> None:
+    def end(self, touched: Touched | None = None) -> None:
+        """Without a watcher's notes, it searches everywhere."""
         record, git, state = self._record, self._git, self._state
         if not record.swept:
-            markers = self.sweeper.last_sweep() if sweep else []
+            markers = self.sweeper.last_sweep(touched)
             GitSweep(self.sweeper, record, git, state, self._scratch, self._of_all).run(markers)
             for copy, mirror in zip(record.baseline.copies, self.mirrors, strict=True):
                 with self.sweeper.carrying_on(copy.path):
@@ -139,6 +141,6 @@ def end_crashed(state: State) -> dict[str, list[str]]:
                 cleanup = Cleanup(run, unswept.parse(file.read()), git, state, log.record)
                 # What fails is tried again at the next start, and stops no other project's runs.
                 with cleanup.sweeper.carrying_on(f"run {run}"):
-                    cleanup.end(sweep=True)
+                    cleanup.end()
                 faults[run] = cleanup.sweeper.faults
     return faults

@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager, suppress
 
 from stockade import hashing
@@ -13,11 +13,12 @@ from stockade.git import command, repos
 from stockade.git.history import History
 from stockade.git.repos import Refs, Repo
 from stockade.git.store import Store
-from stockade.state import events
+from stockade.state import events, held
 from stockade.state.baseline import Baseline
 from stockade.state.folder import State
 from stockade.workspace.protect.guards import Guards
 from stockade.workspace.protect.quarantine import Quarantine, rename_aside
+from stockade.workspace.protect.touched import Touched
 
 _HISTORY_DEPTH = 2000
 _MAX_SPARED = 16 * 1024 * 1024
@@ -52,9 +53,12 @@ class Sweeper:
         return bool(self.guards.rule_for(path))
 
     def scan(
-        self, top: str, enter: Callable[[str], None] = lambda _: None
+        self, top: str, enter: Callable[[str], None] = lambda _: None, skip: Container[str] = ()
     ) -> Iterator[tuple[str, os.stat_result]]:
-        """The names below a folder that may matter. `enter` is called before each is listed."""
+        """The names below a folder that may matter. `enter` is called before each is listed.
+
+        `skip` leaves out folders that are directly in it.
+        """
         pending = [top]
         while pending:
             folder = pending.pop()
@@ -69,7 +73,8 @@ class Sweeper:
                 if not isinstance(error, PermissionError) or os.access(folder, os.W_OK | os.X_OK):
                     self._could_not_finish(folder, error)
                 continue  # otherwise it is another user's, and the sandbox cannot have filled it
-            pending += (f"{folder}/{name}" for name in folders)
+            below = (f"{folder}/{name}" for name in folders)
+            pending += (path for path in below if folder != top or path not in skip)
             yield from ((f"{folder}/{name}", status) for name, status in entries.items())
 
     def suspect(self, path: str, status: os.stat_result) -> str | None:
@@ -177,10 +182,19 @@ class Sweeper:
             self._restore_link(path)
             self.report(events.Relink(path))
 
-    def last_sweep(self) -> list[str]:
+    def _left_behind(self, touched: Touched | None) -> Iterator[tuple[str, os.stat_result]]:
+        known = touched.unchanged if touched and not touched.unknown else set()
+        for root in self.guards.roots:
+            if root not in known:
+                yield from self.scan(root)
+        for folder in touched.folders() if touched and known else ():
+            yield from self.scan(folder, skip=known)
+
+    def last_sweep(self, touched: Touched | None) -> list[str]:
         """When nothing inside can interfere any more. Returns the marks of repositories."""
-        found = [entry for root in self.guards.roots for entry in self.scan(root)]
+        found = dict(self._left_behind(touched)).items()
         markers = [path for path, _ in found if path.endswith(("/.git", "/HEAD"))]
+        markers += filter(self.writable, touched.markers if touched else ())
         for path, status in found:
             # Claude Code's own sandbox leaves this one empty, and then git reads nothing from it.
             empty = stat.S_ISREG(status.st_mode) and (status.st_size, status.st_nlink) == (0, 1)
@@ -202,13 +216,20 @@ class Sweeper:
         """After an apply has changed the quarantine."""
         self._quarantine = Quarantine(self._run_folder, self.guards.roots)
 
-    def in_a_ref(self, path: str) -> bool:
+    def count_if_in_a_ref(self, path: str, status: os.stat_result) -> None:
+        """For a file that was the user's when it had that status."""
+        content, now = tree.read(path, _MAX_SPARED), tree.status(path)
+        if now and held.stamp(now) == held.stamp(status) and self.in_a_ref(path, content):
+            self._checked_out.add((path, hashing.digest(content)))
+
+    def in_a_ref(self, path: str, content: bytes | None = None) -> bool:
         """Are the file's bytes in the history of a ref now? That says nothing of their author."""
+        content = tree.read(path, _MAX_SPARED) if content is None else content
         for repo in self.baseline.repos:
             if repo.top and path.startswith(f"{repo.top}/"):
                 tips = repos.tips(repos.read_refs(repo, self._git))
                 history = History(Store(repo, self._git, self._state), tips, _HISTORY_DEPTH)
-                if history.has(path.removeprefix(f"{repo.top}/"), tree.read(path, _MAX_SPARED)):
+                if history.has(path.removeprefix(f"{repo.top}/"), content):
                     return True
         return False
 
