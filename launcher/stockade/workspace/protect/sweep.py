@@ -23,6 +23,14 @@ from stockade.workspace.protect.touched import Touched
 _HISTORY_DEPTH = 2000
 _MAX_SPARED = 16 * 1024 * 1024
 _MAX_TAKEN = 10_000
+_TRIES = 3
+
+
+def _can_be_filled(folder: str) -> bool:
+    """If not, it is another user's, and the sandbox has put nothing there."""
+    with suppress(OSError):
+        return os.lstat(folder).st_uid == os.getuid() or os.access(folder, os.W_OK | os.X_OK)
+    return False
 
 
 class Sweeper:
@@ -59,7 +67,7 @@ class Sweeper:
 
         `skip` leaves out folders that are directly in it.
         """
-        pending = [top]
+        pending, refused = [top], list[str]()
         while pending:
             folder = pending.pop()
             if not self.writable(folder) or not self.guards.worth_entering(folder):
@@ -70,9 +78,12 @@ class Sweeper:
             except (FileNotFoundError, NotADirectoryError):
                 continue
             except OSError as error:
-                if not isinstance(error, PermissionError) or os.access(folder, os.W_OK | os.X_OK):
+                if isinstance(error, PermissionError) and refused[-_TRIES:].count(folder) < _TRIES:
+                    refused.append(folder)  # it may have been closed just after it was found open
+                    pending.append(folder)
+                elif not isinstance(error, PermissionError) or _can_be_filled(folder):
                     self._could_not_finish(folder, error)
-                continue  # otherwise it is another user's, and the sandbox cannot have filled it
+                continue
             below = (f"{folder}/{name}" for name in folders)
             pending += (path for path in below if folder != top or path not in skip)
             yield from ((f"{folder}/{name}", status) for name, status in entries.items())
