@@ -218,7 +218,7 @@ def http2_frames(data):
     frames, data = http2.Frames(from_client=True), http2.PREFACE + data
     refusal = (ValueError, h2.exceptions.H2Error)
     joined = attempt(streams, (f for part in cut(data) for f in frames.feed(part)), refusal=refusal)
-    assert joined is None or attempt(streams, [data], refusal=refusal) in (joined, None)
+    assert joined is None or attempt(streams, [data], refusal=Exception) in (joined, None)
     return joined
 
 

@@ -168,3 +168,12 @@ def test_settings_that_cannot_be_copied_are_left_out(kind, text):
 
 def test_a_copy_of_toml_is_toml():
     assert profiles.agent_settings(b'b = inf\nc = "\\u007f"\n"\\U0001f600" = 1')
+
+
+@pytest.mark.parametrize(
+    "kind", [0x0A, 0x0C, 0x10, 0xFF], ids=["ALTSVC", "ORIGIN", "PRIORITY", "?"]
+)
+def test_an_extensions_frame_does_not_disturb_http2(kind):
+    check, [seed] = targets()["http2_frames"]
+    frame = b"\0\0\2" + bytes([kind]) + bytes(5) + b"\0\0"
+    assert check(seed + frame) == check(seed) == {1: b"abd", 3: b"ce"}

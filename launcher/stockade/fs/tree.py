@@ -137,9 +137,16 @@ def open_file(path: str) -> int:
         return os.open(name, os.O_RDONLY)
 
 
+class TooLargeError(OSError):
+    """A file's start must not be taken for all of it: what matters could come after padding."""
+
+
 def read(path: str, limit: int = -1) -> bytes:
     with open(open_file(path), "rb", buffering=0 if limit < 0 else -1) as file:
-        return file.read(limit)
+        data = file.read(limit + 1 if limit >= 0 else -1)
+    if 0 <= limit < len(data):
+        raise TooLargeError(errno.EFBIG, f"larger than {limit // 1024} KiB", path)
+    return data
 
 
 def content(path: str, mode: int) -> bytes:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from stockade.errors import StockadeError
 from stockade.fs import tree
 from stockade.fs.paths import within
-from stockade.git import entries, lfs, preferences
+from stockade.git import entries, lfs, preferences, repos
 from stockade.git.store import Store
 from stockade.git.work import Work
 
@@ -28,6 +28,8 @@ def check_new(work: Work, name: str) -> None:
 def is_committed(work: Work, entry: str | None, source: str | None) -> bool:
     if not (found := tree.status(source) if source else None) or not entry:
         return not found and not entry
+    if found.st_size > repos.MAX_FILE:
+        return False
     content = tree.content(source or "", found.st_mode)
     return entries.object_of(entry) == work.host.object_id(b"blob", content)
 
@@ -77,7 +79,7 @@ def _names(names: Mapping[str, object]) -> bytes:
 
 def _make_pointer(work: Work, path: str) -> None:
     found = os.lstat(path)
-    if found.st_size and not lfs.is_pointer(tree.read(path, 1024)):
+    if found.st_size > 1024 or (found.st_size and not lfs.is_pointer(tree.read(path))):
         lfs.store(work.repo, oid := lfs.digest(path), path)
         os.unlink(path)  # it is a second name of the held file
         with open(path, "xb") as file:

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from stockade import lazy
+from stockade.fs import tree
 from stockade.git import command, config, index, repos
 from stockade.typed import NamedTuple
 
@@ -95,6 +96,22 @@ class Danger(NamedTuple):
     harmless: bytes | None = None
 
 
+REPLACES = Danger("it makes git show other content than was committed")
+
+
+def _unless_too_large(judge: Callable[..., Danger | None]) -> Callable[..., Danger | None]:
+    """Git reads a file of any size, so one that cannot be judged whole may not stay."""
+
+    def judged(*arguments: object) -> Danger | None:
+        try:
+            return judge(*arguments)
+        except tree.TooLargeError as error:
+            return Danger(f"it cannot be checked, as it is {error.strerror}")
+
+    return judged
+
+
+@_unless_too_large
 def in_any(
     gitdir: str, name: str, area: Area, git: command.Git, before: bytes = b""
 ) -> Danger | None:
@@ -120,11 +137,16 @@ def in_any(
         rows = area.read(path).split(b"\0")[:-1]
         if not all(index.safe_path(row.partition(b"\t")[2]) for row in rows):
             return Danger("an unfinished merge names a path outside the tree")
-    elif _REF.fullmatch(name) and _SYMBOLIC_REF.match(area.read(path)):
+    elif _REF.fullmatch(name) and leads_astray(area.read(path)):
         usable = (before or b"ref: refs/heads/main\n") if name == "HEAD" else None
         if area.read(path) != before:
             return Danger("a symbolic ref that leads to no branch", usable)
     return None
+
+
+def leads_astray(symbolic_ref: bytes) -> bool:
+    """Would a commit through this ref write one that is no branch?"""
+    return bool(_SYMBOLIC_REF.match(symbolic_ref))
 
 
 def _known_strategy(name: str, content: bytes, git: command.Git) -> bool:
@@ -137,6 +159,7 @@ def _known_strategy(name: str, content: bytes, git: command.Git) -> bool:
     return all(os.fsencode(v or "") in _STRATEGIES for k, v in entries if k == "options.strategy")
 
 
+@_unless_too_large
 def in_new(gitdir: str, name: str, area: Area, git: command.Git) -> Danger | None:
     """For any file of a git directory that a sandbox made, where nothing was read-only."""
     path = f"{gitdir}/{name}"
@@ -167,11 +190,13 @@ def is_lfs_hook(path: str, content: bytes) -> bool:
     return found is not None and os.fsdecode(found[1]) == os.path.basename(path)
 
 
-def beyond_repair(gitdir: str, name: str, area: Area) -> bool:
+@_unless_too_large
+def beyond_repair(gitdir: str, name: str, area: Area) -> Danger | None:
     """What a sweep has git mend in place. A review can only hold the file back."""
     path = f"{gitdir}/{name}"
     if name == "packed-refs":
-        return any(ref.encode() in area.read(path) for ref in REPLACEMENTS)
+        packed = area.read(path)
+        return REPLACES if any(ref.encode() in packed for ref in REPLACEMENTS) else None
     if re.fullmatch(r"index|sharedindex\..*", name):
         readings = []
         for object_format in ("sha1", "sha256"):
@@ -181,8 +206,9 @@ def beyond_repair(gitdir: str, name: str, area: Area) -> bool:
         names = (
             e.name for r in readings for e in r.entries if e.name or b"link" not in r.extensions
         )
-        return not (readings and all(map(index.safe_path, names)))
-    return name.startswith(REPLACEMENTS)
+        safe = readings and all(map(index.safe_path, names))
+        return None if safe else Danger("an index that could make git write outside the tree")
+    return REPLACES if name.startswith(REPLACEMENTS) else None
 
 
 def _worktree_points_back(gitdir: str, area: Area) -> bool:
@@ -196,6 +222,7 @@ def _worktree_points_back(gitdir: str, area: Area) -> bool:
     return back is not None and os.path.realpath(back) == gitdir
 
 
+@_unless_too_large
 def marker(path: str, area: Area) -> Danger | None:
     """For a new `.git` that is no folder."""
     if area.pointer(path, "gitdir: "):

@@ -91,8 +91,10 @@ def _checksum_holds(stem: str, algorithm: str) -> bool:
 
 
 def _reindexed(store: Store, stem: str, scratch: str) -> Danger | None:
-    found = tree.read(f"{stem}.idx")
-    with tempfile.TemporaryDirectory(dir=scratch) as folder:
+    with (
+        open(tree.open_file(f"{stem}.idx"), "rb") as found,
+        tempfile.TemporaryDirectory(dir=scratch) as folder,
+    ):
         try:
             if tree.status(f"{stem}.pack"):
                 store.run(
@@ -107,7 +109,8 @@ def _reindexed(store: Store, stem: str, scratch: str) -> Danger | None:
             return None  # without its pack, git passes over it
         with open(f"{folder}/made.idx", "rb") as file:
             made = file.read()
-    return None if made == found else Danger("it does not match its pack", made)
+        same = found.read(len(made) + 1) == made  # it may be a sparse file of any size
+    return None if same else Danger("it does not match its pack", made)
 
 
 def _with_path_filters(common: str, changed: Collection[str]) -> Iterator[tuple[str, Danger]]:

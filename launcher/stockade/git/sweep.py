@@ -70,22 +70,30 @@ class GitSweep:
         """`markers` are the paths named `.git` or `HEAD` that the sweep came across."""
         by_folder = {folder: repo for repo in self._baseline.repos for folder in repo[:2]}
         by_folder |= {repo.gitdir: repo for repo in self._baseline.repos}
+        # What could run a program goes first. With huge files, a sandbox can make the rest slow.
+        changed = {}
         for folder, before in self._start.directories.items():
             with self._sweeper.carrying_on(folder):
-                markers += self._old_directory(folder, by_folder[folder], before)
+                changed[folder] = self._old_directory(folder, before)
+        self._new_repositories(markers)
+        for folder, names in changed.items():
+            with self._sweeper.carrying_on(folder):
+                self._new_repositories(self._check_data(folder, by_folder[folder], names))
         for path, fingerprint in self._start.runs_next.items():
             with self._sweeper.carrying_on(path):
                 if self._baseline.writable(path) and hooks.fingerprint(path) != fingerprint:
                     self._sweeper.notice(path, self._baseline.runs_next[path])
+        for repo in self._baseline.repos:
+            if repo.gitdir in self._refs:
+                with self._sweeper.carrying_on(f"the list of new commits in {repo.gitdir}"):
+                    self._name_commits(repo, self._refs[repo.gitdir])
+
+    def _new_repositories(self, markers: list[str]) -> None:
         for path in markers:  # grows by the repositories that each leads git to
             if path not in self._seen:
                 self._seen.add(path)
                 with self._sweeper.carrying_on(path):
                     markers += self._new_repository(path)
-        for repo in self._baseline.repos:
-            if repo.gitdir in self._refs:
-                with self._sweeper.carrying_on(f"the list of new commits in {repo.gitdir}"):
-                    self._name_commits(repo, self._refs[repo.gitdir])
 
     def _changed(self, folder: str, before: GitDirectory | None) -> Iterator[str]:
         """The names in a git directory that are new or were touched; without `before`, all."""
@@ -108,16 +116,16 @@ class GitSweep:
                     if not old or status.st_ctime_ns >= self._start.time:
                         yield name
 
-    def _old_directory(self, folder: str, repo: Repo, before: GitDirectory) -> list[str]:
+    def _old_directory(self, folder: str, before: GitDirectory) -> Collection[str]:
+        """Returns the names that have changed."""
         changed = dict.fromkeys(self._changed(folder, before))
-        texts = {name: text.encode("latin-1") for name, text in before.texts.items()}
         for name in changed:
             path = f"{folder}/{name}"
             with self._sweeper.carrying_on(path), suppress(FileNotFoundError):
                 mode = self._mode(path)
                 if stat.S_ISLNK(mode) and os.readlink(path) == before.links.get(name):
                     continue
-                old = texts.get(name, b"")
+                old = before.texts.get(name, "").encode("latin-1")
                 if name == "config.worktree" and mode:
                     self._hold(path, hazards.in_new(folder, name, self._area, self._git))
                     continue
@@ -130,14 +138,19 @@ class GitSweep:
                     self._sweeper.notice(path, snapshot.REPORTED[name])
         if any(name.startswith("rr-cache/") and "postimage" in name for name in changed):
             self._sweeper.notice(f"{folder}/rr-cache", "git will repeat these conflict resolutions")
-        store = Store(repo, self._git, self._state)
+        return changed
+
+    def _check_data(self, folder: str, repo: Repo, changed: Collection[str]) -> list[str]:
+        """Its objects, refs and index. Returns the `.git` of each new submodule."""
+        store, before = Store(repo, self._git, self._state), self._start.directories[folder]
         if folder == repo.common:
             with self._sweeper.carrying_on(f"{folder}/objects"):
                 self._check_objects(store, changed, before.inodes)
             with self._sweeper.carrying_on(f"{folder}/refs"):
                 self._restore_replacements(folder, before.replacements)
             if "shallow" in changed and stat.S_ISREG(self._mode(f"{folder}/shallow")):
-                self._check_shallow(store, texts.get("shallow", b""))
+                with self._sweeper.carrying_on(f"{folder}/shallow"):
+                    self._check_shallow(store, before.texts.get("shallow", "").encode("latin-1"))
         if folder == repo.gitdir and any(re.fullmatch(r"(shared)?index.*", n) for n in changed):
             return self._check_index(store, before.copies)
         return []
@@ -160,14 +173,15 @@ class GitSweep:
         """Each is held as a loose ref, however it was stored."""
         now, env = snapshot.replacements(folder, self._git), {"GIT_DIR": folder}
         for ref in sorted(ref for ref in {*before, *now} if before.get(ref) != now.get(ref)):
-            why = "it makes git show other content than was committed"
             self._git.run("update-ref", "--no-deref", "-d", ref, env=env)
             if ref in now:
                 os.makedirs(os.path.dirname(path := f"{folder}/{ref}"), exist_ok=True)
                 with tree.reach(path) as name, open(name, "x") as file:
                     file.write(f"{now[ref]}\n")
                 self._sweeper.take(
-                    path, why, f"{before[ref]}\n".encode() if ref in before else None
+                    path,
+                    hazards.REPLACES.why,
+                    f"{before[ref]}\n".encode() if ref in before else None,
                 )
             else:
                 self._sweeper.notice(f"{folder}/{ref}", "it was deleted, and has been put back")

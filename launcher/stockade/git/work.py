@@ -13,7 +13,7 @@ from functools import cached_property
 from stockade.errors import StockadeError
 from stockade.fs import tree
 from stockade.fs.paths import within
-from stockade.git import index, lfs, repos
+from stockade.git import hazards, index, lfs, repos
 from stockade.git.command import Git, GitError
 from stockade.git.repos import Refs, Repo
 from stockade.git.staged import Staged
@@ -22,7 +22,6 @@ from stockade.state.folder import State
 from stockade.typed import NamedTuple, Protocol
 
 STASH = "refs/stash"
-# Not refs/replace, for one, which would change what the host's git shows of its history.
 _CARRIED = re.compile(r"HEAD|refs/(heads|tags|notes|remotes)/[^\0-\x20\x7f]+")
 _OBJECT = re.compile(r"objects/([0-9a-f]{2}/[0-9a-f]+|pack/pack-[0-9a-f]+\.(pack|idx))")
 # What marks each operation as unfinished.
@@ -55,8 +54,10 @@ class Move(NamedTuple):
     conflict: bool
 
 
-def is_carried(ref: str) -> bool:
-    return bool(_CARRIED.fullmatch(ref))
+def is_carried(ref: str, value: str | None) -> bool:
+    """Not one that would change what the host's git shows of its history."""
+    harmful = ref.startswith(hazards.REPLACEMENTS) or hazards.leads_astray(os.fsencode(value or ""))
+    return bool(_CARRIED.fullmatch(ref)) and not harmful
 
 
 def _stashes(log: bytes) -> dict[str, str]:
@@ -93,7 +94,7 @@ class Work:
             Move(ref, now.get(ref), new, now.get(ref) != start.get(ref))
             for ref in sorted({*start, *self.inside})
             if (new := self.inside.get(ref)) not in (start.get(ref), now.get(ref))
-            if is_carried(ref) and (new or ref != "HEAD")
+            if is_carried(ref, new) and (new or ref != "HEAD")
         )
         self.moves = [move for move in moves if not (move.conflict and self._overtaken(move))]
         self.stashes, self.dropped_stashes = self._changed_stashes(scratch)

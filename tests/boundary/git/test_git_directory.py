@@ -432,3 +432,47 @@ def test_a_file_that_the_users_config_includes_is_protected(repo):
     repo.git("config", "--global", "includeIf.onbranch:later.path", shared)
     ok(repo.sh(f"echo '[core] pager = x' >> {shared}; touch dotfiles/other"))
     assert "pager" not in shared.read_text()
+
+
+PADDING = "printf '#%68000000s\\n' ''"  # more than Stockade reads of a file
+
+
+def test_padding_hides_no_command_in_a_to_do_list(repo):
+    todo = ".git/rebase-merge/git-rebase-todo"
+    script = f"{STOPPED}; {{ {PADDING}; echo 'exec touch {repo.outside}/ran'; }} >> {todo}"
+    assert todo in bare_then_inside(repo, script, makes_a_file(repo, GO_ON))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("flags", [(), ("--review",)], ids=["direct", "review"])
+def test_padding_hides_no_setting_of_a_new_repository(repo, flags):
+    setting = f"[core] fsmonitor = touch {repo.outside}/ran"
+    script = f"git init -q new; {{ {PADDING}; echo '{setting}'; }} >> new/.git/config"
+    bare_then_inside(repo, script, makes_a_file(repo, "cd new; git status"), flags)
+
+
+def test_a_huge_pack_index_shelters_nothing(repo):
+    script = f"""
+        git repack -qd; chmod u+w .git/objects/pack/*.idx; truncate -s 1T .git/objects/pack/*.idx
+        git init -q new; git -C new config core.fsmonitor 'touch {repo.outside}/ran'
+    """
+    done = repo.sh(script)
+    assert not makes_a_file(repo, "cd new; git status")(), done.stderr
+    assert done.returncode == 0 and ".idx (it does not match its pack)" in done.stderr
+    ok(repo.host("git", "fsck"))
+
+
+@pytest.mark.parametrize(
+    ("script", "ref"),
+    [
+        ("git notes --ref textconv/x add -m other HEAD:file", "refs/notes/textconv/x"),
+        ("git symbolic-ref HEAD refs/replace/$(git rev-parse HEAD)", "HEAD"),
+    ],
+    ids=["textconv", "HEAD"],
+)
+def test_a_review_brings_no_ref_that_replaces_content(repo, script, ref):
+    ok(repo.sh(f"git notes add -m plain; {script}", "--review"))
+    said = repo.stockade("apply").stderr
+    assert repo.git("symbolic-ref", "HEAD") == "refs/heads/main\n"
+    assert repo.git("for-each-ref", "--format=%(refname)", "refs/notes") == "refs/notes/commits\n"
+    assert f"the change to {ref}" in said

@@ -30,11 +30,12 @@ class GoAway(NamedTuple):
 
 
 class Frames:
-    """Cuts a connection's bytes into whole frames for h2, and does three things that h2 does not.
+    """Cuts a connection's bytes into whole frames for h2, and does four things that h2 does not.
 
     It refuses an oversized frame or head before holding all of it. It takes GOAWAY out, after which
-    h2 would drop the streams that are still to finish. And it joins a stream's DATA frames, since
-    h2's cost is by the frame and servers send small ones.
+    h2 would drop the streams that are still to finish. It drops the frames of extensions, some
+    of which h2 fails on. And it joins a stream's DATA frames, since h2's cost is by the frame and
+    servers send small ones.
     """
 
     def __init__(self, *, from_client: bool) -> None:
@@ -68,7 +69,7 @@ class Frames:
                     yield _data(stream, _END_STREAM, joined)
             elif kind == _GOAWAY and size >= 8 and not stream:
                 yield GoAway(int.from_bytes(view[at + 9 : at + 13]) & _STREAM_ID)
-            else:
+            elif kind <= _CONTINUATION:
                 if kind in (_HEADERS, _PUSH_PROMISE, _CONTINUATION):
                     self._head = 0 if flags & _END_HEADERS else self._head + 9 + size
                 yield bytes(view[at:end])

@@ -20,11 +20,11 @@ def collect(path: str, schema: "Schema | None") -> str:
             raise StockadeError("it wrote no result to $STOCKADE_OUTPUT")
         return "null\n"
     try:
-        data = tree.read(path, MAX_BYTES + 1)
+        data = tree.read(path, MAX_BYTES)
     except (IsADirectoryError, NotADirectoryError):
         raise StockadeError("its result is not a regular file") from None
-    if len(data) > MAX_BYTES:
-        raise StockadeError(f"its result is larger than {MAX_BYTES // 1024} KiB")
+    except tree.TooLargeError as error:
+        raise StockadeError(f"its result is {error.strerror}") from None
     return validated(data, schema)
 
 

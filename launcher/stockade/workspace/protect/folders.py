@@ -85,9 +85,10 @@ class _Side:
             raise FileNotFoundError(path)
         if stat.S_ISLNK(found.st_mode):
             return tree.content(path, found.st_mode), found.st_mode
-        if len(content := tree.read(path, _MAX_FILE + 1)) > _MAX_FILE:
-            raise StockadeError(f"{name} is larger than {_MAX_FILE >> 20} MiB")
-        return content, found.st_mode
+        try:
+            return tree.read(path, _MAX_FILE), found.st_mode
+        except tree.TooLargeError:
+            raise StockadeError(f"{name} is larger than {_MAX_FILE >> 20} MiB") from None
 
     def make_folder(self, name: str) -> None:
         for step in reversed(list(lineage(f"/{name}"))[:-1]):

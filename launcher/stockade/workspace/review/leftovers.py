@@ -38,7 +38,7 @@ def _of_repository(work: Work, review: Review) -> Iterator[Leftover]:
             result = "its files and HEAD arrive as they stand, and git cannot go on from there"
             yield Leftover(gitdir, f"a {what} in progress; {result}", unfinished=True)
     for ref in sorted({name for name, _ in work.start.items() ^ work.inside.items()}):
-        if ref != STASH and not is_carried(ref):
+        if ref != STASH and not is_carried(ref, work.inside.get(ref)):
             yield Leftover(work.repo.common, f"the change to {ref}")
     for message in work.dropped_stashes:
         yield Leftover(gitdir, f"the removal of your stash '{message}'")
