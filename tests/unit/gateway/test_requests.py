@@ -53,6 +53,16 @@ def test_a_value_is_masked_however_the_stream_is_cut():
         assert real in data or passed == data
 
 
+def test_a_value_is_masked_wherever_it_lies_between_long_pieces():
+    real, filler = b"sk-sk-real0123456789", bytes(20_000)
+    for cut in range(-3, len(real) + 4):
+        data = filler + real + filler + real[:-1] + filler
+        at = len(filler) + cut
+        passed = b"".join(masking.Mask({real: b""}).stream([data[:at], data[at:], filler]))
+        shown = real[:cut] if 0 < cut < 4 else b""  # so few letters are not held back
+        assert passed == data.replace(real, shown.ljust(len(real), b"*")) + filler
+
+
 def zipped(data):
     with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("a.txt", data)

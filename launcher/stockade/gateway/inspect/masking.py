@@ -8,6 +8,7 @@ from urllib.parse import quote_from_bytes, quote_plus
 
 from stockade.gateway import SHORTEST_SECRET
 from stockade.gateway.messages import Headers
+from stockade.linux.memmem import contains
 from stockade.policy.urlpaths import unquote
 
 _CARRIER = re.compile(
@@ -20,6 +21,7 @@ _PARAMETER = re.compile(
     re.IGNORECASE,
 )
 _HELD_FROM = 4
+_LONG = 16384
 
 
 def base64(data: bytes) -> bytes:
@@ -110,12 +112,26 @@ class Mask:
             data = data.replace(old, new)
         return data
 
+    def _is_plain(self, data: bytes) -> bool:
+        """Most pieces of a download are, and then need not be copied."""
+        if self._held or len(data) < _LONG:
+            return False
+        return not any(
+            contains(data, old)
+            or old in self._passed + data[: len(old)]
+            or old[:_HELD_FROM] in data[-len(old) :]
+            for old, _ in self._pairs
+        )
+
     def feed(self, data: bytes) -> bytes:
         """Give b"" at the end. Only an ending that looks like a value's start is delayed.
 
         A message that happens to end in a value's first letter must not wait for the next one,
         so up to three letters pass, and are remembered to recognise the rest by.
         """
+        if self._is_plain(data):
+            self._passed = data[-_HELD_FROM + 1 :]
+            return data
         text, start = self.whole(self._passed + self._held + data), len(self._passed)
         end = len(text)
         for old, _ in self._pairs if data else ():

@@ -253,7 +253,7 @@ class Sweeper:
         """One path that cannot be dealt with must not shelter the others."""
         try:
             yield
-        except (OSError, StockadeError) as error:
+        except Exception as error:
             self._could_not_finish(what, error)
 
     def _could_not_finish(self, what: str, error: Exception) -> None:
