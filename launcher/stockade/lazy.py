@@ -1,4 +1,4 @@
-"""Regular expressions that are compiled on first use, since a start needs few of them."""
+"""Regular expressions and modules that are loaded on first use, since a start needs few of them."""
 
 import re
 
@@ -11,6 +11,17 @@ class _Expression:
 
     def __getattr__(self, name: str) -> object:
         setattr(self, name, found := getattr(re.compile(self.pattern, self._flags), name))
+        return found
+
+
+class Module:
+    """Stands for a module of the standard library. A type checker must see the real import."""
+
+    def __init__(self, name: str) -> None:
+        self.__name__ = name
+
+    def __getattr__(self, name: str) -> object:
+        setattr(self, name, found := getattr(__import__(self.__name__), name))
         return found
 
 

@@ -4,12 +4,12 @@ import importlib
 import io
 import sys
 from contextlib import suppress
-from typing import Any
 
 import click
 
 from stockade.cli import output
 from stockade.errors import StockadeError, explained, nearest
+from stockade.typed import Any
 
 # Each is a file in `commands`.
 _GROUPS = {

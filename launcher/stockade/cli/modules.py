@@ -13,6 +13,7 @@ from types import ModuleType
 
 _PACKAGES = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
 _CACHED = f".{sys.implementation.cache_tag}.pyc"
+_MAX_BYTES = 1 << 16
 
 
 class _Loader(SourceFileLoader):
@@ -42,12 +43,13 @@ def _cached(name: str, stem: str) -> ModuleSpec | None:
     folder, _, base = stem.rpartition("/")
     try:
         source = os.stat(path := f"{stem}.py")
-        with open(cached := f"{folder}/__pycache__/{base}{_CACHED}", "rb", buffering=0) as file:
-            data = file.read()
+        descriptor = os.open(cached := f"{folder}/__pycache__/{base}{_CACHED}", os.O_RDONLY)
     except OSError:
         return None
+    data = os.read(descriptor, _MAX_BYTES)
+    os.close(descriptor)
     stamp = (source.st_size << 32 | int(source.st_mtime) & 0xFFFFFFFF).to_bytes(8, "little")
-    if not data.startswith(MAGIC_NUMBER + bytes(4) + stamp):
+    if len(data) == _MAX_BYTES or not data.startswith(MAGIC_NUMBER + bytes(4) + stamp):
         return None
     loader = _Loader(name, path)
     loader.code = data[16:]

@@ -9,7 +9,7 @@ from stockade.cli import closing, flags, loading
 from stockade.errors import EXIT_BLOCKED, StockadeError
 from stockade.host import locations
 from stockade.messages import say
-from stockade.run import jobs, session
+from stockade.run import session
 from stockade.state import events, held, runs
 from stockade.state.folder import State
 from stockade.typed import Any
@@ -31,6 +31,8 @@ def run(given: dict[str, Any]) -> int:
     if report:
         report.write(made[0], status)
     if interrupted:
+        from stockade.run import jobs
+
         jobs.die_of_interrupt()
     return status
 

@@ -27,11 +27,13 @@ def refusals(events: Iterable[Event]) -> tuple[int, list[str]]:
             key = what, "; ".join(filter(None, (event.reason, event.hint)))
             if key in counts or len(counts) < _COUNTED:
                 counts[key] += event.count
+    if not total:
+        return 0, []
     common = counts.most_common(_SHOWN)
     lines = [f"{what} ({count}x): {why}" for (what, why), count in common]
     if rest := total - sum(count for _, count in common):
         lines.append(f"and {rest} more")
-    return total, [f"refused {total} connection{'s' * (total > 1)}", *lines] if total else []
+    return total, [f"refused {total} connection{'s' * (total > 1)}", *lines]
 
 
 def by_host(events: Iterable[Event]) -> dict[str, Counter[str]]:

@@ -3,7 +3,6 @@
 The launcher imports this on every run, so what only the gateway's process needs is imported there.
 """
 
-import os
 import socket
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
@@ -13,8 +12,7 @@ from stockade.gateway.notes import Notes
 from stockade.gateway.transport import netns
 from stockade.gateway.transport.netns import Endpoint, Namespace
 from stockade.host.certificates import Trust
-from stockade.linux import kernel, tcp
-from stockade.linux.children import die_with
+from stockade.linux import tcp
 from stockade.policy.model import Policy, Published
 from stockade.state.audit import AuditLog
 from stockade.state.events import Publish
@@ -47,6 +45,8 @@ def listen_inside(policy: Policy, resolver: str) -> Sockets:
         file.write(b"0")
     here = Namespace(netns.make_here)
     sockets = {here.dns(resolver): Endpoint("dns")}
+    with suppress(OSError):  # without it, only hints are lost
+        sockets[tcp.asker()] = Endpoint("asker")
     for place in {place for rule in policy.allow for place in netns.unnamed(rule)}:
         sockets |= here.listeners(*place)
     for family in (socket.AF_INET, socket.AF_INET6):
@@ -67,25 +67,15 @@ def serve(
     git: "tuple[Signer | None, SshClient | None]",
 ) -> None:
     """In the gateway's process, until SIGTERM. It inspects only if it can ask for secrets."""
-    maker = _socket_maker(namespace)  # first, so that it never holds a secret
+    asker = next((each for each, endpoint in sockets.items() if endpoint.route == "asker"), None)
+    sockets = {each: endpoint for each, endpoint in sockets.items() if each is not asker}
+    helper = netns.Helper(namespace)
+    if secrets:
+        helper.start()  # first, so that it never holds a secret
     taken = secrets() if secrets else None
     # The sockets already queue connections, so this import need not delay the command.
     from stockade.gateway.server import Server
 
-    Server(policy, trust, sockets, ports, maker, log, notes, taken, git).serve()
-
-
-def _socket_maker(namespace: int) -> Namespace:
-    """The gateway must stay in the host's network, so a child of its own joins the sandbox's."""
-    near, far = socket.socketpair(type=socket.SOCK_SEQPACKET)
-    gateway = os.getpid()
-    if os.fork() == 0:  # not a Child: in the gateway's group, it is stopped with it
-        try:
-            near.close()
-            kernel.enter(namespace)
-            die_with(gateway)
-            netns.answer_requests(far)
-        finally:
-            os._exit(1)
-    far.close()
-    return Namespace(netns.asking(near))
+    Server(
+        policy, trust, sockets, ports, Namespace(helper.make, asker), log, notes, taken, git
+    ).serve()

@@ -43,9 +43,7 @@ class Lookout:
         self._admission, self._listeners = admission, listeners
         self._refusals, self._notes = refusals, notes
         self._picked = [each for asked, each in ports.items() if not asked.host]
-        self._inside: socket.socket | None = None
-        with suppress(OSError):  # like all that follows, this is a comfort, so the run goes on
-            self._inside = namespace.asker()
+        self._inside = namespace.asker
         self._served: set[int] = set()  # inside, at the last look
         self._ever_served: set[int] = set()
         self._called: set[int] = set()  # in vain, since the last look

@@ -1,6 +1,5 @@
 """The launcher's own proxy settings, through which the gateway reaches out."""
 
-import ipaddress
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -51,6 +50,8 @@ def _excepts(entry: str, host: str | Address, port: int) -> bool:
         return True
     if isinstance(host, str):
         return f".{host}".endswith(f".{name.lstrip('*').strip('.')}")
+    import ipaddress
+
     with suppress(ValueError):
         return host in ipaddress.ip_network(name, strict=False)
     return False

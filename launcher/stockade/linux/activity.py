@@ -6,8 +6,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
-import prctl
-
 from stockade.errors import StockadeError
 from stockade.linux import forks, kernel
 
@@ -117,7 +115,7 @@ class Activity:
         namespace = os.open(f"/proc/{self._init}/ns/pid", os.O_RDONLY)
         depth = len(_pids(self._init))
         kernel.enter(namespace)
-        prctl.set_dumpable(0)  # nothing inside may trace it, or reach its files through /proc
+        kernel.forbid_tracing()  # nothing inside may trace it, or reach its files through /proc
         if not (pid := os.fork()):
             os._exit(0)
         try:

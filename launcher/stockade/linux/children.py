@@ -1,13 +1,12 @@
 """Forked helpers. Each has its own session, only the descriptors it needs, and a pidfd."""
 
+import gc
 import os
 import select
 import signal
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-
-import prctl
 
 from stockade.linux import kernel
 
@@ -30,7 +29,7 @@ def exit_status(pid: int) -> int:
 
 def die_with(launcher: int) -> None:
     """Call it after any change of credentials, which clears the setting."""
-    prctl.set_pdeathsig(signal.SIGKILL)
+    kernel.set_parent_death_signal(signal.SIGKILL)
     if os.getppid() != launcher:
         os._exit(1)
 
@@ -42,6 +41,7 @@ class Child:
         self.name = name
         # Non-blocking: a helper that complains more than the pipe holds must not stall.
         self._errors, errors = os.pipe2(os.O_CLOEXEC | os.O_NONBLOCK)
+        gc.freeze()  # a collection in either process would copy every page that they share
         self.pid = os.fork()
         if self.pid == 0:
             _run(job, keep, errors)

@@ -6,9 +6,8 @@ import signal
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
-import prctl
-
 from stockade.errors import StockadeError
+from stockade.linux import kernel
 from stockade.linux.children import die_with
 from stockade.typed import Generic, TypeVar, cast
 
@@ -33,7 +32,7 @@ class Fork(Generic[T]):
         self._pid = os.fork()
         if not self._pid:
             try:
-                prctl.set_dumpable(0)
+                kernel.forbid_tracing()
                 die_with(parent)
                 with open(writing, "wb") as file:
                     file.write(_outcome(name, job))

@@ -30,6 +30,8 @@ _AT_SYMLINK_NOFOLLOW, _STATX_BTIME = 0x100, 0x800
 _PTRACE_SEIZE, _PTRACE_INTERRUPT = 0x4206, 0x4207
 _TIOCSPTLCK, _TIOCGPTPEER = 0x40045431, 0x5441
 _SPLICE_F_NONBLOCK = 2
+_SET_PDEATHSIG, _SET_DUMPABLE, _SET_NAME, _SET_CHILD_SUBREAPER = 1, 4, 15, 36
+_CAPBSET_DROP, _SET_SECUREBITS, _SET_NO_NEW_PRIVS, _SECBIT_NOROOT = 24, 28, 38, 1
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -44,6 +46,38 @@ def _checked(name: str, result: int) -> int:
 def _syscall(name: str, *arguments: object) -> int:
     words = (ctypes.c_long(a) if isinstance(a, int) else a for a in arguments)
     return _checked(name, _libc.syscall(*words))
+
+
+def _prctl(option: int, value: int | bytes) -> None:
+    """For what every start needs, since python-prctl takes 2 ms to import."""
+    words = (ctypes.c_long(a) if isinstance(a, int) else a for a in (value, 0, 0, 0))
+    _checked("prctl", _libc.prctl(option, *words))
+
+
+def set_name(name: str) -> None:
+    _prctl(_SET_NAME, name.encode())
+
+
+def set_parent_death_signal(number: int) -> None:
+    _prctl(_SET_PDEATHSIG, number)
+
+
+def forbid_tracing() -> None:
+    """The same user's other processes can no longer read its memory or its descriptors."""
+    _prctl(_SET_DUMPABLE, 0)
+
+
+def adopt_orphans() -> None:
+    _prctl(_SET_CHILD_SUBREAPER, 1)
+
+
+def give_up_capabilities_at_exec() -> None:
+    """The next program gets none, even as root, and can gain none."""
+    with open("/proc/sys/kernel/cap_last_cap", "rb", buffering=0) as file:
+        for capability in range(int(file.read()) + 1):
+            _prctl(_CAPBSET_DROP, capability)
+    _prctl(_SET_SECUREBITS, _SECBIT_NOROOT)
+    _prctl(_SET_NO_NEW_PRIVS, 1)
 
 
 def pidfd_open(pid: int) -> int:

@@ -4,7 +4,6 @@ Nothing at the far end of these pointers points back, so none of them can grant 
 """
 
 import os
-import shlex
 from collections.abc import Iterable, Iterator
 
 from stockade.fs.paths import lineage, within
@@ -32,6 +31,8 @@ def missing_grants(
 
     def grant(flag: str, path: str) -> str:
         real, locked = os.path.realpath(path), forbids(f"filesystem.{flag[2:]}")
+        import shlex
+
         return f"{real} ({locked})" if locked else f"{flag} {shlex.quote(real)}"
 
     here = [repo for repo in found if within(repo.top or repo.gitdir, workspace)]

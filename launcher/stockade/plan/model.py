@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from enum import Enum
 from os.path import dirname
-from typing import TYPE_CHECKING, NamedTuple
 
 from stockade.fs.paths import enclosing
 from stockade.git.repos import Repo
@@ -13,6 +12,7 @@ from stockade.plan.access import Rules
 from stockade.plan.environment import Environment
 from stockade.policy.model import Origin, PathRule, Policy, Setting
 from stockade.state.baseline import Baseline
+from stockade.typed import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     from stockade.host.git_programs import Signer, SshClient

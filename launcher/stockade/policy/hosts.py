@@ -1,14 +1,20 @@
 """Host names and host rules. The gateway reads names with the same function as profiles do."""
 
-import ipaddress
 import re
 
+from stockade import lazy
 from stockade.errors import nearest
 from stockade.policy import urlpaths, values
 from stockade.policy.document import Node
 from stockade.policy.model import HostRule
+from stockade.typed import TYPE_CHECKING, Any
 
-Address = ipaddress.IPv4Address | ipaddress.IPv6Address
+if TYPE_CHECKING:
+    import ipaddress
+
+    Address = ipaddress.IPv4Address | ipaddress.IPv6Address
+else:
+    ipaddress, Address = lazy.Module("ipaddress"), Any
 
 SCHEME_PORTS = {"http": 80, "https": 443, "ws": 80, "wss": 443, "ssh": 22, "git": 9418}
 LOCALHOST = ("localhost", "127.0.0.1", "::1")
@@ -44,7 +50,7 @@ def parse_host(text: str) -> str | Address:
 
 def split_port(text: str) -> tuple[str, str | None]:
     """Split `host:port` or `[v6]:port`. A bare IPv6 address has no port."""
-    if bracketed := re.fullmatch(r"\[([^\]:]*+:[^\]]*+)\](?::(.*))?", text):
+    if "]" in text and (bracketed := re.fullmatch(r"\[([^\]:]*+:[^\]]*+)\](?::(.*))?", text)):
         return bracketed[1], bracketed[2]
     if text.count(":") == 1:
         host, _, port = text.partition(":")
@@ -64,6 +70,8 @@ def join_port(host: object, port: int) -> str:
 
 def split_url(text: str) -> tuple[str, str, str] | None:
     """A URL's scheme, its host and port without any user and password, and the rest."""
+    if "://" not in text:
+        return None
     url = re.fullmatch(r"([A-Za-z][A-Za-z0-9+.-]*)://(?:[^/?#\\]*@)?([^/?#]*)(.*)", text, re.DOTALL)
     return (url[1].lower(), url[2], url[3]) if url else None
 

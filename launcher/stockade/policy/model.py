@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping
 from enum import Enum
-from ipaddress import IPv4Network, IPv6Network
 
 from stockade.errors import StockadeError
 from stockade.policy import templates
-from stockade.typed import Any, Generic, NamedTuple, TypeVar
+from stockade.typed import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
+
+if TYPE_CHECKING:
+    from ipaddress import IPv4Network, IPv6Network
 
 T = TypeVar("T")
 
@@ -92,7 +94,7 @@ class HostRule(NamedTuple):
     host: str  # a name, `*.suffix`, `*`, an address or a range
     ports: tuple[int, ...]  # empty for any port
     origin: Origin
-    network: IPv4Network | IPv6Network | None = None
+    network: "IPv4Network | IPv6Network | None" = None
     methods: tuple[str, ...] = ()  # empty for any
     paths: tuple[str, ...] = ()  # empty for any
     inspect: bool = True  # False exempts it from `inspect: all`

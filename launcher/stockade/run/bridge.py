@@ -5,9 +5,7 @@ import os
 import socket
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
-
-import prctl
+from contextlib import ExitStack, suppress
 
 from stockade.errors import StockadeError
 from stockade.gateway import MAX_CLIENTS, PROXY_PORT
@@ -23,13 +21,12 @@ _PROBE = Endpoint("probe")
 
 
 class Bridge:
-    """Before it becomes socat, its process calls `listen_inside` and hands the result out."""
+    """Its process waits for the namespace, hands out what listens there, and becomes socat."""
 
     def __init__(
         self,
         socat: str,
         listen_inside: Callable[[], dict[socket.socket, Endpoint]],
-        namespace: int,
         folder: str,
         stack: ExitStack,
     ) -> None:
@@ -39,12 +36,12 @@ class Bridge:
         launcher = os.getpid()
 
         def become_socat() -> None:
+            [namespace] = socket.recv_fds(far, 1, 1)[1]
             kernel.enter(namespace)
+            os.close(namespace)
             for each, endpoint in (listen_inside() | {socket.socket(): _PROBE}).items():
                 socket.send_fds(far, [marshal.dumps(tuple(endpoint))], [each.fileno()])
-            prctl.capbset.limit()
-            prctl.securebits.noroot = True
-            prctl.set_no_new_privs(1)
+            kernel.give_up_capabilities_at_exec()
             die_with(launcher)
             os.chdir("/")
             os.set_inheritable(name, True)
@@ -57,12 +54,16 @@ class Bridge:
             os.execve(socat, ["socat", f"-b{_BUFFER}", f"-t{_AFTER_HALF_CLOSE}", *addresses], {})
 
         with far:
-            self.child = Child("socat", become_socat, [namespace, name, far.fileno()])
+            self.child = Child("socat", become_socat, [name, far.fileno()])
+
+    def enter(self, namespace: int) -> None:
+        with suppress(ConnectionError):  # `check` says what became of it
+            socket.send_fds(self._channel, [b"!"], [namespace])
 
     def check(self) -> dict[socket.socket, Endpoint]:
         """Returns the gateway's listeners in the namespace, and the one that socat leads to."""
         listeners = {self.socket: Endpoint("proxy")}
-        while (message := socket.recv_fds(self._channel, 256, 1))[1]:
+        while (message := self._receive())[1]:
             received, endpoint = (
                 socket.socket(fileno=message[1][0]),
                 Endpoint(*marshal.loads(message[0])),
@@ -78,6 +79,11 @@ class Bridge:
             f"the socat bridge did not start: {self.child.last_words() or 'it gave no reason'}",
             hint="check that socat on PATH works: socat -V",
         )
+
+    def _receive(self) -> tuple[bytes, list[int]]:
+        with suppress(ConnectionResetError):  # it died before it had taken the namespace
+            return socket.recv_fds(self._channel, 256, 1)[:2]
+        return b"", []
 
     def _leads_to_gateway(self, probe: socket.socket) -> bool:
         """Connect from inside the namespace, and see that arrive at the gateway's socket."""

@@ -3,13 +3,14 @@
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 
-from stockade.run import jobs, starting, streams
+from stockade.run import jobs, streams
 from stockade.run.calls import Calls
 from stockade.run.context import Context
 from stockade.run.launch import Sandbox
 from stockade.run.prompt import Prompt
 from stockade.run.supervisor import Supervisor
 from stockade.sandbox.interface import Command
+from stockade.state.events import Start
 from stockade.typed import NamedTuple
 
 
@@ -24,14 +25,15 @@ class Outcome(NamedTuple):
 
 
 def execute(
-    sandbox: Sandbox,
     argv: Sequence[str],
+    start: Start,
+    sandbox: Sandbox,
     run: Context,
     calls: Calls,
     on_checked: Callable[[int], object],
 ) -> Outcome:
     launch, checked, terminal = sandbox.launch, sandbox.checked, sandbox.terminal
-    plan, program = launch.plan, argv[0] if argv else ""
+    plan, program = launch.plan, start.program
     if argv and plan.policy.agent_for(program):
         from stockade.run import agents
 
@@ -43,7 +45,7 @@ def execute(
             passed = streams.for_command(launch.mounts, checked.pid, terminal, stack)
         else:
             passed = streams.none(checked.pid)
-        run.log.record(starting.event(program, plan.workspace, plan.policy))
+        run.log.record(start)
         prompt = Prompt(run, terminal, stack)
         # A paused command could not act on a signal.
         control = jobs.JobControl(checked, terminal, stack, prompt.dismiss)

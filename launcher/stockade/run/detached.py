@@ -10,8 +10,6 @@ import sys
 import termios
 from contextlib import suppress
 
-import prctl
-
 from stockade.errors import EXIT_REFUSED
 from stockade.linux import kernel
 from stockade.linux.children import die_with, wait_readable
@@ -53,7 +51,7 @@ class Detaching:
             try:
                 kernel.keep_only([master, checked, caller.fileno()])
                 os.chdir("/")
-                prctl.set_name("stockade-hold")
+                kernel.set_name("stockade-hold")
                 Holder(self._folder, launcher, master, self._attached).serve(checked, caller)
             finally:
                 os._exit(0)

@@ -5,13 +5,11 @@ It forks, and changes this process's signals and limits, so a process holds one 
 
 import os
 import signal
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
-import prctl
-
 from stockade.git.command import Git
-from stockade.linux import inotify
+from stockade.linux import inotify, kernel
 from stockade.linux.children import Child
 from stockade.plan.model import Plan, Type
 from stockade.policy.model import Policy
@@ -36,7 +34,8 @@ class Sandbox(NamedTuple):
 
 
 @contextmanager
-def sandbox(plan: Plan, run: Context) -> Iterator[Sandbox]:
+def sandbox(plan: Plan, run: Context, meanwhile: Callable[[], object]) -> Iterator[Sandbox]:
+    """`meanwhile` is called when there is nothing to do but wait."""
     backend = _backend(plan, run.state)
     run.state.writable.add(
         m.target
@@ -44,7 +43,7 @@ def sandbox(plan: Plan, run: Context) -> Iterator[Sandbox]:
         if m.writable and m.source == m.target and m.type is not Type.DEVICE
     )
     inotify.share_with(len(run.state.unswept()))
-    prctl.set_child_subreaper(1)
+    kernel.adopt_orphans()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     with ExitStack() as stack:
         if plan.policy.seccomp.value.user_namespaces and not plan.tier:
@@ -54,11 +53,13 @@ def sandbox(plan: Plan, run: Context) -> Iterator[Sandbox]:
         network = Network(plan, _with_downloads(plan, run), run, stack)
         launch, terminal = _prepare(plan, network, backend, run, stack)
         waiting = backend.start(launch, stack)
-        from stockade.run.watcher import Watcher  # it loads while the sandbox is built
+        from stockade.run.watcher import Watcher  # all this while the sandbox is built
 
         watcher = Watcher(plan, waiting, run)
         stack.callback(watcher.finish)
+        network.prepare()
         stack.callback(waiting.stop)
+        meanwhile()
         limit = plan.policy.time
         with waiting.built(limit and limit.value + GRACE_SECONDS) as (init, namespace):
             watcher.guard(init)
@@ -72,8 +73,9 @@ def sandbox(plan: Plan, run: Context) -> Iterator[Sandbox]:
                 seeds.write(plan, checked.pid, run)
             if network.credentials:
                 network.credentials.settle(checked.pid)
-            prctl.set_dumpable(0)
+            kernel.forbid_tracing()
             network.start_gateway(checked.pid)
+            stack.callback(watcher.let_go)
             stack.callback(waiting.stop)  # before anything else, also when the boundary has failed
             watcher.begin()
             helpers = [*checked.helpers, *network.helpers, watcher.child]

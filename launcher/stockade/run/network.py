@@ -6,14 +6,11 @@ import time
 from contextlib import ExitStack
 from functools import partial
 
-import prctl
-
 from stockade.gateway import FLUSH_SECONDS, launch
 from stockade.linux import kernel
 from stockade.linux.children import Child, die_with, wait_readable
 from stockade.plan.model import Plan
 from stockade.policy.model import Policy
-from stockade.run.bridge import Bridge
 from stockade.run.briefing import Briefing
 from stockade.run.context import Context
 
@@ -38,13 +35,18 @@ class Network:
         self._briefing = Briefing(plan, self.policy, run.folder, stack)
         self.mounts = self._briefing.mounts
 
-    def attach(self, namespace: int) -> None:
-        self._namespace = namespace
+    def prepare(self) -> None:
+        from stockade.run.bridge import Bridge
+
         self._stack.callback(self._running.close)
         listen = partial(launch.listen_inside, self.policy, self._plan.network.resolver)
-        self._bridge = Bridge(self._socat, listen, namespace, self._run.folder, self._stack)
+        self._bridge = Bridge(self._socat, listen, self._run.folder, self._stack)
         self._running.callback(self._bridge.child.stop, FLUSH_SECONDS)
         self.helpers.append(self._bridge.child)
+
+    def attach(self, namespace: int) -> None:
+        self._namespace = namespace
+        self._bridge.enter(namespace)
 
     def check(self) -> None:
         for listener, endpoint in self._bridge.check().items():
@@ -60,7 +62,7 @@ class Network:
         credentials = self.credentials if self.policy.inspects else None
 
         def serve() -> None:
-            prctl.set_name("stockade-net")
+            kernel.set_name("stockade-net")
             die_with(launcher)
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
             secrets = credentials.for_gateway if credentials else None

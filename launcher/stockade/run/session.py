@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cached_property
+from functools import cache, cached_property, partial
 
 from stockade.errors import EXIT_REFUSED, StockadeError
 from stockade.fs import tree
@@ -13,12 +13,14 @@ from stockade.host.untrusted import Untrusted
 from stockade.plan.build import build
 from stockade.plan.model import Mount, Plan
 from stockade.policy.model import Policy
-from stockade.run import calls, command, labels, launch
-from stockade.run.command import Outcome
+from stockade.run import calls, labels, launch
 from stockade.run.context import Context
 from stockade.state import audit, events, runs
-from stockade.typed import NamedTuple
+from stockade.typed import TYPE_CHECKING, NamedTuple
 from stockade.workspace.protect import recovery
+
+if TYPE_CHECKING:
+    from stockade.run.command import Outcome
 
 _STREAMS = {"/dev/stdout": 1, "/dev/stderr": 2}
 
@@ -78,7 +80,7 @@ class Run:
         warn: Callable[[str], None],
         on_checked: Callable[[int], object] = lambda _: None,
         hint: Callable[[str], None] = lambda _: None,
-    ) -> Outcome:
+    ) -> "Outcome":
         """`on_checked` gets the pid of the checked process, just before it becomes the command."""
         request, record, state = self.request, self.record, self._host.state
         with ExitStack() as stack:
@@ -99,9 +101,10 @@ class Run:
             context = Context(state, record.folder, log, warn, request.finds_downloads, hint)
             context = context._replace(idle=not request.argv, watched=request.watched)
             callers = calls.Calls(listener, plan, context, request.owner)
+            command = cache(lambda: _prepared(plan, request.argv))
             try:
-                with launch.sandbox(plan, context) as sandbox:
-                    outcome = command.execute(sandbox, request.argv, context, callers, on_checked)
+                with launch.sandbox(plan, context, command) as sandbox:
+                    outcome = command()(sandbox, context, callers, on_checked)
             except Exception:
                 with suppress(OSError, StockadeError):
                     recovery.recover(state)  # in case it was the watcher that died
@@ -124,6 +127,14 @@ class Run:
             return False
         tree.remove(self.record.folder)
         return True
+
+
+def _prepared(plan: Plan, argv: Sequence[str]) -> Callable[..., "Outcome"]:
+    """What a command needs, and its sandbox does not."""
+    from stockade.run import command, starting
+
+    start = starting.event(argv[0] if argv else "", plan.workspace, plan.policy)
+    return partial(command.execute, argv, start)
 
 
 def audit_copies(

@@ -8,15 +8,15 @@ import os
 import socket
 from contextlib import suppress
 
-import prctl
-
 from stockade.errors import StockadeError
 from stockade.git.command import Git
 from stockade.linux import kernel
 from stockade.linux.children import Child
 from stockade.plan.model import Plan
 from stockade.run.context import Context
+from stockade.run.watching import Loop
 from stockade.sandbox.interface import Waiting
+from stockade.workspace.protect.cleanup import Cleanup
 
 _READY = b"ready"
 
@@ -31,10 +31,6 @@ class Watcher:
         launcher = os.getpid()
 
         def watch() -> None:
-            # Loaded here, they take no time from the launcher's checks.
-            from stockade.run.watching import Loop
-            from stockade.workspace.protect.cleanup import Cleanup
-
             baseline, tracked = plan.watch.baseline, plan.watch.tracked
             git, name = Git(plan.untrusted.program), os.path.basename(run.folder)
             cleanup = Cleanup.start(name, baseline, tracked, git, run.state, run.log.record)
@@ -45,7 +41,7 @@ class Watcher:
                 at_the_end(run.folder, run.state, lambda: os.getppid() == launcher)
 
         def job() -> None:
-            prctl.set_name("stockade-watch")  # `killall stockade` then leaves it to sweep
+            kernel.set_name("stockade-watch")  # `killall stockade` then leaves it to sweep
             fault: list[str] = []
             try:
                 watch()
@@ -86,10 +82,14 @@ class Watcher:
         except ConnectionError:
             self._receive()
 
+    def let_go(self) -> None:
+        """It ends as soon as it has swept, and waits for no sandbox that is still to come."""
+        self._channel.shutdown(socket.SHUT_WR)
+
     def finish(self) -> None:
         """Once the sandbox is gone: wait for the last sweep."""
         try:
-            self._channel.shutdown(socket.SHUT_WR)  # it may still wait for a sandbox
+            self.let_go()
             while not self._finished:
                 self._receive()
         except StockadeError:

@@ -8,7 +8,6 @@ import stat
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
-from typing import TYPE_CHECKING
 
 from stockade.errors import StockadeError
 from stockade.fs import modes, tree
@@ -20,6 +19,7 @@ from stockade.run.context import Context
 from stockade.run.person import Person
 from stockade.sandbox.interface import Waiting
 from stockade.state.events import Remount
+from stockade.typed import TYPE_CHECKING
 from stockade.workspace.protect.cleanup import Cleanup
 from stockade.workspace.protect.sweep import Sweeper
 from stockade.workspace.protect.touched import Touched

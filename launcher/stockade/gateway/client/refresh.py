@@ -11,8 +11,6 @@ import socket
 import time
 from contextlib import suppress
 
-import prctl
-
 from stockade.errors import StockadeError
 from stockade.gateway.admit import Admission
 from stockade.gateway.inspect import bodies, oauth
@@ -21,6 +19,7 @@ from stockade.gateway.messages import Headers
 from stockade.gateway.rules.decide import Judge
 from stockade.gateway.transport import dial
 from stockade.host.certificates import Trust
+from stockade.linux import kernel
 from stockade.linux.children import Child
 from stockade.policy.hosts import join_port
 from stockade.policy.logins import Recipe
@@ -76,7 +75,7 @@ class _Helper:
 
     def serve(self) -> None:
         """Until the gateway has gone."""
-        prctl.set_name("stockade-login")
+        kernel.set_name("stockade-login")
         for each in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
             signal.signal(each, signal.SIG_IGN)
         signal.signal(signal.SIGALRM, _time_out)

@@ -4,6 +4,7 @@ The helper reads nothing that a sandbox sent: the addresses and ports come from 
 """
 
 import errno
+import gc
 import marshal
 import os
 import socket
@@ -12,7 +13,7 @@ from _thread import allocate_lock
 from collections.abc import Callable
 
 from stockade.gateway import DNS_ADDRESS
-from stockade.linux import tcp
+from stockade.linux import kernel
 from stockade.policy.hosts import LOCALHOST
 from stockade.policy.model import HostRule
 from stockade.typed import NamedTuple
@@ -25,7 +26,7 @@ _RTM_NEWADDR, _IFA_LOCAL, _CREATE_OR_REPLACE = 20, 2, 0x505
 class Endpoint(NamedTuple):
     """What a connection to one of the gateway's listeners asks for."""
 
-    route: str  # proxy, direct, forward, publish, dns, resets or control
+    route: str  # proxy, direct, forward, publish, dns, resets, asker or control
     host: str = ""
     port: int = 0
 
@@ -73,8 +74,6 @@ def make_here(kind: str, address: str, port: int) -> socket.socket:
         made = socket.socket(type=socket.SOCK_DGRAM)
         made.bind((address.encode(), port))
         return made
-    if kind == "asker":
-        return tcp.asker()
     if kind == "client":
         return socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET)
     if kind == "address":
@@ -82,7 +81,7 @@ def make_here(kind: str, address: str, port: int) -> socket.socket:
     return listen(address, port)
 
 
-def answer_requests(channel: socket.socket) -> None:
+def _answer_requests(channel: socket.socket) -> None:
     while request := channel.recv(256):
         try:
             made = make_here(*marshal.loads(request))
@@ -93,15 +92,33 @@ def answer_requests(channel: socket.socket) -> None:
                 socket.send_fds(channel, [b"\0"], [made.fileno()])
 
 
-Maker = Callable[[str, str, int], socket.socket]
+class Helper:
+    """The gateway must stay in the host's network, so a child of its own joins the sandbox's.
 
+    It starts on first use. A run whose clients all use the proxy has no need of it.
+    """
 
-def asking(channel: socket.socket) -> Maker:
-    """The other end of `answer_requests`."""
-    lock = allocate_lock()
+    def __init__(self, namespace: int) -> None:
+        self._namespace, self._lock = namespace, allocate_lock()
+        self._channel: socket.socket | None = None
 
-    def ask(kind: str, address: str, port: int) -> socket.socket:
-        with lock:
+    def start(self) -> socket.socket:
+        near, far = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        with far:
+            if os.fork() == 0:  # not a Child: in the gateway's group, it is stopped with it
+                try:
+                    gc.freeze()  # or a socket among the garbage could close a reused number
+                    kernel.keep_only([far.fileno(), self._namespace])
+                    kernel.enter(self._namespace)
+                    _answer_requests(far)  # until the gateway's end closes the channel
+                finally:
+                    os._exit(1)
+        self._channel = near
+        return near
+
+    def make(self, kind: str, address: str, port: int) -> socket.socket:
+        with self._lock:
+            channel = self._channel or self.start()
             channel.send(marshal.dumps((kind, address, port)))
             reply, descriptors, _, _ = socket.recv_fds(channel, 1, 1)
         if not descriptors:
@@ -109,23 +126,20 @@ def asking(channel: socket.socket) -> Maker:
             raise OSError(code, os.strerror(code))
         return socket.socket(fileno=descriptors[0])
 
-    return ask
-
 
 class Namespace:
-    """Makes sockets in the sandbox's network."""
+    """Makes sockets in the sandbox's network. `asker` is one from `tcp.asker`, made there."""
 
-    def __init__(self, make: Maker) -> None:
-        self._make = make
+    def __init__(
+        self, make: Callable[[str, str, int], socket.socket], asker: socket.socket | None = None
+    ) -> None:
+        self._make, self.asker = make, asker
 
     def dns(self, address: str) -> socket.socket:
         return self._make("dns", address, 53)
 
     def listen(self, address: str, port: int) -> socket.socket:
         return self._make("listen", address, port)
-
-    def asker(self) -> socket.socket:
-        return self._make("asker", "", 0)
 
     def connect(self, port: int) -> socket.socket:
         """To a server inside, on whichever loopback address it has chosen."""

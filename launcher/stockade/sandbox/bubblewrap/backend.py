@@ -13,14 +13,15 @@ from stockade.host.untrusted import Untrusted
 from stockade.linux import kernel
 from stockade.linux.children import START_SECONDS, Child, wait_readable
 from stockade.plan.model import Mount, Plan, Type
-from stockade.sandbox.bubblewrap import binary, faults
+from stockade.sandbox.bubblewrap import binary, faults, gate
 from stockade.sandbox.bubblewrap.keeper import Keeper
-from stockade.sandbox.bubblewrap.live import Gate
+from stockade.sandbox.bubblewrap.live import Gate, compiled
 from stockade.sandbox.bubblewrap.sources import Sources
 from stockade.sandbox.interface import Checked, Launch, MountGuard, Waiting
 from stockade.state.folder import State
 
 _P_PIDFD = 3
+_LOAD = "import marshal, posix; exec(marshal.loads(posix.read({}, 1 << 16))[0])"
 
 
 class Bubblewrap:
@@ -81,17 +82,17 @@ class _Waiting:
         self._filters = [_memory_file(program, stack) for program in launch.plan.filters]
         steps = binary.arguments(launch.plan, early, bwrap, self._sources.name, self._filters)
         words = _memory_file(b"".join(os.fsencode(w) + b"\0" for s in steps for w in s), stack)
-        with open(os.path.join(os.path.dirname(__file__), "gate.py")) as file:
-            gate = [launch.plan.interpreter, "-IS", "-c", file.read(), str(far.fileno())]
+        code = _memory_file(compiled(gate), stack)
+        first = [launch.plan.interpreter, "-IS", "-c", _LOAD.format(code), str(far.fileno())]
         if any(mount.type is Type.OVERLAY for mount in self._mounts):
             from stockade.linux import notifications
 
             seccomp, program = notifications.trap()
-            gate += (str(seccomp), program.hex())
-        inherited = [far.fileno(), words, *self._filters, *self._sources.descriptors]
-        argv = [bwrap.path, "--args", str(words), *gate]
+            first += (str(seccomp), program.hex())
+        inherited = [far.fileno(), code, words, *self._filters, *self._sources.descriptors]
+        argv = [bwrap.path, "--args", str(words), *first]
         self._keeper = Keeper(argv, inherited, launch.terminal, stack)
-        stack.callback(self.stop)
+        stack.callback(self._reap)
         far.close()
 
     def mount_guard(self, init: int, zones: dict[str, bool]) -> MountGuard:
@@ -183,13 +184,17 @@ class _Waiting:
         self._gate.helpers.append(helper)
 
     def stop(self) -> None:
-        init, self._init_pidfd = self._init_pidfd, None
-        if init is not None:
+        if (init := self._init_pidfd) is not None:
             kernel.pidfd_send_signal(init, signal.SIGKILL)
-        if self._keeper.channel.fileno() != -1:
-            self._keeper.stop()
-        if init is not None:
-            wait_readable([init], None)
+        self._keeper.dismiss()
+        wait_readable([self._keeper.child.pidfd if init is None else init], None)
+
+    def _reap(self) -> None:
+        """Last, so that the keeper ends beside the other helpers."""
+        self.stop()
+        self._keeper.child.status()
+        self._keeper.child.stop()
+        if (init := self._init_pidfd) is not None:
             with suppress(ChildProcessError):
                 os.waitid(_P_PIDFD, init, os.WEXITED)
             os.close(init)

@@ -87,7 +87,10 @@ def sealing(
             from stockade.sandbox.bubblewrap import bulk
 
             bulk.attach(parts, sources, namespace)
-        attach([mount for mount in mounts if mount.type is Type.REDIRECT], sources, namespace)
+        if redirects := [mount for mount in mounts if mount.type is Type.REDIRECT]:
+            attach(redirects, sources, namespace)
+        else:
+            kernel.enter(namespace)
         kernel.mount("", "/", kernel.MS_REC | kernel.MS_PRIVATE)
         if as_root:
             root.seal_kernel_files(mounts)

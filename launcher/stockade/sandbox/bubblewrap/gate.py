@@ -1,9 +1,9 @@
 """The first program in the sandbox. It forks into the sandbox's init, and the gate.
 
-It runs as `python -IS -c SOURCE CHANNEL [SECCOMP FILTER]`, with an empty environment. The command
-and its environment are the token: until the launcher has checked the boundary and sent them, the
-gate does not know what to run. Init forks a starter whenever the launcher asks for one. As pid 1
-it outlives any `kill` from inside.
+It is sent in as compiled code, and runs under `python -IS` with an empty environment and the
+arguments `CHANNEL [SECCOMP FILTER]`. The command and its environment are the token: until the
+launcher has checked the boundary and sent them, the gate does not know what to run. Init forks a
+starter whenever the launcher asks for one. As pid 1 it outlives any `kill` from inside.
 """
 
 import _signal  # type: ignore[import-not-found]

@@ -14,8 +14,6 @@ import time
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 
-import prctl
-
 from stockade.errors import StockadeError
 from stockade.linux import kernel
 from stockade.linux.children import Child, exit_status, wait_readable
@@ -74,12 +72,11 @@ class Keeper:
                 return int(report)
         return None
 
-    def stop(self) -> None:
+    def dismiss(self) -> None:
+        """It kills bubblewrap, and then ends. May be called twice."""
         with suppress(OSError):
             self.channel.send(_STOP)
         self.channel.close()
-        self.child.status()
-        self.child.stop()
 
 
 def _keep(
@@ -89,7 +86,7 @@ def _keep(
     terminal: int | None,
 ) -> bool:
     """Returns whether the launcher asked for the end, and did not die."""
-    prctl.set_name("stockade-keep")
+    kernel.set_name("stockade-keep")
     signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     if terminal is not None:
         fcntl.ioctl(terminal, termios.TIOCSCTTY, 0)

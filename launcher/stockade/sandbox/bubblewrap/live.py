@@ -17,6 +17,12 @@ from stockade.sandbox.interface import GRACE_SECONDS, Command, Running
 ENDING = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT)
 
 
+def compiled(module: ModuleType, *arguments: object) -> bytes:
+    """Its code and the arguments, for the same Python inside, which then need not compile it."""
+    code = module.__spec__.loader.get_code(module.__name__)  # type: ignore[union-attr]
+    return marshal.dumps((code, *arguments))  # type: ignore[arg-type]
+
+
 class Gate:
     """Checked once `check` has handed it out, and Running once it is released."""
 
@@ -102,8 +108,7 @@ class Gate:
 
     def fork(self, stack: ExitStack, module: ModuleType, *arguments: object) -> list[int]:
         """Has a fork of init call that module's `serve`. Returns its socket and its pipe."""
-        code = module.__spec__.loader.get_code(module.__name__)  # type: ignore[union-attr]
-        program = marshal.dumps((code, *arguments))  # type: ignore[arg-type]
+        program = compiled(module, *arguments)
         file, (answers, answering) = kernel.memfd_create("stockade"), os.pipe()
         requests, requested = self._socket_pair()
         for descriptor in (file, answers, answering, requests, requested):
