@@ -4,7 +4,7 @@ import platform
 import sys
 from pathlib import Path
 
-from bench import contest, fleet, graph, local, network, review, started, tiers
+from bench import contest, fleet, graph, growth, local, network, review, started, tiers
 from support import system, world
 from support.box import USER, Box
 
@@ -30,6 +30,8 @@ def main(chosen):
             review.report(Box(USER))
         if not chosen or "started" in chosen:
             started.report(Box(USER))
+        if not chosen or "growth" in chosen:
+            growth.report()
         if not chosen or "isolation" in chosen:
             tiers.report(Box(USER), hosts)
 

@@ -24,6 +24,7 @@ class Measure(NamedTuple):
     rounds: int
     among: tuple = NAMES
     against: str = "srt"
+    added: bool = False  # the ratio is of what each adds to the figure with no sandbox
 
 
 def prefixes(box):
@@ -57,7 +58,11 @@ def compare(measure):
         f"{statistics.median(each[name] for each in rounds):.0f}" if name in order else "-"
         for name in NAMES
     ]
-    ratios = [each["stockade"] / each[measure.against] for each in rounds]
+    bases = [each["none"] if measure.added else 0 for each in rounds]
+    ratios = [
+        (each["stockade"] - base) / (each[measure.against] - base)
+        for each, base in zip(rounds, bases, strict=True)
+    ]
     low, middle, high = (
         statistics.quantiles(ratios, method="inclusive") if ratios[1:] else ratios * 3
     )

@@ -10,6 +10,7 @@ from support import memory, system
 from support.box import ok
 
 SOURCES = 6
+_CLAUDE = "@anthropic-ai/claude-code/bin/claude.exe"
 _MAKEFILE = """\
 objects := $(patsubst %.c,out/%.o,$(wildcard *.c))
 out/library.so: $(objects) ; gcc -shared -o $@ $^
@@ -70,6 +71,24 @@ def writing_in_large_tree(box, prefix, name):
     return start_up(box, prefix, name, ("mktemp", "-p", "src"), cwd=_large_tree(box))
 
 
+@cache
+def _for_claude(box):
+    top = box.repository(cwd=box.base / "for-claude")
+    link = box.link(box.outside / "bin/claude", system.TOOLS / "node/node_modules" / _CLAUDE)
+    return top, link.parent
+
+
+def claude_version(key):
+    """With a key, Stockade keeps it outside, and so makes a certificate authority. srt does not."""
+
+    def measure(box, prefix, name):
+        top, folder = _for_claude(box)
+        env = {"PATH": f"{folder}:{box.env['PATH']}", "ANTHROPIC_API_KEY": key}
+        return start_up(box, prefix, name, ("claude", "--version"), cwd=top, env=env)
+
+    return measure
+
+
 def idle_memory(box, prefix, _):
     """After one request, so that each gateway has loaded what it needs."""
     script = box.write("idle.sh", "curl -s -o /dev/null api.test; echo ready; exec cat")
@@ -111,6 +130,9 @@ def measures(user, root):
     yield Measure("start-up, as root", "ms", root, start_up, 21)
     yield Measure("start-up, large tree", "ms", user, in_large_tree, 15)
     yield Measure("start-up, large tree, one write", "ms", user, writing_in_large_tree, 15)
+    for title, key in (("claude --version", None), ("claude --version, with a key", "made-up")):
+        among = ("stockade", "srt", "none")
+        yield Measure(title, "ms", user, claude_version(key), 21, among, added=True)
     sandboxes = ("stockade", "srt", "firejail", "bubblewrap")
     yield Measure("idle memory", "MB", user, idle_memory, 3, sandboxes)
     yield Measure("work, C build", "ms", user, work("make", "-j2"), 200, against="none")

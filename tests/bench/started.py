@@ -22,7 +22,7 @@ _TURNS = """if True:
 """
 
 
-def _row(title, peer, rounds):
+def row(title, peer, rounds):
     ours, theirs = map(statistics.median, zip(*rounds, strict=True))
     low, middle, high = statistics.quantiles([a / b for a, b in rounds], method="inclusive")
     figures = f"{ours:8.2f} ms against {theirs:7.2f}{middle:8.3f} to {peer}"
@@ -33,9 +33,9 @@ def report(box):
     box.repository()
     for title, options in (("output captured", {"capture_output": True}), ("output inherited", {})):
         rounds = json.loads(ok(box.host(sys.executable, "-c", _TURNS, json.dumps(options))))
-        _row(f"started sandbox, {title}", "subprocess.run", rounds)
+        row(f"started sandbox, {title}", "subprocess.run", rounds)
     box.detach()
     prefixes = (STOCKADE, "exec", "work"), (STOCKADE, "run")
     rounds = [[start_up(box, prefix, None) for prefix in prefixes] for _ in range(31)]
-    _row("stockade exec", "stockade run", rounds[1:])
+    row("stockade exec", "stockade run", rounds[1:])
     box.close()
