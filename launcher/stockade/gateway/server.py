@@ -14,13 +14,14 @@ from stockade.gateway.notes import Notes
 from stockade.gateway.protocols.socks import VERSION as SOCKS_VERSION
 from stockade.gateway.questions import Questions
 from stockade.gateway.refusals import Refusals
-from stockade.gateway.routes import socks, tunnel
+from stockade.gateway.routes import connect, socks, tunnel
 from stockade.gateway.routes.control import Control
 from stockade.gateway.routes.direct import Stub
 from stockade.gateway.rules.decide import Decision, Judge, Target
 from stockade.gateway.transport import dial, relay
 from stockade.gateway.transport.listeners import Listeners
 from stockade.gateway.transport.netns import Endpoint, Namespace
+from stockade.gateway.workers import Workers
 from stockade.host.certificates import Trust
 from stockade.policy.model import DEFAULT_LOG_LIMIT, Policy, Published
 from stockade.state.audit import AuditLog
@@ -75,10 +76,14 @@ class Server:
             self._admission, self._listeners, namespace, ports, policy.managed, bool(secrets)
         )
         self._clients: set[socket.socket] = set()
+        self._workers = Workers()
 
     def serve(self) -> None:
         """Until SIGTERM, which says that the sandbox is gone."""
         threading.stack_size(512 * 1024)
+        # Once it has freed a block this large, glibc keeps smaller ones for reuse. Otherwise each
+        # read maps new memory and faults it in.
+        bytes(8 * relay.CHUNK)
         signals, wakeup = socket.socketpair()
         wakeup.setblocking(False)
         signal.set_wakeup_fd(wakeup.fileno())
@@ -117,7 +122,7 @@ class Server:
             )
             return
         try:
-            threading.Thread(target=self._handle, args=(client, endpoint), daemon=True).start()
+            self._workers.start(lambda: self._handle(client, endpoint))
         except RuntimeError:
             self._turn_away(client, endpoint, "the machine lets the gateway start no more threads")
 
@@ -147,11 +152,11 @@ class Server:
 
     def _proxy(self, client: socket.socket) -> None:
         greeting = relay.Greeting(client)
-        data = greeting.read()
+        data = connect.read_head(greeting.read(), greeting)
         if data.startswith(SOCKS_VERSION):
             socks.serve(client, greeting, data, self._admission, self._inspector)
-        else:
-            from stockade.gateway.routes import proxy  # h11 is slow, and many runs never connect
+        elif not connect.serve(client, data, self._admission, self._inspector):
+            from stockade.gateway.routes import proxy  # h11 is slow, and many runs never need it
 
             proxy.serve(
                 client,

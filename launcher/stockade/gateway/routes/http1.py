@@ -13,7 +13,7 @@ from stockade.gateway.protocols import http1, websocket
 from stockade.gateway.protocols.http1 import RequestHead, ResponseHead, Writer
 from stockade.gateway.rules.decide import Decision
 from stockade.gateway.transport import dial, relay
-from stockade.gateway.transport.http1 import Reader, send_error, send_last
+from stockade.gateway.transport.http1 import Reader, send_error, send_failure, send_last
 from stockade.gateway.transport.relay import Stream
 from stockade.policy.hosts import join_port, split_url
 from stockade.typed import TYPE_CHECKING
@@ -68,10 +68,8 @@ class Connection:
                 link.target, bool(self._secured), link.peer
             ) as each:
                 return self._inspect(head, reader, again, each)
-        except Refused as refusal:
-            send_error(self._client, 403, f"refused {refusal}")
-        except Unreachable as failure:
-            send_error(self._client, 502, f"cannot reach {failure}")
+        except (Refused, Unreachable) as error:
+            send_failure(self._client, error)
         return False
 
     def _addressed(self, head: RequestHead) -> RequestHead:

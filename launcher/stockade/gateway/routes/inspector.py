@@ -24,9 +24,6 @@ class Inspector:
     def __init__(self, pipeline: Pipeline) -> None:
         self.pipeline = pipeline
         self._site = lru_cache(_SITES)(self._issue)
-        # Once it has freed a block this large, glibc keeps twice as much for reuse. Otherwise it
-        # returns each piece of a download to the kernel, and faults in the next one anew.
-        bytes(8 * relay.CHUNK)
         # Loading the system's authorities takes longer than a handshake, so it is done early.
         threading.Thread(target=lambda: self._verifier, daemon=True).start()
 

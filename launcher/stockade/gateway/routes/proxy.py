@@ -1,6 +1,5 @@
-"""The HTTP proxy: CONNECT tunnels, and requests for a whole URL, one to a connection."""
+"""The HTTP proxy: requests for a whole URL, one to a connection."""
 
-import re
 import socket
 from collections.abc import Callable
 from functools import cache
@@ -9,13 +8,13 @@ from stockade.gateway import SERVICES_PATH
 from stockade.gateway.admit import Admission
 from stockade.gateway.journal import Refused, Unreachable
 from stockade.gateway.messages import Headers
-from stockade.gateway.protocols.http1 import RequestHead, ResponseHead, TooLarge, Writer
+from stockade.gateway.protocols.http1 import RequestHead, TooLarge
 from stockade.gateway.protocols.socks import VERSION_4
-from stockade.gateway.routes import socks, tunnel
+from stockade.gateway.routes import socks
 from stockade.gateway.routes.http1 import Connection
 from stockade.gateway.rules.decide import Decision, Target
 from stockade.gateway.transport import relay
-from stockade.gateway.transport.http1 import Reader, send_error
+from stockade.gateway.transport.http1 import Reader, send_error, send_failure
 from stockade.host.certificates import Trust
 from stockade.policy.hosts import parse_port, split_port, split_url
 from stockade.typed import TYPE_CHECKING
@@ -26,8 +25,6 @@ if TYPE_CHECKING:
     from stockade.gateway.routes.inspector import Inspector
 
 _SCHEMES = {"http": False, "ws": False, "https": True, "wss": True}  # and whether by TLS
-_MAX_CONNECT = 64 * 1024
-_ESTABLISHED = Writer(ResponseHead(200, b"Connection established", b"1.1", Headers()), b"CONNECT")
 
 
 def serve(
@@ -44,7 +41,7 @@ def serve(
         return
     reader = Reader(client)
     try:
-        request = reader.request(_plain_connect(data, greeting), greeting)
+        request = reader.request(data, greeting)
         own = services and request.target.startswith(SERVICES_PATH.encode())
         request, secure, host, port = (request, False, "", 0) if own else _destination(request)
     except ValueError as error:
@@ -59,21 +56,15 @@ def serve(
         services(client, request, reader)
         return
     try:
-        route = "connect" if secure or request.method == b"CONNECT" else "http"
+        route = "connect" if secure else "http"
         link = admission.connect(route, host, port, client, plain=False if secure else None)
-    except Refused as error:
-        send_error(client, 403, f"refused {error}")
-    except Unreachable as error:
-        send_error(client, 502, f"cannot reach {error}")
-    else:
-        with link:
-            if request.method == b"CONNECT":
-                client.sendall(_ESTABLISHED.head)
-                tunnel.serve(client, link, inspector, reader.parser.rest)
-                return
-            # Some clients, such as axios and BusyBox's wget, leave TLS to the proxy.
-            secured = (lambda: link.start_tls(_verifier(trust))) if secure else None
-            Connection(client, link, inspector, secured).handle(request, reader, again=False)
+    except (Refused, Unreachable) as error:
+        send_failure(client, error)
+        return
+    with link:
+        # Some clients, such as axios and BusyBox's wget, leave TLS to the proxy.
+        secured = (lambda: link.start_tls(_verifier(trust))) if secure else None
+        Connection(client, link, inspector, secured).handle(request, reader, again=False)
 
 
 @cache
@@ -83,23 +74,11 @@ def _verifier(trust: Trust) -> "SSLContext":
     return tls.verifying_context(trust)
 
 
-def _plain_connect(data: bytes, greeting: relay.Greeting) -> bytes:
-    """A tunnel's headers say nothing, and clients leave out Host or announce a body there."""
-    while b"CONNECT ".startswith(data[:8]) and len(data) <= _MAX_CONNECT:
-        if end := re.search(rb"\n\r?\n", data):
-            line = data.partition(b"\n")[0].rstrip(b"\r")
-            return line + b"\r\nHost: -\r\n\r\n" + data[end.end() :]
-        data += greeting.read()
-    return data
-
-
 def _destination(request: RequestHead) -> tuple[RequestHead, bool, str, int]:
     """The request as the server gets it, whether that is by TLS, and the host and port."""
     target, headers = request.target.decode("ascii"), request.headers
     if request.method == b"CONNECT":
-        bare = target.count(":") > 1 and not target.startswith("[")  # older Pythons' IPv6
-        host, port = target.rsplit(":", 1) if bare else split_port(target)
-        return request, False, host, parse_port(port or "443")
+        raise ValueError("not a valid request for a tunnel")
     if target.startswith("/"):
         target = f"http://{headers.get(b'host').decode('ascii')}{target}"
     url = split_url(target)

@@ -4,6 +4,7 @@ import socket
 from collections.abc import Iterator
 from contextlib import suppress
 
+from stockade.gateway.journal import Refused, Unreachable
 from stockade.gateway.messages import Headers, Response
 from stockade.gateway.protocols.http1 import Parser, RequestHead, ResponseHead, Writer
 from stockade.gateway.transport import relay
@@ -53,6 +54,11 @@ def send_error(client: Stream, status: int, reason: str) -> None:
     text = f"Stockade {in_ascii(reason)}".encode()
     headers = Headers([(b"Content-Type", b"text/plain")])
     send_last(client, Response(status, text[:1000], headers, [text, b"\n"]))
+
+
+def send_failure(client: Stream, error: Refused | Unreachable) -> None:
+    status, word = (403, "refused") if isinstance(error, Refused) else (502, "cannot reach")
+    send_error(client, status, f"{word} {error}")
 
 
 def send_last(client: Stream, answer: Response) -> None:
