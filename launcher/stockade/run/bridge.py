@@ -51,7 +51,8 @@ class Bridge:
                 f"TCP4-LISTEN:{PROXY_PORT},{_LISTEN}",
                 f"UNIX-CONNECT:/proc/self/fd/{name},sndbuf={_BUFFER}",
             )
-            os.execve(socat, ["socat", f"-b{_BUFFER}", f"-t{_AFTER_HALF_CLOSE}", *addresses], {})
+            argv = ["socat", f"-b{_BUFFER}", f"-t{_AFTER_HALF_CLOSE}", *addresses]
+            os.execve(socat, argv, {"LD_BIND_NOW": "1"})  # or each fork would look up its symbols
 
         with far:
             self.child = Child("socat", become_socat, [name, far.fileno()])
