@@ -95,3 +95,5 @@ class Network:
         kernel.pidfd_send_signal(gateway.pidfd, signal.SIGTERM)
         gateway.ended(2 * FLUSH_SECONDS)
         gateway.stop()
+        for listener in self._sockets:  # or a late caller, such as the watcher, would wait in vain
+            listener.close()

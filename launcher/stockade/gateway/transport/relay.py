@@ -124,6 +124,7 @@ def copy(source: Stream, sink: Stream, meter: Meter, early: bytes, check: Filter
             except OSError:
                 # The sink has stopped reading, but its last words may still be on their way back.
                 source.shutdown(socket.SHUT_RD)
+                meter.idle = True
                 return
             bulk = len(data) >= _BULK and not check
             if bulk and isinstance(source, socket.socket) and isinstance(sink, socket.socket):
@@ -141,9 +142,8 @@ def copy(source: Stream, sink: Stream, meter: Meter, early: bytes, check: Filter
         abort(source, sink)
     except Exception:
         abort(source, sink)
-        raise  # to be logged
-    finally:
-        meter.idle = True
+        raise  # to be logged, which the gateway's end waits for while this is not idle
+    meter.idle = True
 
 
 def tunnel(
