@@ -3,6 +3,8 @@
 The launcher imports this on every run, so what only the gateway's process needs is imported there.
 """
 
+import marshal
+import os
 import socket
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
@@ -13,6 +15,7 @@ from stockade.gateway.transport import netns
 from stockade.gateway.transport.netns import Endpoint, Namespace
 from stockade.host.certificates import Trust
 from stockade.linux import tcp
+from stockade.linux.children import wait_readable
 from stockade.policy.model import Policy, Published
 from stockade.state.audit import AuditLog
 from stockade.state.events import Publish
@@ -24,6 +27,7 @@ if TYPE_CHECKING:
 
 Sockets = dict[socket.socket, Endpoint]
 Ports = dict[Published, Publish]  # as they were asked for, and as they are
+_PAUSE_SECONDS = 0.01
 
 
 def listen_outside(policy: Policy, folder: str, stack: ExitStack) -> tuple[Sockets, Ports]:
@@ -55,25 +59,43 @@ def listen_inside(policy: Policy, resolver: str) -> Sockets:
     return sockets
 
 
+def hand_over(channel: socket.socket, sockets: Sockets, namespace: int, notes: Notes) -> None:
+    """In the launcher, once the boundary is checked: what `serve` waits for."""
+    netns.send(channel, sockets)
+    watched = [] if notes.opens is None else [notes.opens]
+    told = marshal.dumps((notes.env_files, notes.stand_in))
+    socket.send_fds(channel, [told], [namespace, *watched])
+
+
 def serve(
     policy: Policy,
     trust: Trust,
-    sockets: Sockets,
+    channel: socket.socket,
     ports: Ports,
-    namespace: int,
     log: AuditLog,
     notes: Notes,
     secrets: "Callable[[], Secrets] | None",
     git: "tuple[Signer | None, SshClient | None]",
 ) -> None:
     """In the gateway's process, until SIGTERM. It inspects only if it can ask for secrets."""
+    if secrets:  # while the sandbox is built, since its command must wait for the authority
+        import stockade.gateway.inspect.authority  # noqa: F401
+    with channel:
+        sockets = netns.receive(channel)
+        told, passed, _, _ = socket.recv_fds(channel, 1 << 18, 2)
+    for descriptor in passed:
+        os.set_inheritable(descriptor, False)
+    (namespace, *watched), (env_files, stand_in) = passed, marshal.loads(told)
+    notes = notes._replace(opens=next(iter(watched), None), env_files=env_files, stand_in=stand_in)
     asker = next((each for each, endpoint in sockets.items() if endpoint.route == "asker"), None)
     sockets = {each: endpoint for each, endpoint in sockets.items() if each is not asker}
     helper = netns.Helper(namespace)
     if secrets:
         helper.start()  # first, so that it never holds a secret
     taken = secrets() if secrets else None
-    # The sockets already queue connections, so this import need not delay the command.
+    # The sockets already queue connections, so this import need not delay the command. It waits a
+    # moment for one, or it would take a core from the command's own start.
+    wait_readable((each.fileno() for each in sockets), _PAUSE_SECONDS)
     from stockade.gateway.server import Server
 
     Server(

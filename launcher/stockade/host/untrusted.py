@@ -19,12 +19,12 @@ class Untrusted:
 
     @classmethod
     def of(cls, policy: Policy, places: Places, state: State) -> "Untrusted":
-        found = {*state.writable.load(), state.path}
+        found = {state.path}
         writes = (rule for rule in policy.paths if rule.kind is Kind.WRITE and not rule.pattern)
         found.update(resolve(rule.base).path for rule in writes)
         if policy.workspace.value != "none":
             found.add(places.workspace)  # even read-only: its links came with the repository
-        return cls(found)
+        return cls(state.writable.load() | found)
 
     def holds(self, path: str) -> bool:
         return enclosing(path, self.places) is not None

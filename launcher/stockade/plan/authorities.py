@@ -1,8 +1,10 @@
 """The files through which programs inside believe the extra certificate authorities."""
 
 import stat
+import struct
 from collections.abc import Iterable
 
+from stockade import hashing
 from stockade.fs.files import read_regular
 from stockade.fs.links import resolve
 from stockade.host import certificates
@@ -46,9 +48,6 @@ def files(trust: Trust, stores: Stores) -> list[Mount]:
 
 def _java_store(old: bytes, system: bytes, extra: tuple[bytes, ...]) -> bytes:
     """A JKS file, which every Java reads. A variable would make each JVM print a line."""
-    import hashlib
-    import struct
-
     if old.startswith(_JKS):
         count, entries, added = int.from_bytes(old[8:12]), old[12:-20], [*extra]
     else:
@@ -59,4 +58,4 @@ def _java_store(old: bytes, system: bytes, extra: tuple[bytes, ...]) -> bytes:
         entries += struct.pack(">IH15sQH5sI", 2, 15, alias, 0, 5, b"X.509", len(der)) + der
     store = _JKS + (count + len(added)).to_bytes(4) + entries
     keyed = "changeit".encode("utf-16-be") + b"Mighty Aphrodite"  # the format's fixed checksum key
-    return store + hashlib.sha1(keyed + store, usedforsecurity=False).digest()
+    return store + hashing.digest(keyed + store, "sha1")

@@ -1,6 +1,5 @@
 """socat, in the sandbox's network namespace and no other, so the agent cannot see or signal it."""
 
-import marshal
 import os
 import socket
 import time
@@ -9,6 +8,7 @@ from contextlib import ExitStack, suppress
 
 from stockade.errors import StockadeError
 from stockade.gateway import MAX_CLIENTS, PROXY_PORT
+from stockade.gateway.transport import netns
 from stockade.gateway.transport.netns import Endpoint
 from stockade.linux import kernel
 from stockade.linux.children import START_SECONDS, Child, die_with, wait_readable
@@ -39,8 +39,7 @@ class Bridge:
             [namespace] = socket.recv_fds(far, 1, 1)[1]
             kernel.enter(namespace)
             os.close(namespace)
-            for each, endpoint in (listen_inside() | {socket.socket(): _PROBE}).items():
-                socket.send_fds(far, [marshal.dumps(tuple(endpoint))], [each.fileno()])
+            netns.send(far, listen_inside() | {socket.socket(): _PROBE})
             kernel.give_up_capabilities_at_exec()
             die_with(launcher)
             os.chdir("/")
@@ -63,28 +62,15 @@ class Bridge:
 
     def check(self) -> dict[socket.socket, Endpoint]:
         """Returns the gateway's listeners in the namespace, and the one that socat leads to."""
-        listeners = {self.socket: Endpoint("proxy")}
-        while (message := self._receive())[1]:
-            received, endpoint = (
-                socket.socket(fileno=message[1][0]),
-                Endpoint(*marshal.loads(message[0])),
-            )
-            if endpoint != _PROBE:
-                listeners[received] = endpoint
-            elif self._leads_to_gateway(received):
-                return listeners
-            else:
-                break
+        with suppress(ConnectionError):
+            listeners = netns.receive(self._channel)
+            if self._leads_to_gateway(listeners.popitem()[0]):
+                return listeners | {self.socket: Endpoint("proxy")}
         self.child.ended(0.2)
         raise StockadeError(
             f"the socat bridge did not start: {self.child.last_words() or 'it gave no reason'}",
             hint="check that socat on PATH works: socat -V",
         )
-
-    def _receive(self) -> tuple[bytes, list[int]]:
-        with suppress(ConnectionResetError):  # it died before it had taken the namespace
-            return socket.recv_fds(self._channel, 256, 1)[:2]
-        return b"", []
 
     def _leads_to_gateway(self, probe: socket.socket) -> bool:
         """Connect from inside the namespace, and see that arrive at the gateway's socket."""

@@ -96,7 +96,7 @@ class Briefing:
             names = sorted((os.path.relpath(path, plan.start) for path in masks), key=len)
             self.notes = self.notes._replace(
                 opens=opens.descriptor,
-                env_files=tuple(names),
+                env_files=tuple(names[:6]),  # a hint names five, and says if there are more
                 stand_in=suggestion(names[0], plan),
             )
 

@@ -7,7 +7,6 @@ import glob
 import json
 import os
 import re
-import shutil
 import stat
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, suppress
@@ -150,7 +149,7 @@ class _Finder:
     def _copy(self, path: str, entry: dict[str, Any], target: IO[bytes]) -> None:
         with open(tree.open_file(path), "rb") as source:
             if "lines" not in entry:
-                shutil.copyfileobj(source, target)
+                target.writelines(iter(partial(source.read, 1 << 20), b""))
             owned = ((line, self._owner(line, entry)) for line in source)
             target.writelines(line for line, by in owned if by and within(by, self._plan.workspace))
 

@@ -2,10 +2,12 @@
 
 import os
 import signal
+import socket
 import time
 from contextlib import ExitStack
 from functools import partial
 
+from stockade.errors import StockadeError
 from stockade.gateway import FLUSH_SECONDS, launch
 from stockade.linux import kernel
 from stockade.linux.children import Child, die_with, wait_readable
@@ -34,11 +36,40 @@ class Network:
             self.policy = self.credentials.policy
         self._briefing = Briefing(plan, self.policy, run.folder, stack)
         self.mounts = self._briefing.mounts
+        self._queues: list[int] = []
+        if self.policy.inspects:
+            self._fork_gateway()  # now, since it has much to load
+
+    def _fork_gateway(self) -> None:
+        """It serves nobody, and takes no secret, until `start_gateway`."""
+        launcher, notes, log = os.getpid(), self._briefing.notes, self._run.log
+        credentials = self.credentials if self.policy.inspects else None
+        self._channel, far = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self._stack.enter_context(self._channel)
+
+        def serve() -> None:
+            kernel.set_name("stockade-net")
+            kernel.forbid_tracing()
+            die_with(launcher)
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            secrets = credentials.for_gateway if credentials else None
+            trust, git = self._plan.network.trust, self._plan.git
+            launch.serve(self.policy, trust, far, self._ports, log, notes, secrets, git)
+
+        keep = [far.fileno(), *log.descriptors, notes.boundary, notes.refusals]
+        with far:
+            self._gateway = Child(
+                "the gateway", serve, keep + (credentials.descriptors if credentials else [])
+            )
+        self.helpers.append(self._gateway)
+        self._running.callback(self._stop_gateway)  # last: it carries socat's last bytes
+        self._stack.callback(self._running.close)
 
     def prepare(self) -> None:
         from stockade.run.bridge import Bridge
 
-        self._stack.callback(self._running.close)
+        if not self.helpers:
+            self._fork_gateway()
         listen = partial(launch.listen_inside, self.policy, self._plan.network.resolver)
         self._bridge = Bridge(self._socat, listen, self._run.folder, self._stack)
         self._running.callback(self._bridge.child.stop, FLUSH_SECONDS)
@@ -52,33 +83,21 @@ class Network:
         for listener, endpoint in self._bridge.check().items():
             self._sockets[self._stack.enter_context(listener)] = endpoint
 
-    def start_gateway(self, gate: int = 0) -> None:
+    def start_gateway(self, gate: int) -> None:
         """`gate` is the pid of the checked process."""
         self._announce_ports()
         self._briefing.watch_env_files(gate)
         notes = self._briefing.notes
-        watched = [] if notes.opens is None else [notes.opens]
-        launcher, trust, log = os.getpid(), self._plan.network.trust, self._run.log
-        credentials = self.credentials if self.policy.inspects else None
-
-        def serve() -> None:
-            kernel.set_name("stockade-net")
-            die_with(launcher)
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
-            secrets = credentials.for_gateway if credentials else None
-            listening = (self._sockets, self._ports, self._namespace)
-            launch.serve(self.policy, trust, *listening, log, notes, secrets, self._plan.git)
-
-        queues = [*(each.fileno() for each in self._sockets), *watched]
-        keep = [self._namespace, *queues, *log.descriptors, notes.boundary, notes.refusals]
-        gateway = Child(
-            "the gateway", serve, keep + (credentials.descriptors if credentials else [])
-        )
-        self.helpers.append(gateway)
-        self._stack.callback(self._stop, gateway, queues)
-        self._stack.callback(self._running.close)  # first: the gateway carries socat's last bytes
-        if credentials:
-            credentials.install_authority(gateway)
+        self._queues = [each.fileno() for each in self._sockets]
+        self._queues += [] if notes.opens is None else [notes.opens]
+        self._stack.callback(self._running.close)  # while those are still open
+        try:
+            launch.hand_over(self._channel, self._sockets, self._namespace, notes)
+        except ConnectionError:
+            hint = self._gateway.last_words()
+            raise StockadeError("the gateway died, so the run was stopped", hint=hint) from None
+        if self.credentials and self.policy.inspects:
+            self.credentials.install_authority(self._gateway)
 
     def _announce_ports(self) -> None:
         for asked, each in self._ports.items():
@@ -87,8 +106,9 @@ class Network:
             if not asked.host:
                 self._run.warn(each.address)
 
-    def _stop(self, gateway: Child, queues: list[int]) -> None:
+    def _stop_gateway(self) -> None:
         """What a command sent just before it exited may still be on its way."""
+        gateway, queues = self._gateway, self._queues
         deadline = time.monotonic() + 4 * FLUSH_SECONDS  # on a busy machine it may still be loading
         while wait_readable(queues, 0) and time.monotonic() < deadline and not gateway.ended(0.002):
             pass

@@ -7,7 +7,7 @@ import re
 import sys
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 
 from stockade import hashing
 from stockade.errors import StockadeError
@@ -15,7 +15,7 @@ from stockade.fs.files import write_atomically
 from stockade.typed import NamedTuple, TypeVar, cast
 
 FORMAT = "1"
-_CUT_SHORT = rb'"(?:[ !#-[\]-~]|\\.?)*+\n?'
+_CUT_SHORT = rb'"(?:[ !#-[\]-~]|\\.?)*+'
 
 T = TypeVar("T")
 
@@ -24,26 +24,39 @@ def digest(data: bytes | str) -> str:
     return hashing.digest(os.fsencode(data)).hex()
 
 
+@lru_cache(1)  # a start asks several times
+def _places(path: str, text: bytes) -> frozenset[str]:
+    lines = text.split(b"\n")
+    with suppress(ValueError, TypeError):  # all at once is ten times as fast
+        whole = [*filter(None, lines)]
+        if len(found := json.loads(b"[%s]" % b",".join(whole))) == len(whole):
+            return frozenset(found)
+    places = set()
+    for number, line in enumerate(lines, 1):
+        try:
+            places.add(json.loads(line))
+        except ValueError:
+            # A line that a full disk cut short belongs to a run that never started.
+            if line and not re.fullmatch(_CUT_SHORT, line):
+                raise StockadeError(
+                    "this list of the folders that sandboxes could write is damaged",
+                    where=f"{path}:{number}",
+                    hint="write the folder there in double quotes, or remove the line",
+                ) from None
+    return frozenset(places)
+
+
 class WritablePlaces(NamedTuple):
     """Everywhere that any run could write. What lies there stays untrusted after that run."""
 
     path: str  # of a file with one JSON string a line
 
     def load(self) -> frozenset[str]:
-        places = set()
-        with suppress(FileNotFoundError), open(self.path, "rb") as file:
-            for number, line in enumerate(file, 1):
-                try:
-                    places.add(json.loads(line))
-                except ValueError:
-                    # A line that a full disk cut short belongs to a run that never started.
-                    if line != b"\n" and not re.fullmatch(_CUT_SHORT, line):
-                        raise StockadeError(
-                            "this list of the folders that sandboxes could write is damaged",
-                            where=f"{self.path}:{number}",
-                            hint="write the folder there in double quotes, or remove the line",
-                        ) from None
-        return frozenset(places)
+        try:
+            with open(self.path, "rb") as file:
+                return _places(self.path, file.read())
+        except FileNotFoundError:
+            return frozenset()
 
     def add(self, places: Iterable[str]) -> None:
         if new := sorted(set(places) - self.load()):

@@ -1,6 +1,5 @@
 """A credential's real value, which is read outside and read again when it changes or expires."""
 
-import hashlib
 import json
 import os
 import re
@@ -9,6 +8,7 @@ from _thread import allocate_lock
 from collections.abc import Mapping
 from contextlib import suppress
 
+from stockade import hashing
 from stockade.errors import StockadeError
 from stockade.fs.files import read_regular
 from stockade.host.untrusted import Untrusted
@@ -48,7 +48,7 @@ def make_placeholder(name: str, value: str) -> str:
     vendor = re.match(r"(?:[a-z]{2,6}\d{0,2}[-_]){1,3}(?=.{24})(?=.*\d)", value)
     prefix = vendor[0] if vendor else ""
     # Agents remember which keys the user approved by their ends, so the end stays the same.
-    end = hashlib.sha256(name.encode()).hexdigest()[:20]
+    end = hashing.digest(name.encode()).hex()[:20]
     size = max(12, len(value) - len(prefix) - len(end))
     return prefix + os.urandom(size).hex()[:size] + end
 

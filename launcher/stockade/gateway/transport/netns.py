@@ -10,7 +10,7 @@ import os
 import socket
 import struct
 from _thread import allocate_lock
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from stockade.gateway import DNS_ADDRESS
 from stockade.linux import kernel
@@ -20,6 +20,7 @@ from stockade.typed import NamedTuple
 
 LOOPBACKS = ("127.0.0.1", "::1")
 NO_IPV6 = (errno.EAFNOSUPPORT, errno.EADDRNOTAVAIL)
+_END = b"end"
 _RTM_NEWADDR, _IFA_LOCAL, _CREATE_OR_REPLACE = 20, 2, 0x505
 
 
@@ -29,6 +30,24 @@ class Endpoint(NamedTuple):
     route: str  # proxy, direct, forward, publish, dns, resets, asker or control
     host: str = ""
     port: int = 0
+
+
+def send(channel: socket.socket, listeners: Mapping[socket.socket, Endpoint]) -> None:
+    """To another of the run's helpers, which calls `receive`."""
+    for listener, endpoint in listeners.items():
+        socket.send_fds(channel, [marshal.dumps(tuple(endpoint))], [listener.fileno()])
+    channel.send(_END)
+
+
+def receive(channel: socket.socket) -> dict[socket.socket, Endpoint]:
+    """Raises ConnectionError unless all of them arrive."""
+    listeners = {}
+    while (message := socket.recv_fds(channel, 1024, 1))[1]:
+        os.set_inheritable(descriptor := message[1][0], False)
+        listeners[socket.socket(fileno=descriptor)] = Endpoint(*marshal.loads(message[0]))
+    if message[0] != _END:
+        raise ConnectionError("the listeners did not all arrive")
+    return listeners
 
 
 def listen(address: str, port: int) -> socket.socket:

@@ -3,18 +3,20 @@
 import os
 import re
 
+from stockade import lazy
+
 _WORDS = r"token|secret|passw(or)?d|pass|pwd|api.?key|authorization|credentials?|cookie"
-_KEY = re.compile(r"(?i)(token|secret|password|api.?key|authorization|headers|^env)$")
-_VARIABLE = re.compile(rf"(?i)({_WORDS}|key|auth|session|(^|[-_])(pat|dsn|pin))($|[-_])")
+_KEY = lazy.expression(r"(?i)(token|secret|password|api.?key|authorization|headers|^env)$")
+_VARIABLE = lazy.expression(rf"(?i)({_WORDS}|key|auth|session|(^|[-_])(pat|dsn|pin))($|[-_])")
 # What follows these in a command is a secret, unless it is a variable or a path.
-_INTRODUCED = re.compile(
+_INTRODUCED = lazy.expression(
     rf"(?i)(?:(?<![\w-])--?[\w-]{{0,40}}(?:{_WORDS})[= \0]|(?:{_WORDS}|_key)="
     rf"|(?:(?:{_WORDS})['\"]?:|bearer|basic)[ \0]*(?=[^\s\0]{{0,99}}\d)"
     r"|[ \0](?:-u|--user)[ \0]['\"]?[a-z][\w@.-]*:)['\"]?(?P<value>[^\s\0'\"]{4,})"
 )
-_URL = re.compile(r"(?i)\b[a-z][a-z+]{1,20}://([^/\s\0@]*@)?[^/\s\0'\"?#]*")
-_REFERENCE = re.compile(r"\$\{(\w+)(?::-[^}]*)?\}|\$([A-Za-z_]\w*)|\{env:(\w+)\}")
-_CHECKSUM = re.compile(r"(sha256:|[@#])[0-9a-f]{40,64}\b")
+_URL = lazy.expression(r"(?i)\b[a-z][a-z+]{1,20}://([^/\s\0@]*@)?[^/\s\0'\"?#]*")
+_REFERENCE = lazy.expression(r"\$\{(\w+)(?::-[^}]*)?\}|\$([A-Za-z_]\w*)|\{env:(\w+)\}")
+_CHECKSUM = lazy.expression(r"(sha256:|[@#])[0-9a-f]{40,64}\b")
 
 
 def secret_key(key: str) -> bool:

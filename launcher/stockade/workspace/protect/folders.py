@@ -31,6 +31,8 @@ if TYPE_CHECKING:
 _MAX_NAMES, _MAX_FILE = 10_000, 64 * 1024 * 1024
 _FOLDER, _ABSENT = "folder", ""
 _WRITE = stat.S_IWUSR | stat.S_IXUSR
+# By folder and name. The watcher inherits it, and so reads only what has changed since the start.
+_KNOWN: dict[str, dict[str, tuple[held.Stamp, str]]] = {}
 
 
 class _Side:
@@ -39,8 +41,9 @@ class _Side:
     def __init__(self, top: str, skipped: dict[str, bool]) -> None:
         self.top = top
         self._skipped = skipped
-        self._known: dict[str, tuple[held.Stamp, str]] = {}
+        self._known = _KNOWN.setdefault(top, {})
 
+    @tree.batch()
     def versions(self) -> dict[str, str]:
         found, pending = {}, [""]
         while pending:

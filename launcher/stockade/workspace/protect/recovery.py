@@ -1,5 +1,8 @@
 """Sweeps up after each run whose watcher did not live to do so."""
 
+import fcntl
+from contextlib import suppress
+
 from stockade.state import runs
 from stockade.state.folder import State
 from stockade.typed import NamedTuple
@@ -12,8 +15,18 @@ class Recovered(NamedTuple):
     faults: list[str]
 
 
+def _watched(record: str) -> bool:
+    """A live watcher holds a lock on its run's record."""
+    with suppress(FileNotFoundError), open(record, "rb") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False
+
+
 def recover(state: State) -> list[Recovered]:
-    if not state.unswept():
+    if all(map(_watched, state.unswept())):
         return []
     from stockade.linux import forks
     from stockade.workspace.protect import cleanup
