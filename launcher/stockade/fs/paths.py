@@ -1,7 +1,7 @@
 """Questions about absolute, normalised paths that need no look at the disk."""
 
 import os
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Mapping
 
 PACKAGE = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
 
@@ -26,6 +26,11 @@ def enclosing(path: str, folders: Container[str]) -> str | None:
             return None
         path = path[: path.rindex("/")] or "/"
     return path
+
+
+def search_folders(environ: Mapping[str, str]) -> list[str]:
+    """As `os.get_exec_path`, which imports `warnings`."""
+    return environ.get("PATH", os.defpath).split(":")
 
 
 def xdg_folder(variable: str, default: str, home: str) -> str:

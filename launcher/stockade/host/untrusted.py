@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from stockade.errors import StockadeError
 from stockade.fs.links import Link, Resolved, resolve
-from stockade.fs.paths import enclosing
+from stockade.fs.paths import enclosing, search_folders
 from stockade.policy.model import Kind, Places, Policy
 from stockade.state.folder import State
 
@@ -54,11 +54,13 @@ class Untrusted:
 
     def search_path(self) -> str:
         """PATH without the folders that a sandbox could fill."""
-        return ":".join(f for f in os.get_exec_path() if os.path.isabs(f) and self._trusted(f))
+        return ":".join(
+            f for f in search_folders(os.environ) if os.path.isabs(f) and self._trusted(f)
+        )
 
     def as_named(self, name: str) -> str | None:
         """The first program of that name on PATH which no sandbox could have supplied."""
-        for folder in os.get_exec_path():
+        for folder in search_folders(os.environ):
             if os.path.isabs(folder) and os.access(path := os.path.join(folder, name), os.X_OK):
                 found = self._trusted(path)
                 if found and stat.S_ISREG(found.mode):

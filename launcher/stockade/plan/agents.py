@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from itertools import islice
 
+from stockade import lazy
 from stockade.fs.links import Link, resolve
 from stockade.fs.paths import enclosing, lineage, within
 from stockade.host.setup import reading
@@ -18,7 +19,7 @@ from stockade.policy.model import Agent, Kind
 from stockade.policy.patterns import covers
 from stockade.typed import Any
 
-_VARIABLE = re.compile(r"\$\{(\w+)(?::-([^{}]*))?\}|\$(\w+)")
+_VARIABLE = lazy.expression(r"\$\{(\w+)(?::-([^{}]*))?\}|\$(\w+)")
 _OWN, _SCRATCH = ("/dev", "/proc"), ("/", "/tmp", "/var/tmp")
 _MAX_WORDS = 500
 _MAX_SIBLINGS = 200

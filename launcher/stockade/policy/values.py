@@ -3,12 +3,13 @@
 import os
 import re
 
+from stockade import lazy
 from stockade.errors import nearest
 from stockade.policy import templates
 from stockade.policy.document import Node
 from stockade.policy.model import ANY_DEPTH, WILDCARD, Entry, Kind, Origin, PathRule
 
-NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}")
+NAME = lazy.expression(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}")
 ESCAPE = r"\\([][?{}])"  # other tools' wildcards, where a name holds the very characters
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
 _MAX_SECONDS = 365 * 86400

@@ -54,6 +54,8 @@ def test_writable_places_survive_a_full_disk_but_not_other_damage(tmp_path):
     places.add(["/a", "/b"])
     places.forget("/b")
     assert places.load() == {"/a"}
+    (tmp_path / "writable.jsonl").write_text('"/a"\n"/cut\n"\n"/b"')  # two cuts make no whole
+    assert places.load() == {"/a", "/b"}
     (tmp_path / "writable.jsonl").write_text("/unquoted")
     with pytest.raises(StockadeError, match="damaged"):
         places.load()

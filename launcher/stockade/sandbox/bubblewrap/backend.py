@@ -94,6 +94,8 @@ class _Waiting:
         self._keeper = Keeper(argv, inherited, launch.terminal, stack)
         stack.callback(self._reap)
         far.close()
+        # They load while bubblewrap works, and before the watcher forks.
+        from stockade.sandbox.bubblewrap import checks, remount  # noqa: F401
 
     def mount_guard(self, init: int, zones: dict[str, bool]) -> MountGuard:
         from stockade.sandbox.bubblewrap.remount import Remounter
@@ -102,7 +104,7 @@ class _Waiting:
 
     @contextmanager
     def built(self, seconds: float | None) -> Iterator[tuple[int, int]]:
-        from stockade.sandbox.bubblewrap import checks  # it loads while bubblewrap works
+        from stockade.sandbox.bubblewrap import checks
 
         gate = self._gate = self._wait_for_gate()
         try:

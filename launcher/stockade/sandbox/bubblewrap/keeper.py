@@ -5,6 +5,7 @@ end the sandbox: `--die-with-parent` alone misses a bubblewrap that is still sta
 the time limit while the launcher is suspended.
 """
 
+import _signal  # type: ignore[import-not-found]  # `signal` takes 1 ms to name a mask's members
 import fcntl
 import os
 import signal
@@ -87,7 +88,7 @@ def _keep(
 ) -> bool:
     """Returns whether the launcher asked for the end, and did not die."""
     kernel.set_name("stockade-keep")
-    signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    _signal.pthread_sigmask(signal.SIG_BLOCK, _signal.valid_signals())
     if terminal is not None:
         fcntl.ioctl(terminal, termios.TIOCSCTTY, 0)
         os.dup2(terminal, 1)  # bubblewrap then binds it at /dev/console, which gives it a name
@@ -113,7 +114,7 @@ def _spawn(argv: Sequence[str]) -> int:
     # Not posix_spawn, which leaves the C library's own signals ignored in the command.
     if not (pid := os.fork()):
         os.setpgid(0, 0)  # the sandbox's first process can signal the group that it is in
-        signal.pthread_sigmask(signal.SIG_SETMASK, ())
+        _signal.pthread_sigmask(signal.SIG_SETMASK, ())
         os.execve(argv[0], list(argv), {})
     with suppress(PermissionError):  # it has got there first
         os.setpgid(pid, pid)

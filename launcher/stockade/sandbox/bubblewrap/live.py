@@ -9,6 +9,7 @@ from contextlib import ExitStack, suppress
 from types import ModuleType
 
 from stockade.errors import StockadeError
+from stockade.fs.paths import search_folders
 from stockade.linux import kernel
 from stockade.linux.children import Child, wait_readable
 from stockade.sandbox.bubblewrap.keeper import Keeper
@@ -53,7 +54,7 @@ class Gate:
         self._start = os.fsencode(start)
         with open(f"/proc/{self.pid}/oom_score_adj", "rb", buffering=0) as file:
             self._oom_score = file.read()
-        folders = [""] if "/" in name else os.get_exec_path(environment)
+        folders = [""] if "/" in name else search_folders(environment)
         programs = [os.fsencode(os.path.join(folder, name)) for folder in folders if name]
         if self._idle:
             self._control.send(b"stay")
