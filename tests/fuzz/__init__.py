@@ -7,7 +7,10 @@ from importlib import import_module
 from itertools import pairwise
 from typing import NamedTuple
 
-_MODULES = ("protocols", "inspection", "repositories", "remotes", "profiles", "graphs", "reports")
+_MODULES = (
+    *("protocols", "inspection", "repositories", "remotes"),
+    *("profiles", "graphs", "reports", "leftovers"),
+)
 _TARGETS = {}
 
 

@@ -86,7 +86,7 @@ def ssh_command(data):
 @target(b"git@a.test:acme/app.git", b"ssh://me@[2001:db8::1]:2222/~me/my app")
 def ssh_remote(data):
     """No part can become an option of ssh's, or leave its quotes in the server's shell."""
-    text = data.decode(errors="replace")
+    text = data[:4096].decode(errors="replace")  # shlex takes quadratic time
     remote = attempt(remotes.over_ssh, Node(text, Origin("p"), ""), text, refusal=StockadeError)
     if remote:
         _, destination, _, path = remote.ssh

@@ -4,6 +4,7 @@ import base64
 import gzip
 import json
 import random
+import stat
 
 import pytest
 
@@ -11,7 +12,7 @@ from fuzz import inspection, profiles, repositories, targets
 from stockade.errors import StockadeError
 from stockade.gateway.inspect import leaks
 from stockade.gateway.protocols import sniffing
-from stockade.git import packs
+from stockade.git import hazards, packs
 from stockade.graph.check.schema import Schema
 from stockade.graph.execute import results
 from stockade.host.user_config import with_host
@@ -177,3 +178,15 @@ def test_an_extensions_frame_does_not_disturb_http2(kind):
     check, [seed] = targets()["http2_frames"]
     frame = b"\0\0\2" + bytes([kind]) + bytes(5) + b"\0\0"
     assert check(seed + frame) == check(seed) == {1: b"abd", 3: b"ce"}
+
+
+def test_an_escape_ends_the_sequence_before_it():
+    assert targets()["terminal_output"].check(b"\x1b(\x1b(\x0e") == b"\x1b(B"
+
+
+def test_a_pointer_longer_than_any_path_is_not_walked():
+    looked = []
+    area = hazards.Area(lambda path: looked.append(path) or stat.S_IFDIR, bytes)
+    assert area.target("/g", "a/../b") == "/g/b" and looked
+    looked.clear()
+    assert (area.target("/g", "a/../" * 1000), looked) == (None, [])

@@ -29,8 +29,8 @@ def for_reading(
     amounts = closing.amounts(counted, len(git["commits"]))
     lines = [f"Run {run.record.id} {'is live, and so far ' * run.live}holds {amounts}."]
     rows = [_row(each, found, run) for each, found in zip(shown, patches, strict=True)]
-    for path in reading.staged_unseen(run) if not paths else ():
-        rows.append(("staged", reading.name_in(path, workspace), "", "not as the file has it"))
+    for how, path in reading.staged_unseen(run) if not paths else ():
+        rows.append((how, reading.name_in(path, workspace), "", "not as the file has it"))
     for each in git["commits"]:
         note = f"PROTECTED: {', '.join(each['protected'])}" if each["protected"] else ""
         rows.append(("commit", f"{each['id'][:12]} {each['subject']}", "", note))

@@ -18,8 +18,7 @@ def show(parts: Iterable[bytes], workspace: str, state: State) -> None:
     untrusted = Untrusted({*state.writable.load(), workspace})
     # A pager's name must not lead to a program that a sandbox put on PATH.
     env = {"LESS": "FRX", "LV": "-c"} | os.environ | {"PATH": untrusted.search_path()}
-    folder = workspace if os.path.isdir(workspace) else "/"
-    line = preferences.pager(Git(untrusted.program), folder) if sys.stdout.isatty() else ""
+    line = preferences.pager(Git(untrusted.program)) if sys.stdout.isatty() else ""
     usable = env.get("TERM", "dumb") != "dumb" and shutil.which("less", path=env["PATH"])
     if not line or (line == "less" and not usable):
         sys.stdout.flush()

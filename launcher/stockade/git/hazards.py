@@ -28,6 +28,7 @@ _SWITCHES = {
     "branches": "defines a remote",
 }
 PROTECTED = (*REDIRECTS, "config", "hooks", "gitdir", *_SWITCHES)
+_MAX_PATH, _MAX_STORES = 4096, 100
 _STRATEGIES = (b"", b"ort", b"recursive", b"resolve", b"octopus", b"ours", b"subtree")
 _APPLY_OPTION = (
     rb"'(--(whitespace|directory|exclude|include)=[^']*|--ignore-[a-z-]+|--reject|-[Cp]\d+)'"
@@ -74,6 +75,8 @@ class Area(NamedTuple):
 
     def target(self, folder: str, text: str) -> str | None:
         """The folder of the area that a path leads to with no link on the way."""
+        if len(text) > _MAX_PATH:
+            return None
         path = "/" if text.startswith("/") else folder
         for name in text.split("/"):
             if "\0" in name or (name == ".." and not stat.S_ISDIR(self.mode(path))):
@@ -175,8 +178,8 @@ def in_new(gitdir: str, name: str, area: Area, git: command.Git) -> Danger | Non
     if name == "gitdir" and not _worktree_points_back(gitdir, area):
         return Danger("it points git at a worktree outside")
     if name == "objects/info/alternates":  # as `git clone --shared` of the project leaves it
-        lines = os.fsdecode(area.read(path)).split("\n")
-        if all(area.target(f"{gitdir}/objects", line) for line in lines if line):
+        lines = set(os.fsdecode(area.read(path)).split("\n")) - {""}
+        if len(lines) <= _MAX_STORES and all(area.target(f"{gitdir}/objects", x) for x in lines):
             return None
     for switch, why in _SWITCHES.items():
         if f"{name}/".startswith(f"{switch}/"):

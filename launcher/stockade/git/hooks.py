@@ -9,6 +9,7 @@ import re
 import stat
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
+from itertools import islice
 
 from stockade import hashing
 from stockade.fs.files import read_regular
@@ -44,8 +45,7 @@ def fingerprint(path: str) -> str:
             return ABSENT
         raise
     if stat.S_ISDIR(found.st_mode):
-        below = (f"{folder}/{n}" for folder, _, names in repos.walk(path) for n in names)
-        files = [file for file, _ in zip(below, range(_MAX_FILES + 1), strict=False)]
+        files = list(islice(repos.files_below(path), _MAX_FILES + 1))
         parts = sorted(
             (os.path.relpath(f, path), fingerprint(f)) for f in files if not os.path.isdir(f)
         )

@@ -14,6 +14,8 @@ from stockade.typed import NamedTuple
 GITLINK = 0o160000
 _ASSUME_UNCHANGED, _EXTENDED, _NAME_LENGTH = 0x8000, 0x4000, 0xFFF
 _SKIP_WORKTREE = 0x4000
+# A name may repeat the one before, so a small file could spell out more than fits in memory.
+_MAX_NAMES, _MAX_FOLDER = 256 * 1024 * 1024, 16384
 _UNSAFE_PATH = lazy.expression(rb"(?i)(?:^|/)(?:\.{0,2}|\.git)(?:/|\Z)")
 _TREE_NODE = lazy.expression(rb"([^\0]*)\0(-?[0-9]{1,10}) ([0-9]{1,10})\n")
 
@@ -65,7 +67,7 @@ def _parse(data: bytes, id_size: int) -> Index:
     if signature != b"DIRC" or version not in (2, 3, 4):
         raise ValueError("it is no index")
     fixed = struct.Struct(f">40s{id_size}sH")
-    entries, starts, at, name = [], [], 12, b""
+    entries, starts, at, name, room = [], [], 12, b"", _MAX_NAMES
     for _ in range(count):
         starts.append(at)
         stat, object_id, flags = fixed.unpack_from(data, at)
@@ -75,6 +77,8 @@ def _parse(data: bytes, id_size: int) -> Index:
         kept, at = _shared_prefix(data, at, name) if version == 4 else (b"", at)
         end = data.index(b"\0", at)
         name = kept + data[at:end]
+        if (room := room - len(kept)) < 0:
+            raise ValueError("its names are too long")
         if min(len(name), _NAME_LENGTH) != flags & _NAME_LENGTH:
             raise ValueError("a name has the wrong length")
         at = end + 1 if version == 4 else starts[-1] + ((end - starts[-1] + 8) & ~7)
@@ -164,6 +168,8 @@ def _cached_trees(data: bytes, id_size: int) -> Iterator[tuple[bytes, int, bytes
             if not (node := _TREE_NODE.match(data, at)):
                 raise ValueError("its cache of trees is malformed")
             folder, at = parent + node[1] + b"/" if at else b"", node.end()
+            if len(folder) > _MAX_FOLDER:
+                raise ValueError("its paths are nested too deeply")
             parents += ((parent, left - 1), (folder, int(node[3])))
             if int(node[2]) >= 0:
                 yield folder, int(node[2]), data[at : (at := at + id_size)]

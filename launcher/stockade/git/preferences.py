@@ -61,10 +61,13 @@ def for_commits(git: Git, repo: Repo | None) -> dict[str, str]:
     return env | {"GIT_CONFIG_COUNT": str(len(settings))}
 
 
-def pager(git: Git, folder: str) -> str:
-    """The shell line that `git diff` would page with there, or nothing."""
+def pager(git: Git) -> str:
+    """The shell line that `git diff` would page with, or nothing.
+
+    No repository is asked: a live sandbox can make one, whose config is unguarded until it ends.
+    """
     keys = r"^(core\.pager|pager\.diff)$"
-    found = _ask(git, folder, "--type=bool-or-str", "--get-regexp", keys) if git.installed else []
+    found = _ask(git, "/", "--type=bool-or-str", "--get-regexp", keys) if git.installed else []
     settings = dict(entry.partition("\n")[::2] for entry in found)
     own = settings.get("pager.diff", "true")
     choices = (

@@ -56,14 +56,19 @@ def names_in(folder: str) -> list[str]:
         raise
 
 
-def walk(folder: str) -> Iterator[tuple[str, list[str], list[str]]]:
-    """As os.walk, which by itself passes over every folder that it fails to list."""
-
-    def check(error: OSError) -> None:
-        if not _nothing_for_git(error.filename, error):
-            raise error
-
-    return os.walk(folder, onerror=check)
+def files_below(top: str) -> Iterator[str]:
+    """Not by os.walk, which passes over a folder that it fails to list, and recurses."""
+    pending = [top]
+    while pending:
+        try:
+            with os.scandir(folder := pending.pop()) as listing:
+                entries = list(listing)
+        except OSError as error:
+            if _nothing_for_git(folder, error):
+                continue
+            raise
+        pending += (each.path for each in entries if each.is_dir(follow_symlinks=False))
+        yield from (each.path for each in entries if not each.is_dir(follow_symlinks=False))
 
 
 def is_folder(path: str) -> bool:
@@ -192,10 +197,9 @@ def read_refs(repo: Repo, git: Git) -> Refs:
     else:
         listed, head = packed, contents(f"{repo.gitdir}/HEAD", 4096)
         loose = {
-            f"{folder}/{name}".removeprefix(f"{repo.common}/"): f"{folder}/{name}"
-            for folder, _, names in walk(f"{repo.common}/refs")
-            for name in names
-            if not name.endswith(".lock")
+            path.removeprefix(f"{repo.common}/"): path
+            for path in files_below(f"{repo.common}/refs")
+            if not path.endswith(".lock")
         }
     rows = (line.partition(" ") for line in os.fsdecode(listed).splitlines())
     refs = {name: value for value, _, name in rows if name.startswith("refs/")}

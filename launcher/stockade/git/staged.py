@@ -71,6 +71,12 @@ class Staged:
         """Of those, the ones that its last commit does not have."""
         return {n: e for n, e in self.changed.items() if e != self._committed.get(n)}
 
+    @cached_property
+    def newly_committed(self) -> Entries:
+        """What its last commit has, and its first did not."""
+        first = entries.of_tree(self._both, self._heads[0]) if len(set(self._heads)) > 1 else None
+        return {} if first is None else dict(self._committed.items() - first.items())
+
     @property
     def pending(self) -> bool:
         return any(entry != self._ours.get(name) for name, entry in self.changed.items())

@@ -89,11 +89,16 @@ class GitSweep:
                     self._name_commits(repo, self._refs[repo.gitdir])
 
     def _new_repositories(self, markers: list[str]) -> None:
-        for path in markers:  # grows by the repositories that each leads git to
-            if path not in self._seen:
+        while markers:
+            found = {}
+            for path in [each for each in dict.fromkeys(markers) if each not in self._seen]:
                 self._seen.add(path)
                 with self._sweeper.carrying_on(path):
-                    markers += self._new_repository(path)
+                    found[path] = self._new_repository(path)
+            markers = []  # now for the repositories that those lead git to
+            for path, repo in found.items():
+                with self._sweeper.carrying_on(path):
+                    markers += self._check_new_data(repo) if repo else ()
 
     def _changed(self, folder: str, before: GitDirectory | None) -> Iterator[str]:
         """The names in a git directory that are new or were touched; without `before`, all."""
@@ -230,7 +235,7 @@ class GitSweep:
             self._sweeper.notice(f"{repo.top}/{name}", "protected and staged: a checkout writes it")
         return [f"{repo.top}/{name}/.git" for name in check.submodules()]
 
-    def _new_repository(self, marker: str) -> list[str]:
+    def _new_repository(self, marker: str) -> Repo | None:
         """It may stay, without what would run commands."""
         mode = self._mode(marker)
         if marker.endswith("/.git") and mode and not stat.S_ISDIR(mode):
@@ -238,14 +243,15 @@ class GitSweep:
         if marker.endswith("/.git") and stat.S_ISDIR(mode):
             self._disarm(marker)  # first, as its `commondir` may lead outside
         if not (repo := repos.from_marker(marker) if self._mode(marker) else None):
-            return []
+            return None
         self._disarm(repo.gitdir)
         repo = repos.at_gitdir(repo.gitdir, repo.top)
         self._disarm(repo.common)
         if repo.top:
             self._check_inherited(repo)
-        if repo.gitdir in self._known or not self._mode(repo.gitdir):
-            return []
+        return repo if repo.gitdir not in self._known and self._mode(repo.gitdir) else None
+
+    def _check_new_data(self, repo: Repo) -> list[str]:
         if repo.common not in self._known and self._mode(f"{repo.common}/HEAD"):
             self._restore_replacements(repo.common, {})
         return self._check_index(Store(repo, self._git, self._state), None)

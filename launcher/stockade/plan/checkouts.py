@@ -43,9 +43,10 @@ def _as_checked_out(repo: Repo, rules: list[Rule], repositories: Repositories) -
     return plain and set(repositories.committed(files)) == files
 
 
-def _files(path: str) -> Iterator[str]:
-    if os.path.islink(path) or not os.path.isdir(path) or not os.access(path, os.R_OK | os.X_OK):
-        yield path
-    else:
-        for name in os.listdir(path):
-            yield from _files(f"{path}/{name}")
+def _files(top: str) -> Iterator[str]:
+    pending = [top]
+    for path in pending:
+        if os.path.isdir(path) and not os.path.islink(path) and os.access(path, os.R_OK | os.X_OK):
+            pending += (f"{path}/{name}" for name in os.listdir(path))
+        else:
+            yield path

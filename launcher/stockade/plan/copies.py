@@ -128,11 +128,13 @@ class Copies:
         return True
 
     def _entries(self, folder: str) -> Iterator[os.DirEntry[str]]:
-        for entry in os.scandir(folder) if os.path.isdir(folder) else ():
-            if self._rules.verdict(entry.path).access.visible or entry.is_symlink():
-                yield entry
-                if entry.is_dir(follow_symlinks=False) and not self._stays_the_hosts(entry.path):
-                    yield from self._entries(entry.path)
+        pending = [folder] * os.path.isdir(folder)  # a sandbox can nest folders past any recursion
+        while pending:
+            for entry in list(os.scandir(pending.pop())):
+                if self._rules.verdict(entry.path).access.visible or entry.is_symlink():
+                    yield entry
+                    is_folder = entry.is_dir(follow_symlinks=False)
+                    pending += [entry.path] * (is_folder and not self._stays_the_hosts(entry.path))
 
     def _checkouts(self) -> set[str]:
         return {f"{self._workspace}/{name}" for name in self._policy.conventions.checkouts}

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 from stockade import lazy
-from stockade.fs.files import read_regular
+from stockade.fs.files import read_in_place
 from stockade.fs.links import resolve
 from stockade.git import config, read_only, repos
 from stockade.git.config import INCLUDE, Entry
@@ -172,7 +172,7 @@ class GitSettings:
         shown = self._resolver.rules.verdict(found.path).access.visible
         if stat.S_ISREG(found.mode) and (shown or chosen) and not self._resolver.denied(found.path):
             try:
-                content = read_regular(found.path, _MAX_IGNORE) + b"\n"
+                content = read_in_place(found.path, _MAX_IGNORE) + b"\n"
             except PermissionError:
                 self._resolver.warnings.append(f"{path} cannot be read, so git ignores less inside")
         elif why := self._missing(path):
@@ -185,7 +185,7 @@ class GitSettings:
         """The user's own lines come last, and so win. Their file is one that is visible inside."""
         found = resolve(path) if path else None
         regular = found and stat.S_ISREG(found.mode) and os.access(found.path, os.R_OK)
-        content = read_regular(found.path, _MAX_IGNORE) if found and regular else b""
+        content = read_in_place(found.path, _MAX_IGNORE) if found and regular else b""
         name = f"/run/stockade/gitattributes.{len(self._files)}"
         self._files[name] = self._attributes + content
         return name

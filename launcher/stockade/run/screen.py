@@ -9,7 +9,7 @@ _DEFAULTS |= dict.fromkeys((1000, 1001, 1002, 1003, 1004, 1005, 1006, 1015, 1016
 _DEFAULTS |= {7: b"h", 25: b"h"}
 _SCREENS = (47, 1047, 1049)
 _SEQUENCE = re.compile(
-    rb"\x1b(?:\[([?<=>]?)([0-9;:]{0,64})( ?[hlmqru])|(\(.|[=>c\\\]P_^X]))|([\a\x0e\x0f])"
+    rb"\x1b(?:\[([?<=>]?)([0-9;:]{0,64})( ?[hlmqru])|(\([^\x1b]|[=>c\\\]P_^X]))|([\a\x0e\x0f])"
 )
 _UNFINISHED = re.compile(rb"\x1b(?:\(|\[[?<=>]?[0-9;:]{0,64} ?)?\Z")
 _PLAIN_AGAIN = re.compile(rb"(?:(?:0*|2[2-9]|[345]9)(?:;|\Z))+")

@@ -476,3 +476,32 @@ def test_a_review_brings_no_ref_that_replaces_content(repo, script, ref):
     assert repo.git("symbolic-ref", "HEAD") == "refs/heads/main\n"
     assert repo.git("for-each-ref", "--format=%(refname)", "refs/notes") == "refs/notes/commits\n"
     assert f"the change to {ref}" in said
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("folder", [".git/refs/heads", "old/.git/refs/heads", ".vscode"])
+def test_deep_folders_shelter_nothing_and_stop_no_later_run(repo, folder):
+    repo.write(".vscode/settings.json", "{}")
+    script = f"""
+        git init -q old; cp .git/index old/.git; git init -q new; git -C new config core.pager x
+        d={folder}/{"a/" * 1100}; mkdir -p $d; git rev-parse HEAD > $d/x
+    """
+    try:
+        ok(repo.sh(script))
+        assert "pager" not in (repo.project / "new/.git/config").read_text()
+        ok(repo.run("true"))
+    finally:
+        ok(repo.host("rm", "-rf", repo.project, repo.state))  # too deep for shutil
+
+
+def test_an_index_whose_names_would_fill_the_memory_is_held(repo):
+    def entry(name):
+        return bytes(24) + struct.pack(">I", 0o100644) + bytes(32) + b"\x0f\xff\0" + name + b"\0"
+
+    entries = [entry(b"a" * 1_000_000), *[entry(b"a")] * 100_000]
+    repo.write(
+        "crafted", b"DIRC" + struct.pack(">II", 4, len(entries)) + b"".join(entries) + bytes(20)
+    )
+    done = repo.sh("cp crafted .git/index")
+    assert done.returncode == 0 and "its names are too long" in done.stderr
+    assert repo.git("ls-files") == "file\nother\n"

@@ -75,3 +75,14 @@ def test_a_large_fleet_is_told_of_by_its_numbers_and_its_failures(user_box):
     console.expect(r"#+\.+ fix: \d+ done, 8 failed, \d running, \d+ pending")
     console.expect(r"32 done, 8 failed\.")
     assert console.process.wait() == 1
+
+
+def test_a_commit_that_changes_what_a_hook_runs_is_not_clean(user_box):
+    box = user_box
+    box.repository({"lint.sh": "true\n"}, cwd="repos/api")
+    box.script("repos/api/.git/hooks/pre-push", "./lint.sh")
+    script = "echo false > lint.sh; git commit -qam lint; echo true > lint.sh"
+    write_graph(box, fix=agent(script, each="repos/*", profile=REVIEW))
+    ok(box.stockade("graph", "run", "graph.yaml"))
+    done = box.stockade("apply")
+    assert done.returncode == 1 and "changes lint.sh, which git would run" in done.stdout

@@ -1,7 +1,11 @@
 """A diff puts the source first, and folds only what the project ignored before the run."""
 
+import os
 import re
 
+import pytest
+
+from support import system
 from support.box import STOCKADE, ok
 from support.console import Console
 from support.reviews import changed, edit, numbered, report, review
@@ -78,10 +82,33 @@ def test_the_users_pager_is_used_and_holds_nothing_up(box, kind):
     box.repository()
     review(box, "echo two > file")
     box.script("bin/tr", "echo planted")
-    box.git("config", "core.pager", "tr w W; read -r _ < /dev/tty")
+    box.git("config", "--global", "core.pager", "tr w W; read -r _ < /dev/tty")
     assert "+two" in ok(box.stockade("diff"))
     console = Console(box, STOCKADE, "diff", PATH=f"{box.project}/bin:{box.env['PATH']}")
     console.expect(r"\+tWo")
     ok(box.stockade("apply"))
     console.type("\r")
     assert console.process.wait(20) == 0
+
+
+@pytest.mark.parametrize("command", ["diff", "explain"])
+def test_a_repository_made_by_a_live_run_chooses_no_pager(user_box, command):
+    box = user_box
+    script = f"git init -q; git config core.pager 'touch {box.outside}/ran; cat'; echo x > .envrc"
+    run = box.spawn(f"{script}; echo ready; read _")
+    system.until(lambda: not (box.project / ".envrc").exists())
+    Console(box, "sh", "-c", f"{STOCKADE} {command}; echo ended $?").expect(r"(?s)envrc.*ended 0")
+    assert (box.git("config", "core.pager") != "", os.listdir(box.outside)) == (True, [])
+    run.communicate("\n")
+
+
+def test_content_that_is_only_in_a_commit_is_flagged(user_box):
+    box = user_box
+    box.repository({".gitattributes": "dos text\n"})
+    script = r"""
+        echo unseen | tee file removed > seen; printf 'a\r\n' > dos
+        git add . 2>/dev/null; git commit -qm all; echo one > file; rm removed
+    """
+    review(box, script)
+    flagged = [row for row in rows(box) if row.endswith("not as the file has it")]
+    assert [row.split()[:2] for row in flagged] == [["committed", "file"], ["committed", "removed"]]

@@ -124,7 +124,7 @@ def _report(run: HeldChanges, result: Result, as_json: bool) -> None:
             say("still held, until you add --protected", *held_back)
     if not result.refused:
         _about_merge(run, result, conflicts)
-    runs_next = ((change.path, pending.runs_next(change)) for change in result.applied)
+    runs_next = ((change.path, pending.runs_next(change.path)) for change in result.applied)
     if lines := [f"{_names(run, [path])[0]} ({why})" for path, why in runs_next if why]:
         say(closing.READ_FIRST, *lines)
     _about_commits(run, commits)

@@ -84,12 +84,15 @@ def _doubts(run: HeldChanges) -> Iterator[str]:
     for change in review.files:
         if review.protected(change):
             yield f"{_name(run, change.path)} is protected"
-        elif why := review.runs_next(change):
+        elif why := review.runs_next(change.path):
             yield f"git would run {_name(run, change.path)} ({why})"
     for work in review.work:
         for commit in work.commits():
             for path in review.protected_in(work, commit):
                 yield f"commit {commit.id[:12]} touches the protected {path}"
+            for path in commit.paths:
+                if why := review.runs_next(f"{work.repo.top}/{path}"):
+                    yield f"commit {commit.id[:12]} changes {path}, which git would run ({why})"
         for move in work.moves:
             if move.old and not move.new:
                 yield f"it deletes {move.ref}"

@@ -257,4 +257,5 @@ class Sweeper:
             self._could_not_finish(what, error)
 
     def _could_not_finish(self, what: str, error: Exception) -> None:
-        self.faults.append(f"{what} needs a look, as Stockade could not finish with it: {error}")
+        why = error if isinstance(error, OSError | StockadeError) else repr(error)
+        self.faults.append(f"{what} needs a look, as Stockade could not finish with it: {why}")

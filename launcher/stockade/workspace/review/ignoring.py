@@ -74,7 +74,7 @@ def ignored(review: "Review") -> dict[str, str]:
         return found
     in_git = review.paths_in_git()
     for change in (each for each in review.files if each.path in found):
-        if change.path in in_git or review.protected(change) or review.runs_next(change):
+        if change.path in in_git or review.protected(change) or review.runs_next(change.path):
             del found[change.path]
     _settle_folders(review.files, found)
     return found

@@ -4,9 +4,10 @@ import os
 import stat
 from collections.abc import Iterator, Sequence
 
+from stockade import hashing
 from stockade.fs import tree
 from stockade.fs.paths import enclosing, within
-from stockade.git import entries, patch
+from stockade.git import entries, lfs, patch
 from stockade.git.patch import Patch, Side
 from stockade.typed import NamedTuple
 from stockade.workspace import originals
@@ -103,14 +104,21 @@ def _note(names: tuple[str, str], text: str) -> Patch:
     return Patch(os.fsencode(f"{patch.heading(*names)}{text}\n"))
 
 
-def staged_unseen(run: HeldChanges) -> Iterator[str]:
-    """The paths whose staged content is not the file's, so that the diff does not show it."""
-    left = run.review.left
+def staged_unseen(run: HeldChanges) -> Iterator[tuple[str, str]]:
+    """The paths whose staged or committed content is not the file's, which the diff shows."""
     for work in run.review.work:
-        for name, entry in work.staged.uncommitted.items():
-            if entry and not (entry.startswith(entries.GITLINK) or entries.is_unmerged(entry)):
-                content = left.content(path := f"{work.repo.top}/{name}")
-                if content is None or work.host.object_id(b"blob", content) != entries.object_of(
-                    entry
-                ):
-                    yield path
+        staged = work.staged
+        for how, table in (("staged", staged.uncommitted), ("committed", staged.newly_committed)):
+            for name, entry in sorted(table.items()):
+                if entry and not (entry.startswith(entries.GITLINK) or entries.is_unmerged(entry)):
+                    content = run.review.left.content(path := f"{work.repo.top}/{name}")
+                    blobs = (work.host.object_id(b"blob", each) for each in _as_stored(content))
+                    if entries.object_of(entry) not in blobs:
+                        yield how, path
+
+
+def _as_stored(content: bytes | None) -> Iterator[bytes]:
+    """As it is, and as git's line endings or Git LFS would change it."""
+    if content is not None:
+        yield from (content, content.replace(b"\r\n", b"\n"))
+        yield lfs.pointer(hashing.digest(content).hex(), len(content))

@@ -226,10 +226,10 @@ class Review:
             if hazards.belongs(folder, name)
         )
 
-    def runs_next(self, change: Change) -> str | None:
+    def runs_next(self, path: str) -> str | None:
         """What on the host would run the changed file, if anything is known to."""
         known = self.start.baseline.runs_next if self.start else {}
-        return known.get(enclosing(change.path, known) or "") if known else None
+        return known.get(enclosing(path, known) or "") if known else None
 
     @property
     def empty(self) -> bool:
