@@ -20,6 +20,7 @@ import prctl
 
 from stockade.cli import flags, loading, summary
 from stockade.errors import EXIT_REFUSED, StockadeError
+from stockade.fs import tree
 from stockade.fs.files import read_regular
 from stockade.fs.paths import within
 from stockade.host.outputs import create
@@ -221,13 +222,16 @@ def job(scratch: Path, report: list[str], outputs: dict[str, object]) -> int:
 def main() -> int:
     report: list[str] = []
     outputs: dict[str, object] = {"refused": 0, "log": "", "outputs": "{}"}
-    with workflow_commands_stopped(), tempfile.TemporaryDirectory(dir="/tmp") as scratch:
+    scratch = tempfile.mkdtemp(dir="/tmp")
+    with workflow_commands_stopped():
         try:
             status = job(Path(scratch), report, outputs)
         except StockadeError as error:
             say(str(error), *error.hint.splitlines())
             report.append(f"the job was not run: {error}")
             status = EXIT_REFUSED
+        finally:
+            tree.remove(scratch)  # the job could write there, and shutil trips over what it leaves
     if path := os.environ.get("GITHUB_OUTPUT"):
         # The job's own are one line of JSON, so that they cannot set or replace any other.
         with open(path, "a", encoding="utf-8") as file:

@@ -3,12 +3,27 @@
 import sys
 from contextlib import suppress
 
+# Python calls these printable, yet they show as nothing, and a run of them can spell a message.
+_INVISIBLE = frozenset(
+    map(
+        chr,
+        (
+            *(0x034F, 0x115F, 0x1160, 0x17B4, 0x17B5, 0x2800, 0x3164, 0xFFA0),
+            *(*range(0x180B, 0x1810), *range(0xFE00, 0xFE10), *range(0xE0100, 0xE01F0)),
+        ),
+    )
+)
+
+
+def is_printable(text: str) -> bool:
+    return text.isprintable() and (text.isascii() or _INVISIBLE.isdisjoint(text))
+
 
 def printable(text: str) -> str:
-    """One line that cannot move the cursor, change a colour or reorder what is shown."""
-    if text.isprintable():
+    """One line that cannot move the cursor, change a colour, or reorder or hide what is shown."""
+    if is_printable(text):
         return text
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    return "".join(c if is_printable(c) else ascii(c)[1:-1] for c in text)
 
 
 def in_ascii(text: str) -> str:

@@ -9,7 +9,7 @@ from stockade.cli import closing, output, reviewing
 from stockade.errors import StockadeError
 from stockade.git import index
 from stockade.git.patch import Patch
-from stockade.messages import printable, say
+from stockade.messages import is_printable, printable, say
 from stockade.workspace.review import reading
 from stockade.workspace.review.held_changes import HeldChanges
 from stockade.workspace.review.reading import Shown
@@ -80,7 +80,7 @@ def _row(shown: Shown, found: Patch, run: HeldChanges) -> tuple[str, str, str, s
 def _escaped(texts: Iterable[bytes]) -> Iterator[bytes]:
     coloured = sys.stdout.isatty() and "NO_COLOR" not in os.environ
     for text in map(os.fsdecode, texts):
-        if not text.replace("\n", "").replace("\t", "").isprintable():
+        if not is_printable(text.replace("\n", "").replace("\t", "")):
             text = re.sub(r"[^\n\t]+", lambda found: printable(found[0]), text)
         if coloured:
             text = _COLOURED.sub(lambda line: f"\x1b[{_COLOURS[line[1]]}m{line[0]}\x1b[0m", text)

@@ -90,7 +90,9 @@ def allow(
         _refuse_if_overruled(key, rule, managed)
     try:
         run = runs.find(state(), places.workspace, name, live=True)
-    except StockadeError:
+    except StockadeError as error:
+        if not (name or keep):
+            error.hint += "\nto keep the rule for later runs here, add --project"
         if name or not keep:
             raise
     if run:

@@ -224,3 +224,13 @@ def test_actionlint_accepts_the_workflow_the_action_and_the_recipe(tmp_path):
     )
     with pytest.raises(AssertionError, match='input "profile" is not defined'):
         system.run("actionlint", cwd=tmp_path, env={"PATH": path})
+
+
+@pytest.mark.slow
+def test_what_a_job_leaves_beside_its_outputs_does_not_spoil_the_step(user_box):
+    runner = pull_request(user_box, {}, {})
+    script = f'cd "${{GITHUB_OUTPUT%/*}}"; echo "at $PWD"; mkdir -p {"a/" * 1100}; chmod 0 a'
+    done, summary = action(user_box, runner, run=script)
+    assert (done.returncode, outputs(runner)["status"]) == (0, "0"), done.stdout[-2000:]
+    [folder] = [line[3:] for line in done.stdout.splitlines() if line.startswith("at /")]
+    assert "ended with status 0" in summary and not os.path.exists(os.path.dirname(folder))

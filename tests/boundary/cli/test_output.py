@@ -132,3 +132,7 @@ def test_a_report_and_its_messages_keep_their_order_in_one_pipe(user_box):
 
 def test_a_program_that_is_nowhere_is_not_blamed_on_the_sandbox(user_box):
     assert "not on your PATH outside either" in user_box.run("absent").stderr
+
+
+def test_allow_with_no_live_run_says_how_to_keep_the_rule(user_box):
+    refused(user_box.stockade("allow", "api.test"), "no live run", "add --project")

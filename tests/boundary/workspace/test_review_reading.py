@@ -112,3 +112,8 @@ def test_content_that_is_only_in_a_commit_is_flagged(user_box):
     review(box, script)
     flagged = [row for row in rows(box) if row.endswith("not as the file has it")]
     assert [row.split()[:2] for row in flagged] == [["committed", "file"], ["committed", "removed"]]
+
+
+def test_letters_that_show_as_nothing_are_spelled_out(user_box):
+    review(user_box, "echo 'é \u3164=a\ufe01\U000e0100' > code")
+    assert r"+é \u3164=a\ufe01\U000e0100" in ok(user_box.stockade("diff"))
