@@ -53,6 +53,7 @@ def stalled(network):
 def test_a_thousand_open_connections(loaded, nginx, size):
     count = size(300, 1000)
     source = f"""
+        socket.gethostbyname("api.test")  # starts the direct route's helper and listeners
         refused("other.test"); pause()
         peers = each(lambda n: connect(ROUTES[n % 3], "api.test", 80), range({count}))
         each(get, peers); pause()
@@ -65,7 +66,7 @@ def test_a_thousand_open_connections(loaded, nginx, size):
     print(f"{count} connections\nbefore {before}\nduring {during}\nafter  {after}")
     assert during.descriptors >= before.descriptors + 2 * count
     assert after.threads == before.threads
-    assert after.descriptors <= before.descriptors + 3  # the direct route's listeners stay
+    assert after.descriptors <= before.descriptors + 3
     assert len(loaded.events("close")) == count
 
 
