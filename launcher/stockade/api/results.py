@@ -5,7 +5,7 @@ import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import IO, Any
 
 from stockade.messages import say
 from stockade.state import audit, events
@@ -45,6 +45,34 @@ class Process(subprocess.Popen[Any]):
     def refused(self) -> list[Refusal]:
         """So far."""
         return refusals(self._log, self._log_start)
+
+    def _communicate(self, input: Any, *deadline: Any) -> Any:
+        """Popen's own, which takes a pipe that it has polled to be still ready."""
+        if self.stdin and not self.stdin.closed:
+            with suppress(BrokenPipeError):
+                self.stdin.flush()
+        with unblocked(self.stdin, self.stdout, self.stderr):
+            while True:
+                with suppress(BlockingIOError):
+                    return super()._communicate(input, *deadline)  # type: ignore[misc]
+                self._communication_started = True
+                input = input if self.stdin and not self.stdin.closed else None
+
+
+@contextmanager
+def unblocked(*pipes: IO[Any] | None) -> Iterator[None]:
+    """A command can open our end of its pipe through /proc, and empty or fill it after our poll."""
+    changed = [
+        pipe for pipe in pipes if pipe and not pipe.closed and os.get_blocking(pipe.fileno())
+    ]
+    for pipe in changed:
+        os.set_blocking(pipe.fileno(), False)
+    try:
+        yield
+    finally:
+        for pipe in changed:
+            if not pipe.closed:
+                os.set_blocking(pipe.fileno(), True)
 
 
 class Result(subprocess.CompletedProcess[Any]):

@@ -130,8 +130,10 @@ def _private_pieces(plan: Plan) -> dict[bytes, str]:
 
 
 def _files(path: str) -> Iterator[str]:
-    mode = os.lstat(path).st_mode
-    if stat.S_ISREG(mode):
-        yield path
-    for name in os.listdir(path) if stat.S_ISDIR(mode) else ():
-        yield from _files(f"{path}/{name}")
+    pending = [path]
+    while pending:
+        mode = os.lstat(path := pending.pop()).st_mode
+        if stat.S_ISREG(mode):
+            yield path
+        elif stat.S_ISDIR(mode):
+            pending += (f"{path}/{name}" for name in os.listdir(path))

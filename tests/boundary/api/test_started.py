@@ -350,3 +350,27 @@ def test_held_changes(box):
     assert held.changes() == []
     with pytest.raises(stockade.StockadeError, match="names no run"):
         stockade.Run("other")
+
+
+@pytest.mark.parametrize("pipe", ["stdout", "stdin"])
+def test_a_command_that_uses_the_far_end_of_its_pipe_times_out(started, monkeypatch, pipe):
+    """It can open that end through /proc, and get in between a poll and the read or write."""
+    select, raced = subprocess._PopenSelector.select, []
+
+    def beaten(selector, timeout=None):
+        ready = select(selector, None if not raced else timeout)
+        for key, _ in ready if not raced else ():
+            mode = os.O_RDONLY if pipe == "stdout" else os.O_WRONLY
+            other = os.open(f"/proc/self/fd/{key.fd}", mode | os.O_NONBLOCK)
+            raced.append(os.read(other, 9) if pipe == "stdout" else os.write(other, bytes(1 << 20)))
+            os.close(other)
+        return ready
+
+    process = started.popen(["sh", "-c", "echo; sleep 601"], **{"stdout": DEVNULL, pipe: PIPE})
+    system.until(lambda: sleepers(started))
+    monkeypatch.setattr(subprocess._PopenSelector, "select", beaten)
+    with pytest.raises(subprocess.TimeoutExpired):
+        process.communicate(b"text" if pipe == "stdin" else None, timeout=1)
+    monkeypatch.undo()
+    assert raced and os.get_blocking(getattr(process, pipe).fileno())
+    process.kill(), process.communicate()
