@@ -24,6 +24,8 @@ _MOVES = (
     "git branch -m {name}",
     "git branch -D {branch}",
     "git checkout {branch} -- .claude",
+    "git checkout {branch} -- . | git commit -m {name}",
+    "git restore --source {branch} . | git restore .",
     "git merge {branch} | git merge --abort",
     "git merge {branch} | git commit -a --no-edit",
     "git merge --squash {branch} | git commit -am {name}",

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 _ATTEMPTS, _PAUSE_SECONDS = 20, 0.0002
-_JAMMED_SECONDS = 5
+_UNASKED_SECONDS, _JAMMED_SECONDS = 0.2, 5
 
 
 class _Door:
@@ -33,7 +33,7 @@ class _Door:
             with suppress(BlockingIOError):  # the kernel ends a lease that is kept for too long
                 fcntl.fcntl(self.file, fcntl.F_SETLEASE, fcntl.F_UNLCK)
             self.shut, self.opened = False, time.monotonic()
-            time.sleep(_PAUSE_SECONDS)  # before Linux 6.1, one who waits does not count as a reader
+            time.sleep(_PAUSE_SECONDS)
 
     def is_wanted(self) -> bool:
         return self.shut and fcntl.fcntl(self.file, fcntl.F_GETLEASE) != fcntl.F_WRLCK
@@ -55,31 +55,26 @@ class Airlock:
         self.ajar = False  # then `admit` is due again soon
         signal.signal(signal.SIGURG, lambda *_: os.eventfd_write(self.descriptor, 1))
 
-    def admit(self, prepare: Callable[[], None]) -> None:
-        """Let those who wait go one step. `prepare` comes before any of them leaves."""
-        self._clear()
+    def admit(self, prepare: Callable[[], None], *, expected: bool) -> None:
+        """Let those who wait go one step. `prepare` comes before any of them leaves.
+
+        Before Linux 6.1, one who was too slow for an open door waits on without a sign. So while
+        anyone is `expected`, the doors are also opened now and then unasked.
+        """
+        with suppress(BlockingIOError):
+            os.eventfd_read(self.descriptor)
+        unasked = expected and time.monotonic() > self._doors[1].opened + _UNASKED_SECONDS
         outer, inner = self._doors
         inner.close()
-        if inner.is_safe() and outer.is_wanted():
+        if inner.is_safe() and (unasked or outer.is_wanted()):
             outer.open()
         outer.close()
-        if outer.is_safe() and inner.is_wanted():
+        if outer.is_safe() and (unasked or inner.is_wanted()):
             prepare()
             inner.open()
             inner.close()
         # A wish that came while the other door was open has had its only signal.
         self.ajar = any(not door.shut or door.is_wanted() for door in self._doors)
-
-    def open(self) -> None:
-        self._clear()
-        self.ajar = False
-        for door in self._doors:
-            door.open()
-            door.opened = time.monotonic()
-
-    def _clear(self) -> None:
-        with suppress(BlockingIOError):
-            os.eventfd_read(self.descriptor)
 
     def close(self) -> None:
         signal.signal(signal.SIGURG, signal.SIG_DFL)

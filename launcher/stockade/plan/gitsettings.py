@@ -123,10 +123,13 @@ class GitSettings:
         entries += (*self.finals, *self.overrides)  # a program may drop git's variables
         # A worktree that is not visible inside looks abandoned.
         entries.append(("gc.worktreepruneexpire", "never"))
-        for path in GIT_WAITS if waits else ():
-            entries.append(("include.path", path))
+        if waits:
+            from stockade.git.path_checkouts import FILES, SWITCH
+
+            # With a condition, git leaves them out until it has found its repository.
+            entries += (("includeif.gitdir:/.path", path) for path in (*GIT_WAITS, SWITCH))
             # Mounts with the same content would share one file.
-            self._files[path] = f"# Git may wait at {path} while the index is readied.\n".encode()
+            self._files |= FILES | {path: f"# Git waits at {path}\n".encode() for path in GIT_WAITS}
         return self._files | {GIT_CONFIG: config.render(entries)}
 
     def _carried(self, path: str) -> list[Entry]:

@@ -1,14 +1,15 @@
-"""Has git inside pass over the user's own edit in a file that it cannot replace.
+"""Readies each git inside for the tracked files that it cannot replace.
 
-Such a file's skip-worktree bit is clear, so that both sides see the edit. A stash would then fail
-on it half-way. So while there is such an edit, each git inside waits as it reads its config, and
-the bit is set for as long as one runs that may write the working tree. Nothing here guards the
-file: its mount does.
+Git waits as it reads its config, so that the watcher sees its command first. A checkout of paths is
+then checked. And a file that the user has edited has its skip-worktree bit clear, so that both
+sides see the edit. A stash would fail on it half-way, so the bit is set for as long as a command
+runs that may write the working tree. Nothing here guards the file: its mount does.
 """
 
+import os
 from contextlib import suppress
 
-from stockade.git import outside
+from stockade.git import outside, path_checkouts
 from stockade.linux.activity import Activity
 from stockade.linux.lease import Airlock
 from stockade.plan.model import GIT_WAITS
@@ -16,34 +17,45 @@ from stockade.workspace.protect.files import Pins
 
 
 class InsideGit:
-    """`root` is the sandbox's, where git includes two empty files in its config."""
+    """`root` is the sandbox's, and `folder` has the sources of its made-up files."""
 
-    def __init__(self, root: str, pins: Pins, activity: Activity) -> None:
+    def __init__(self, root: str, folder: str, pins: Pins, activity: Activity) -> None:
         self._pins, self._activity = pins, activity
+        self._switch = _open_source(root + path_checkouts.SWITCH, folder)
+        self._commands: set[str] = set()
         self.airlock = Airlock(*(root + path for path in GIT_WAITS))
+
+    def close(self) -> None:
+        self.airlock.close()
+        os.close(self._switch)
 
     def attend(self) -> None:
         """Once in each round of the watcher."""
-        if self._pins.passing_over_edits:
+        if self._commands:
             self._prepare()
-        if self._pins.edited:
-            self.airlock.admit(self._prepare)
-        else:
-            self.airlock.open()
+        self.airlock.admit(self._prepare, expected=bool(self._commands))
 
     @property
     def busy(self) -> bool:
         return self._pins.passing_over_edits or self.airlock.ajar
 
     def _prepare(self) -> None:
-        self._pins.pass_over_edits(self._writes_the_tree())
-
-    def _writes_the_tree(self) -> bool:
-        commands = set()
+        self._commands = commands = set()
         for process in self._activity.processes():
             with suppress(OSError):
                 commands.add(outside.command_in(process))
+        commands.discard("")
+        checks = commands & path_checkouts.COMMANDS
+        os.pwrite(self._switch, path_checkouts.ON if checks else path_checkouts.OFF, 0)
         # pre-commit saves the edits that diff-index shows it, checks out, and applies them again.
-        return (
-            bool(commands & {*outside.CHECKS_OUT, "stash"}) or {"commit", "diff-index"} <= commands
-        )
+        writes = commands & {*outside.CHECKS_OUT, "stash"} or {"commit", "diff-index"} <= commands
+        self._pins.pass_over_edits(bool(writes and self._pins.edited))
+
+
+def _open_source(mounted: str, folder: str) -> int:
+    """For writing, which its mount does not allow."""
+    found = os.stat(mounted)
+    sources = (f"{folder}/{name}" for name in os.listdir(folder) if name.startswith("mounted-"))
+    [source] = (path for path in sources if os.path.samestat(os.lstat(path), found))
+    os.chmod(source, 0o644)
+    return os.open(source, os.O_WRONLY)

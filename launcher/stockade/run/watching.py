@@ -76,12 +76,13 @@ class Loop:
                     # If it is another user's, the sandbox cannot list or open it up either.
                     with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
                         self._enter(folder, mask)
-                if self._cleanup.pins.paths:
+                # A guest's files are opened in a way that a lease would fail, and not delay.
+                if self._cleanup.pins.paths and not self._plan.tier:
                     from stockade.run.inside_git import InsideGit
 
-                    root = f"/proc/{int(pid)}/root"
-                    self._git = InsideGit(root, self._cleanup.pins, self._mounts.activity)
-                    stack.callback(self._git.airlock.close)
+                    places = f"/proc/{int(pid)}/root", self._run.folder
+                    self._git = InsideGit(*places, self._cleanup.pins, self._mounts.activity)
+                    stack.callback(self._git.close)
                     self._git.attend()
                 self._unread = True
                 if self._released(ready):

@@ -352,3 +352,28 @@ def test_no_git_slips_past_behind_another(user_box):
     resets = f"for n in $(seq 8); do {step} || exit; done"
     ok(box.sh(f"{noise} {resets}; touch /tmp/done; wait"))
     assert box.git("status", "--short") == EDIT
+
+
+def test_a_checkout_of_paths_is_refused_before_it_restores_any(box):
+    branches(box, ".mcp.json")
+    box.mkdir(box.project / "src")
+    before = snapshot(box.project, skip=[".git"])
+    refused = (
+        *(
+            "checkout main -- .",
+            "checkout -f - .",
+            "-C src checkout -q main ..",
+            "restore -smain .",
+        ),
+        *("restore --source main :/", "restore -SWs @{-1} '*'", "-c alias.a='checkout main' a ."),
+    )
+    done = box.sh("".join(f"! git {line} && " for line in refused) + "git status --short")
+    assert ok(done) == ""
+    assert done.stderr.count(".mcp.json is protected, so no file was restored") == len(refused)
+    assert snapshot(box.project, skip=[".git"]) == before
+    script = """set -e; git checkout -qb other topic; git checkout main... -- .; git restore .
+        git checkout main -- . ':(top,exclude).mcp.json'; git -C src checkout main .
+        git status --short; git restore --staged --source main ."""
+    assert ok(box.sh(script)) == "M  file\nA  src/added.md\n"
+    assert box.git("diff", "--staged", "main") == ""
+    assert b"FSMN" not in (box.project / ".git/index").read_bytes()
