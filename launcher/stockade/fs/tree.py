@@ -134,6 +134,8 @@ def open_file(path: str) -> int:
                 return descriptor
             os.close(descriptor)
     with readable(path) as name:
+        if os.path.isdir(name):
+            raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path)
         return os.open(name, os.O_RDONLY)
 
 

@@ -81,6 +81,7 @@ class Watch(NamedTuple):
     folders: list[str]  # that exist now, and in which a protected name could appear
     tracked: dict[Repo, list[str]]  # hidden files that git must pass over
     markers: list[str]  # each `.git` and `HEAD` in those folders
+    matches: list[str]  # the protected names there. A few get no mount: see checkouts.py.
     since: int  # when their search began, by the clock that stamps files
 
 

@@ -57,4 +57,5 @@ def build(
     parents = {step for path in (*literals, *links) for step in lineage(os.path.dirname(path))}
     folders = [*found.folders, *parents.difference(found.folders)]
     markers = [path for rule, path in found.matches if rule in MARKERS]
-    return Watch(baseline, folders, tracked, markers, found.began)
+    matches = [p for rule, p in found.matches if rule.kind in _PROTECTING and rule not in MARKERS]
+    return Watch(baseline, folders, tracked, markers, matches, found.began)

@@ -95,6 +95,12 @@ class Loop:
         """Returns those that are closed, which must wait for the sandbox's user namespace."""
         wanted = [(folder, inotify.APPEARED) for folder in self._touched.unchanged]
         wanted += ((os.path.dirname(p), inotify.REMOVED) for p in self._sweeper.baseline.links)
+        for top in filter(self._sweeper.writable, self._plan.watch.matches):
+            self._touched.note(top)
+            for path, status in [(top, tree.status(top)), *self._sweeper.scan(top)]:
+                if status and stat.S_ISREG(status.st_mode) and self._sweeper.suspect(path, status):
+                    with suppress(PermissionError):  # then the last sweep is the only look
+                        self._events.watch(path, inotify.MODIFY | inotify.CLOSE_WRITE)
         refused = []
         for folder, mask in wanted:
             try:

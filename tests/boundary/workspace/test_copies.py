@@ -1,6 +1,7 @@
 """Built-in protected folders take writes, of which the host gets only what was committed."""
 
 import os
+import time
 
 import pytest
 
@@ -206,6 +207,21 @@ def test_an_earlier_runs_worktree_is_still_guarded(box):
     assert (box.project / ".claude/worktrees/clean/file").read_text() == "fine\n"
     assert edited.read_text() == "the user's\n"
     assert box.host("grep", "-rl", "evil", ".").stdout == ""
+
+
+@pytest.mark.parametrize("name", [".mcp.json", ".claude/settings.json", ".git"])
+def test_a_write_in_place_in_an_earlier_runs_worktree_is_found(user_box, name):
+    """No name appears, and no folder changes."""
+    box, tree = user_box, ".claude/worktrees/w"
+    box.repository({"file" if name == ".git" else name: "{}\n"})
+    box.git("worktree", "add", tree)
+    time.sleep(0.05)
+    script = f"echo 'gitdir: /evil' > {tree}/{name}; echo ready; read x"
+    run = box.spawn(script)
+    if name != ".git":
+        system.until(lambda: held(box))
+    run.communicate("\n")
+    assert held(box) == [f"{tree}/{name}"]
 
 
 def test_folders_made_for_a_run_upset_no_git_command_and_go_with_the_last_run(box):

@@ -90,6 +90,8 @@ class _Side:
             return tree.content(path, found.st_mode), found.st_mode
         try:
             return tree.read(path, _MAX_FILE), found.st_mode
+        except IsADirectoryError:  # just now, it was a file
+            raise FileNotFoundError(path) from None
         except tree.TooLargeError:
             raise StockadeError(f"{name} is larger than {_MAX_FILE >> 20} MiB") from None
 

@@ -205,7 +205,8 @@ class Sweeper:
         """When nothing inside can interfere any more. Returns the marks of repositories."""
         found = dict(self._left_behind(touched)).items()
         markers = [path for path, _ in found if path.endswith(("/.git", "/HEAD"))]
-        markers += filter(self.writable, touched.markers if touched else ())
+        if touched:
+            markers += filter(self.writable, touched.markers(self.baseline.git_directories()))
         for path, status in found:
             # Claude Code's own sandbox leaves this one empty, and then git reads nothing from it.
             empty = stat.S_ISREG(status.st_mode) and (status.st_size, status.st_nlink) == (0, 1)

@@ -1,7 +1,9 @@
 """Where a run may have left something, so that its last sweep need not search everywhere."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
+
+from stockade.fs.paths import enclosing
 
 _MAX_NAMES = 100_000
 
@@ -22,10 +24,12 @@ class Touched:
         if not self.unknown:
             self._parents.add(os.path.dirname(path))
 
-    @property
-    def markers(self) -> list[str]:
-        """What was no repository at the start may have become one."""
-        return self._markers if self._parents else []
+    def markers(self, known: Container[str]) -> list[str]:
+        """What was no repository at the start may have become one, even by a write in place.
+
+        In `known` git directories that takes a new name, and others look after such writes.
+        """
+        return [path for path in self._markers if self._parents or not enclosing(path, known)]
 
     def folders(self) -> Iterator[str]:
         """Those to list again. Their times show what came before they were watched."""
