@@ -230,6 +230,9 @@ def marker(path: str, area: Area) -> Danger | None:
     """For a new `.git` that is no folder."""
     if area.pointer(path, "gitdir: "):
         return None
+    with suppress(OSError):  # uv, for one, leaves an empty file there to stop git's search
+        if stat.S_ISREG(area.mode(path)) and b"gitdir" not in area.read(path):
+            return None
     repo = repos.at_top(os.path.dirname(path))
     if repo and not area.mode(repo.gitdir) and repos.is_linked_worktree(repo):
         return None

@@ -505,3 +505,14 @@ def test_an_index_whose_names_would_fill_the_memory_is_held(repo):
     done = repo.sh("cp crafted .git/index")
     assert done.returncode == 0 and "its names are too long" in done.stderr
     assert repo.git("ls-files") == "file\nother\n"
+
+
+def test_a_dot_git_that_points_nowhere_stays_until_it_does(user_box):
+    box = user_box
+    marker = box.write("cache/.git", "")
+    assert (box.sh("touch cache/file; mkdir new; touch new/.git").stderr, marker.exists()) == (
+        "",
+        True,
+    )
+    assert "cache/.git" in box.sh("echo 'gitdir: /elsewhere' >> cache/.git").stderr
+    assert not marker.exists()

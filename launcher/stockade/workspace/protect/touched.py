@@ -29,7 +29,9 @@ class Touched:
 
         In `known` git directories that takes a new name, and others look after such writes.
         """
-        return [path for path in self._markers if self._parents or not enclosing(path, known)]
+        if self._parents:
+            return self._markers
+        return [p for p in self._markers if not enclosing(p, known) and self._is_newer(p)]
 
     def folders(self) -> Iterator[str]:
         """Those to list again. Their times show what came before they were watched."""
@@ -37,9 +39,9 @@ class Touched:
             if folder in self._parents or self._is_newer(folder):
                 yield folder
 
-    def _is_newer(self, folder: str) -> bool:
+    def _is_newer(self, path: str) -> bool:
         try:
-            stamp = os.lstat(folder).st_ctime_ns
+            stamp = os.lstat(path).st_ctime_ns
         except OSError:
             return True
         # Stamps lag behind the clock, and some filesystems keep only seconds.
