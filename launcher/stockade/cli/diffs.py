@@ -71,6 +71,7 @@ def _row(shown: Shown, found: Patch, run: HeldChanges) -> tuple[str, str, str, s
         notes.append(f"mode {old['old_mode']} -> {new['new_mode']}")
     notes += (flag.upper() for flag in ("protected", "conflict") if old[flag] or new[flag])
     notes += ["ignored"] * new["ignored"] + ["original not known"] * (not old["original_known"])
+    notes += filter(None, [found.unshown])
     lines = f"+{found.added} -{found.removed}" if found.added or found.removed else ""
     if shown.renamed_from:
         return "renamed", f"{old['path']} -> {new['path']}", lines, ", ".join(notes)

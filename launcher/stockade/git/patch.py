@@ -60,6 +60,7 @@ class Patch(NamedTuple):
     text: bytes
     added: int = 0
     removed: int = 0
+    unshown: str = ""  # why the new content is not in it
 
 
 def heading(old: str, new: str) -> str:
@@ -73,7 +74,7 @@ def between(old: Side, new: Side, *, binary: bool) -> Patch:
     if old.mode and new.mode and old.mode[:2] != new.mode[:2]:
         gone = between(old, Side(old.name, "", b""), binary=binary)
         made = between(Side(new.name, "", b""), new, binary=binary)
-        return Patch(gone.text + made.text, made.added, gone.removed)
+        return Patch(gone.text + made.text, made.added, gone.removed, made.unshown)
     header, body = heading(old.name, new.name), Patch(b"")
     if not old.mode or not new.mode:
         header += f"new file mode {new.mode}\n" if new.mode else f"deleted file mode {old.mode}\n"
@@ -93,6 +94,8 @@ def between(old: Side, new: Side, *, binary: bool) -> Patch:
         body = Patch(b"".join(_literal(new.content)))
     else:
         header += f"Binary file, {len(old.content)} -> {len(new.content)} bytes\n"
+        was_text = old.content and not is_binary(old.content)
+        body = Patch(b"", unshown=("NO LONGER TEXT" if was_text else "binary") * bool(new.content))
     return body._replace(text=header.encode() + body.text)
 
 

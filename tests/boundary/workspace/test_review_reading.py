@@ -117,3 +117,12 @@ def test_content_that_is_only_in_a_commit_is_flagged(user_box):
 def test_letters_that_show_as_nothing_are_spelled_out(user_box):
     review(user_box, "echo 'é \u3164=a\ufe01\U000e0100' > code")
     assert r"+é \u3164=a\ufe01\U000e0100" in ok(user_box.stockade("diff"))
+
+
+def test_the_summary_says_which_files_have_no_patch(user_box):
+    user_box.repository({"script": "true\n", "padded": "true\n"})
+    zero = r"printf '#\0\nunseen\n'"
+    review(user_box, f"{zero} >> script; {zero} > new; truncate -s 17M padded; echo two >> file")
+    assert sorted(row.split(None, 1)[1] for row in rows(user_box)) == [
+        *("file +1 -0", "new binary", "padded too large to show", "script NO LONGER TEXT")
+    ]

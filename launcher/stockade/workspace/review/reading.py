@@ -57,7 +57,7 @@ def arrange(
     }
     caches = {folder for folder in new if review.left.mode(f"{folder}/.gitignore")}
     shown.sort(key=lambda c: (c.path in ignored, bool(caches and enclosing(c.path, caches))))
-    # A protected file's content is always spelled out.
+    # A protected file never shows as a mere rename.
     pairs = renames.find([change for change in shown if not review.protected(change)])
     paired = {change.path for change in pairs.values()}
     return (
@@ -80,10 +80,9 @@ def patch_of(shown: Shown, workspace: str, *, binary: bool) -> Patch | None:
     names = name_in(old.path, workspace), name_in(new.path, workspace)
     content = b""
     try:
-        if not binary and old.layer.before.get(old.name, [0, 0])[1] > _MAX_SHOWN_BYTES:
-            return _note(names, "Too large to show")
-        if not binary and changes.size(new.kept, new.new) > _MAX_SHOWN_BYTES:
-            return _note(names, "Too large to show")
+        sizes = old.layer.before.get(old.name, [0, 0])[1], changes.size(new.kept, new.new)
+        if not binary and max(sizes) > _MAX_SHOWN_BYTES:
+            return _note(names, "Too large to show")._replace(unshown="too large to show")
         content = tree.content(new.kept, new.new)
     except (FileNotFoundError, NotADirectoryError):
         return None if binary else _note(names, "The run has just removed it")
