@@ -28,7 +28,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    system.PATIENCE = config.option.patience
+    system.PATIENCE, tiers.KIND = config.option.patience, config.option.isolation
 
 
 def pytest_collection_modifyitems(config, items):
@@ -69,21 +69,19 @@ def network(request):
     with world.isolated() as network:
         if other := request.config.option.bwrap:
             system.run("mount", "--bind", other, "/usr/bin/bwrap")
-        if request.config.option.isolation:
-            tiers.install()
+        if kind := request.config.option.isolation:
+            tiers.make_default(kind)
         yield network
 
 
-def _box(uid, request):
+def _box(uid):
     with closing(Box(uid)) as box:
-        if kind := request.config.option.isolation:
-            box.write(box.home / ".config/stockade/config.yaml", tiers.profile(kind))
         yield box
 
 
 @pytest.fixture(params=[USER, 0], ids=["user", "root"])
 def box(request):
-    yield from _box(request.param, request)
+    yield from _box(request.param)
 
 
 def _with_layer(request):
@@ -104,13 +102,13 @@ def each_mode(request):
 
 
 @pytest.fixture
-def user_box(request):
-    yield from _box(USER, request)
+def user_box():
+    yield from _box(USER)
 
 
 @pytest.fixture
-def root_box(request):
-    yield from _box(0, request)
+def root_box():
+    yield from _box(0)
 
 
 @pytest.fixture
