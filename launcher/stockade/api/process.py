@@ -9,7 +9,8 @@ from typing import Any
 
 from stockade.api.results import Process, of_run
 from stockade.run.relays import Relays
-from stockade.run.starters import Command, LiveRun, Order
+from stockade.run.starters import Command, LiveRun
+from stockade.sandbox.handle import Order
 
 _OPTIONS = {"bufsize", "encoding", "errors", "text", "universal_newlines"}
 _STREAMS = ("stdin", "stdout", "stderr")

@@ -15,7 +15,8 @@ from stockade.api import launching, results
 from stockade.api.process import InnerProcess, words
 from stockade.api.results import Process, Refusal, Result, StrPath
 from stockade.errors import StockadeError, explained
-from stockade.run.starters import EndedError, LiveRun, Order
+from stockade.run.starters import EndedError, LiveRun
+from stockade.sandbox.handle import Order
 from stockade.state import runs
 
 READ_LIMIT = 1 << 30

@@ -77,7 +77,7 @@ def tiers(host: HostFacts) -> Iterator[Finding]:
     """The kinds of isolation that need more than a sandbox does. A machine is fine without them."""
     from stockade.plan import tiers
     from stockade.sandbox import gvisor
-    from stockade.sandbox.vm import initrd, qemu
+    from stockade.sandbox.vm import image, initrd, qemu
 
     untrusted = Untrusted(host.state.writable.load())
 
@@ -92,7 +92,7 @@ def tiers(host: HostFacts) -> Iterator[Finding]:
         found = f"{(qemu if kind == 'vm' else gvisor).check(program, host.state)} at {program}"
         if kind == "vm":
             initrd.base(kernel := tiers.kernel(policy, untrusted), untrusted, host.state)
-            found += f", with Linux {initrd.release_of(kernel)}"
+            found += f", with Linux {image.release_of(kernel)}"
             if tiers.emulated(policy):
                 return f"{found}; emulation is slow, so no guest was started"
         _trial_launch(host, policy)

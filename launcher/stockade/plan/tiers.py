@@ -6,7 +6,6 @@ import re
 import stat
 
 from stockade.errors import StockadeError
-from stockade.fs.paths import PACKAGE
 from stockade.host.untrusted import Untrusted
 from stockade.plan import own, seccomp
 from stockade.plan.model import Mount, Tier, Type
@@ -88,8 +87,7 @@ def build(resolver: Resolver) -> tuple[Tier, tuple[bytes, ...], list[Mount]]:
     _refuse_unenforceable(resolver)
     tier = Tier(program(kind, resolver.untrusted), seccomp.filters(policy.seccomp.value, state))
     mounts = [
-        Mount(Type.BIND, "/run/stockade/inside", origin, f"{PACKAGE}/sandbox/inside"),
-        Mount(Type.LINK, "/run/stockade/interpreter", origin, own.interpreter(), folder=False),
+        Mount(Type.LINK, "/run/stockade/interpreter", origin, own.interpreter(), folder=False)
     ]
     if kind == "vm":
         tier = tier._replace(kernel=kernel(policy, resolver.untrusted), emulated=emulated(policy))

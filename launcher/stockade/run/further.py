@@ -12,8 +12,9 @@ from stockade.fs.paths import within
 from stockade.linux import rpc
 from stockade.run import jobs, starters
 from stockade.run.relays import Relays
-from stockade.run.starters import Command, LiveRun, Order
+from stockade.run.starters import Command, LiveRun
 from stockade.run.terminal import Terminal
+from stockade.sandbox.handle import Order
 from stockade.state import runs
 from stockade.typed import NamedTuple
 

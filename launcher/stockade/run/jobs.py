@@ -94,8 +94,9 @@ class JobControl:
     def _follow_foreground(self) -> None:
         """A shell does not tell a running job that `fg` has brought it back."""
         terminal = self._terminal
-        if terminal and self._in_front and not terminal.held and terminal.in_foreground():
-            terminal.hold()
+        wanted = terminal and (self._in_front or {0, 1} <= {*terminal.streams})
+        if terminal and wanted and not terminal.held and terminal.in_foreground():
+            self._hand_over(terminal)
 
     def _follow_stop(self) -> None:
         if (number := self._job.stopped_by()) is None:

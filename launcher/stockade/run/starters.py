@@ -11,15 +11,14 @@ import os
 import signal
 import socket
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 
 from stockade.errors import StockadeError, explained
 from stockade.linux import rpc
-from stockade.sandbox.handle import ANSWER_SECONDS, Starter
+from stockade.sandbox.handle import ANSWER_SECONDS, Order, StartedJob, Starter, status_for
 from stockade.sandbox.inside import starter
 from stockade.state import audit, events, runs
-from stockade.typed import NamedTuple
 
 _KILL_SECONDS = 5
 _LOOK_SECONDS = 1  # so that a wait notices a kill by another thread
@@ -29,17 +28,6 @@ _KILLED = 128 + signal.SIGKILL
 
 class EndedError(StockadeError):
     """The run takes no more commands."""
-
-
-class Order(NamedTuple):
-    """A command to start. A stream that is None is the sandbox's /dev/null."""
-
-    argv: Sequence[str]
-    streams: Sequence[int | None]
-    variables: Mapping[str, str] = {}  # on top of the sandbox's own
-    folder: str = ""  # from where the run started
-    job: str = "run"  # or `read` or `write`, of the file `argv[0]`, through the one stream
-    terminal: int | None = None
 
 
 class LiveRun:
@@ -115,7 +103,7 @@ def unanswered(record: runs.Record, error: Exception) -> StockadeError:
     return EndedError(f"run {record.id} has ended", hint="see: stockade runs")
 
 
-class Command:
+class Command(StartedJob):
     """One further command. One thread may wait for it while others signal it."""
 
     def __init__(self, run: LiveRun) -> None:
@@ -125,31 +113,25 @@ class Command:
         self._run = run
         self._starter: Starter | None = None  # for as long as there is something to kill
         self._sending, self._receiving = _thread.allocate_lock(), _thread.allocate_lock()
-        self._front = False
-        self._stopped: int | None = None
         self._give_up_at = float("inf")
 
     def start(self, order: Order) -> None:
         """Raises OSError if the folder cannot be entered."""
         self._order = order
-        passed = [each for each in {*order.streams, order.terminal} if each is not None]
-        places = [None if d is None else passed.index(d) for d in (*order.streams, order.terminal)]
-        variables = {os.fsencode(n): os.fsencode(value) for n, value in order.variables.items()}
-        argv, folder = list(map(os.fsencode, order.argv)), os.fsencode(order.folder)
-        if b"\0" in b"".join((*argv, folder, *variables, *variables.values())):
+        words = (*order.argv, order.folder, *order.variables, *order.variables.values())
+        if b"\0" in b"".join(map(os.fsencode, words)):
             raise ValueError("embedded null byte")
-        if not all(name and b"=" not in name for name in variables):
+        if not all(name and b"=" not in name for name in map(os.fsencode, order.variables)):
             raise ValueError("illegal environment variable name")
         taken, answer = self._run.take(), None
         self._run.log(events.Exec(order.job, order.argv[0]))
         with suppress(ConnectionError, TimeoutError):
-            details = (order.job, argv, variables, folder, places, self._front)
-            taken.send("start", *details, descriptors=passed)
+            taken.start(order, self._front)
             answer = taken.receive(ANSWER_SECONDS)
         self._starter, (kind, number) = taken, answer or (0, 0)
         if kind in (starter.NO_PROGRAM, starter.NO_FOLDER) and 0 < number < 256:
             self.exec_error = number
-            self._end(127 if number == errno.ENOENT else 126, free=True)
+            self._end(status_for(number), free=True)
             if kind == starter.NO_FOLDER:
                 raise OSError(number, os.strerror(number), order.folder)
         elif kind != starter.STARTED:
@@ -161,27 +143,15 @@ class Command:
         assert self._starter
         return self._starter.answers.fileno()
 
-    def _send(self, *message: object) -> None:
+    def _tell(self, *message: object) -> None:
         with self._sending:
             if self._starter:
                 self._starter.tell(*message)
 
-    def bring_to_foreground(self) -> None:
-        self._front = True
-        self._send("foreground")
-
-    def send_signal(self, number: int, *, to_group: bool = False) -> None:
-        if number == signal.SIGCONT:
-            self._stopped = None
-        self._send("signal", int(number), to_group)
-
-    def stopped_by(self) -> int | None:
-        return self._stopped
-
     def kill(self) -> None:
         """It and all that it has started, even after its own end. Returns when they are gone."""
         self._give_up_at = min(self._give_up_at, time.monotonic() + _KILL_SECONDS)
-        self._send("kill")
+        self._tell("kill")
         self.wait(None)
         with self._receiving:
             while self._starter and (left := self._give_up_at - time.monotonic()) > 0:

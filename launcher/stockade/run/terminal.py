@@ -14,6 +14,7 @@ from stockade.typed import Any
 _IFLAG, _OFLAG, _LFLAG, _CC = 0, 1, 3, 6
 # Ends any unfinished sequence. The colours are given outright: the command can change the palette.
 _OWN_SCREEN = b"\x18\x1b\\\x1b[?1049h\x1b[m\x1b[2J\x1b[H\x1b[38;2;0;0;0;48;2;255;215;0m"
+_EXTPROC = 0o200000  # lines are edited at the far end, in a guest
 _LEAVE = b"\r\n\x1b[?1049l"
 
 
@@ -159,7 +160,7 @@ class Terminal:
         """Let a line be printed, unless the command draws the screen or edits a line itself."""
         self._show_all()
         with suppress(termios.error):  # the command can change the line discipline
-            by_line = termios.tcgetattr(self.slave)[_LFLAG] & termios.ICANON
+            by_line = termios.tcgetattr(self.slave)[_LFLAG] & (termios.ICANON | _EXTPROC)
             if by_line and not self._screen.alternate and self.in_foreground():
                 say()
                 self._write(b"\r" * self.held)

@@ -4,22 +4,25 @@ The sandbox is released idle, and boots the guest. Only once that is seen from o
 Checked, whose command goes to a starter in the guest.
 """
 
-import errno
-import json
+import marshal
 import os
+import resource
 import select
 import signal
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
+from importlib.machinery import PathFinder
 
 from stockade.errors import StockadeError
 from stockade.linux.children import wait_readable
 from stockade.plan.model import Mount, Plan, Type
 from stockade.sandbox import inside
 from stockade.sandbox.bubblewrap.backend import Bubblewrap
+from stockade.sandbox.bubblewrap.binary import output_of
 from stockade.sandbox.bubblewrap.live import ENDING, Gate
-from stockade.sandbox.handle import ANSWER_SECONDS, Starter
+from stockade.sandbox.handle import ANSWER_SECONDS, Order, StartedJob, Starter, status_for
 from stockade.sandbox.inside import boot, starter
 from stockade.sandbox.interface import (
     GRACE_SECONDS,
@@ -34,6 +37,14 @@ from stockade.state.folder import State
 from stockade.typed import Protocol
 
 _BOOT_SECONDS = 180  # under software emulation, on a busy machine
+_INHERITED = (
+    resource.RLIMIT_CPU,
+    resource.RLIMIT_FSIZE,
+    resource.RLIMIT_CORE,
+    resource.RLIMIT_STACK,
+    resource.RLIMIT_DATA,
+    resource.RLIMIT_AS,
+)
 _BOOT_ID = "/proc/sys/kernel/random/boot_id"
 
 
@@ -43,7 +54,6 @@ class Kernel(Protocol):
     name: str
     program: str  # on the host. A process inside must be running it.
     door: tuple[str, int]  # where the guest's init listens
-    owner_is_root: bool  # of the user's files, as the guest sees them
     own_loopback: bool
 
     def mounts(self, plan: Plan, mounts: Sequence[Mount]) -> list[Mount]: ...
@@ -64,17 +74,31 @@ class Guest:
         os.umask(umask := os.umask(0o077))
         settings = {
             "user": (os.getuid(), os.getgid()),
-            "owner_is_root": kernel.owner_is_root,
+            "gvisor": plan.gvisor,
             "door": kernel.door,
-            "filters": [program.hex() for program in plan.tier.filters],
+            "filters": plan.tier.filters,
             "umask": umask,
-            "open_files": self._outer.open_files,
+            "limits": {kind: resource.getrlimit(kind) for kind in _INHERITED}
+            | {resource.RLIMIT_NOFILE: self._outer.open_files},
         }
-        told = file(plan, inside.SETTINGS, json.dumps(settings).encode())
+        bundle = (_code(".boot"), _modules(), settings)
+        told = file(plan, inside.BUNDLE, marshal.dumps(bundle))  # type: ignore[arg-type]
         return [told, *kernel.mounts(plan, mounts)]
 
     def start(self, launch: Launch, stack: ExitStack) -> Waiting:
         return _Waiting(self._outer.start(launch, stack), launch, self._kernel, stack)
+
+
+def _code(name: str) -> object:
+    spec = (
+        PathFinder.find_spec(inside.__name__ + name, inside.__path__) if name else inside.__spec__
+    )
+    return spec.loader.get_code(spec.name)  # type: ignore[union-attr]
+
+
+@cache
+def _modules() -> dict[str, object]:
+    return {name: _code(name) for name in inside.MODULES}
 
 
 def file(plan: Plan, target: str, content: bytes) -> Mount:
@@ -100,36 +124,22 @@ class _Waiting:
         assert isinstance(gate, Gate)
         null = [os.open(f"/proc/{gate.init}/root{os.devnull}", os.O_RDWR) for _ in range(3)]
         gate.release(Command((), {}, "/", null))
-        console = self._fork(gate, *kernel.argv(self._launch))
-        with open(_BOOT_ID, "rb") as ours:
-            if self._ready(console) == ours.read().strip() or not _runs(gate.init, kernel.program):
-                raise StockadeError(
-                    f"the sandbox failed its check: {kernel.name} is not running in it",
-                    hint=f"the command was not started; is {kernel.program} the real one?",
-                )
-        if kernel.own_loopback:
-            published = [port.inside for port, _ in self._launch.plan.policy.gateway.publish]
-            self._ready(self._fork(gate, "ports", published))
-        return _Command(gate, self._launch, kernel, console, self._seconds, self._stack)
+        return _Command(gate, self._launch, kernel, self._seconds, self._stack)
 
-    def _fork(self, gate: Gate, *arguments: object) -> int:
-        """Returns the pipe with its output."""
-        with ExitStack() as stack:
-            output = os.dup(gate.fork(stack, boot, *arguments)[1])
-        self._stack.callback(os.close, output)
-        os.set_blocking(output, False)
-        return output
 
-    def _ready(self, output: int) -> bytes:
-        """The rest of the line that says so. Nothing of the command's has run yet."""
-        said, deadline = b"", time.monotonic() + _BOOT_SECONDS
-        while b"\n" not in (rest := said.partition(inside.READY)[2]):
-            left = deadline - time.monotonic()
-            if left < 0 or not wait_readable([output], left) or not (more := os.read(output, 4096)):
-                hint = " ".join(said[-1000:].decode(errors="replace").split())
-                raise StockadeError(f"{self._kernel.name} did not start", hint=hint)
-            said = said[-8192:] + more
-        return rest.partition(b"\n")[0].strip()
+def _ready(output: int, kernel: Kernel) -> bytes:
+    """The rest of the line that says so. Nothing of the command's has run yet."""
+    said, deadline = b"", time.monotonic() + _BOOT_SECONDS
+    while b"\n" not in (rest := said.partition(inside.READY)[2]):
+        left = deadline - time.monotonic()
+        if left < 0 or not wait_readable([output], left) or not (more := os.read(output, 4096)):
+            raise StockadeError(f"{kernel.name} did not start", hint=_last_words(said))
+        said = said[-8192:] + more
+    return rest.partition(b"\n")[0].strip()
+
+
+def _last_words(said: bytes) -> str:
+    return " ".join(said[-1000:].decode(errors="replace").split())
 
 
 def _runs(init: int, program: str) -> bool:
@@ -142,54 +152,65 @@ def _runs(init: int, program: str) -> bool:
     return False
 
 
-class _Command:
-    """Checked, and Running once it is released."""
+class _Command(StartedJob):
+    """Checked, and Running once it is released. Making one boots the guest and checks it."""
 
     def __init__(
-        self,
-        gate: Gate,
-        launch: Launch,
-        kernel: Kernel,
-        console: int,
-        seconds: float | None,
-        stack: ExitStack,
+        self, gate: Gate, launch: Launch, kernel: Kernel, seconds: float | None, stack: ExitStack
     ) -> None:
-        self._gate, self._launch, self._kernel, self._console = gate, launch, kernel, console
-        self._seconds = seconds
-        self.pid, self.helpers, self.killed_for_memory = (
-            gate.init,
-            gate.helpers,
-            gate.killed_for_memory,
-        )
+        self._gate, self._launch, self._kernel = gate, launch, kernel
+        self._seconds, self._stack = seconds, stack
+        self.pid, self.helpers = gate.init, gate.helpers
+        self._error = self._killed = 0
+        self.killed_for_memory = lambda: gate.killed_for_memory() + self._killed
         self.kill_within, self.new_terminal = gate.kill_within, gate.new_terminal
-        self._front = self._idle = self._ending = False
-        self._stopped: int | None = None
-        self._error = 0
-        self._starter = self._new_starter(stack)
+        self._idle = self._ending = False
+        self._console = self._fork({}, *kernel.argv(launch)).answers.fileno()
+        # These two get ready during the boot.
+        self._starter, self._ports = self._fork(*self._proxy(first=True)), None
+        if kernel.own_loopback:
+            published = [port.inside for port, _ in launch.plan.policy.gateway.publish]
+            self._ports = self._fork(_modules(), "ports", published)
         self._events = stack.enter_context(select.epoll())
         self._events.register(gate.ended, select.EPOLLIN)
         self._events.register(self._starter.answers, select.EPOLLIN)
-        self._events.register(console, select.EPOLLHUP)
+        self._events.register(self._console, select.EPOLLHUP)
         self.ended = self._events.fileno()
-        self._stack = stack
+        self._see_it_running()
 
-    def new_starter(self, stack: ExitStack) -> list[int]:
-        variables = {os.fsencode(n): os.fsencode(v) for n, v in self._launch.environment.items()}
-        return self._gate.fork(
-            stack, boot, "proxy", variables, os.fsencode(self._launch.plan.start)
-        )
-
-    def _new_starter(self, stack: ExitStack) -> Starter:
+    def _fork(self, *arguments: object) -> Starter:
         with ExitStack() as passing:
-            new = Starter(*map(os.dup, self.new_starter(passing)))
-        stack.callback(new.close)
-        if (new.receive(ANSWER_SECONDS) or (0, 0))[0] != starter.READY:
-            raise StockadeError(f"{self._kernel.name} does not answer")
+            new = Starter(*map(os.dup, self._gate.fork(passing, boot, *arguments)))
+        self._stack.callback(new.close)
         return new
 
-    def bring_to_foreground(self) -> None:
-        self._front = True
-        self._starter.tell("foreground")
+    def _proxy(self, *, first: bool = False) -> tuple[object, ...]:
+        variables = {os.fsencode(n): os.fsencode(v) for n, v in self._launch.environment.items()}
+        return _modules(), "proxy", variables, os.fsencode(self._launch.plan.start), first
+
+    def new_starter(self, stack: ExitStack) -> list[int]:
+        return self._gate.fork(stack, boot, *self._proxy())
+
+    def _greet(self) -> None:
+        if (self._starter.receive(ANSWER_SECONDS) or (0, 0))[0] != starter.READY:
+            raise StockadeError(f"{self._kernel.name} does not answer")
+
+    def _see_it_running(self) -> None:
+        kernel, answer = self._kernel, _ready(self._console, self._kernel)
+        with open(_BOOT_ID, "rb") as ours:
+            if answer == ours.read().strip() or not _runs(self.pid, kernel.program):
+                raise StockadeError(
+                    f"the sandbox failed its check: {kernel.name} is not running in it",
+                    hint=f"the command was not started; is {kernel.program} the real one?",
+                )
+        self._starter.tell()
+        if self._ports:
+            self._ports.tell()
+            _ready(self._ports.answers.fileno(), kernel)
+        self._greet()
+
+    def _tell(self, *message: object) -> None:
+        self._starter.tell(*message)
 
     def release(self, command: Command) -> Running:
         if self._seconds:
@@ -198,36 +219,25 @@ class _Command:
         if self._idle:  # any `kill` in the guest can end its starter, and that ends no run
             self._events.unregister(self._starter.answers)
         else:
-            passed = [*command.streams, *([terminal.slave] if terminal else ())]
-            argv, places = list(map(os.fsencode, command.argv)), [0, 1, 2, 3 if terminal else None]
-            details = (
-                "quiet run",
-                argv,
-                dict[bytes, bytes](),
-                os.fsencode(command.folder),
-                places,
-                self._front,
+            order = Order(command.argv, command.streams, {}, command.folder, "quiet run")
+            self._starter.start(
+                order._replace(terminal=terminal.slave if terminal else None), self._front
             )
-            self._starter.send("start", *details, descriptors=passed)
         for descriptor in command.streams:
             os.close(descriptor)
         return self
 
     def send_signal(self, number: int, *, to_group: bool = False) -> None:
-        if number == signal.SIGCONT:
-            self._stopped = None
         if not self._idle:
-            self._starter.tell("signal", int(number), to_group)
+            super().send_signal(number, to_group=to_group)
         elif number in ENDING and not self._ending:
             self._ending = True
             self.kill_within(GRACE_SECONDS)
             with suppress(StockadeError, OSError):
-                self._starter = self._new_starter(self._stack)
+                self._starter = self._fork(*self._proxy())
+                self._greet()
                 self._starter.tell("end all")
                 self._events.register(self._starter.answers, select.EPOLLIN)
-
-    def stopped_by(self) -> int | None:
-        return self._stopped
 
     def status(self) -> int | None:
         if wait_readable([self._gate.ended], 0):
@@ -235,11 +245,13 @@ class _Command:
         match self._starter.receive(0) if self._ending or not self._idle else None:
             case (starter.STOPPED, number):
                 self._stopped = number
+            case (starter.OUT_OF_MEMORY, count):
+                self._killed = count * ("memory" in self._launch.plan.policy.limits)
             case (starter.EXITED | starter.EXITED_LEAVING, status) if status < 256:
                 return status
             case (starter.NO_PROGRAM | starter.NO_FOLDER, code) if 0 < code < 256:
                 self._error = code
-                return 127 if code == errno.ENOENT else 126
+                return status_for(code)
             case (kind, _) if kind != starter.STARTED:
                 return self._lost(1)
         return self._lost(0) if self._has_died(0) else None
@@ -256,8 +268,8 @@ class _Command:
             return 128 + signal.SIGKILL  # the run ends, so that becomes true
         if wait_readable([self._gate.ended], 1):
             return self._gate.status()
-        hint = " ".join(os.read(self._console, 1 << 16)[-1000:].decode(errors="replace").split())
-        if self.killed_for_memory():
+        hint = _last_words(os.read(self._console, 1 << 16))
+        if self._gate.killed_for_memory():
             return 128 + signal.SIGKILL
         raise StockadeError(f"{self._kernel.name} died, so the run was stopped", hint=hint)
 
@@ -267,16 +279,7 @@ class _Command:
 
 def version_of(program: str, state: State) -> str:
     """What it says of itself."""
-    import subprocess
-
-    def ask() -> str:
-        try:
-            done = subprocess.run(
-                [program, "--version"], env={}, input=b"", capture_output=True, timeout=20
-            )
-        except (OSError, subprocess.TimeoutExpired) as error:
-            raise StockadeError(f"{program} cannot be run: {error}") from None
-        return (done.stdout or done.stderr).decode(errors="replace").partition("\n")[0]
-
     found = os.stat(program)
-    return state.cached((program, found.st_ino, found.st_size, found.st_ctime_ns), ask)
+    key = (program, found.st_ino, found.st_size, found.st_ctime_ns)
+    said = state.cached(key, lambda: output_of(program, "--version", "install it again"))
+    return said.partition("\n")[0]

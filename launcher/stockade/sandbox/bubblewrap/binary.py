@@ -43,26 +43,25 @@ def inspect(untrusted: Untrusted, state: State) -> Binary:
     return Binary(path, version, options)
 
 
-def _ask(path: str) -> tuple[tuple[int, ...], frozenset[str]]:
+def output_of(program: str, option: str, hint: str) -> str:
     import subprocess
 
-    def output(option: str) -> str:
-        try:
-            done = subprocess.run(
-                [path, option], env={}, input=b"", capture_output=True, timeout=10
-            )
-        except (OSError, subprocess.TimeoutExpired) as error:
-            raise StockadeError(f"bubblewrap cannot be run: {error}", hint=_UPGRADE) from None
-        return (done.stdout + done.stderr).decode(errors="replace").strip()
+    try:
+        done = subprocess.run([program, option], env={}, input=b"", capture_output=True, timeout=20)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise StockadeError(f"{program} cannot be run: {error}", hint=hint) from None
+    return (done.stdout + done.stderr).decode(errors="replace").strip()
 
-    reply = output("--version")
+
+def _ask(path: str) -> tuple[tuple[int, ...], frozenset[str]]:
+    reply = output_of(path, "--version", _UPGRADE)
     found = re.match(r"bubblewrap (\d+)\.(\d+)\.(\d+)", reply)
     if not found:
         raise faults.explain(f"{path} --version said: {reply[:300] or 'nothing'}", path)
     version = tuple(map(int, found.groups()))
     if version < OLDEST:
         raise StockadeError(f"{found[0]} at {path} is older than 0.6.1", hint=_UPGRADE)
-    return version, frozenset(re.findall(r"--[a-z0-9-]+", output("--help")))
+    return version, frozenset(re.findall(r"--[a-z0-9-]+", output_of(path, "--help", _UPGRADE)))
 
 
 def overlay_fault(bubblewrap: Binary, target: str, layer: str) -> str | None:

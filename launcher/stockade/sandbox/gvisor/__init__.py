@@ -30,7 +30,7 @@ def check(program: str, state: State) -> str:
 class Gvisor:
     """The Kernel."""
 
-    name, door, owner_is_root, own_loopback = "gVisor", inside.DOOR, True, False
+    name, door, own_loopback = "gVisor", inside.DOOR, False
 
     def __init__(self, plan: Plan, state: State) -> None:
         assert plan.tier

@@ -1,25 +1,46 @@
-"""What a fork of the sandbox's init runs to become one of a tier's processes. Sent in as code."""
+"""Loads this package, as a guest's init, or in a fork of the sandbox's that becomes a helper."""
 
 import _signal  # type: ignore[import-not-found]
 import posix
 import sys
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import CodeType
+    from typing import Any
 
-def serve(requests: int, answers: int, job: str, *arguments: object) -> None:
+
+def _load(modules: "dict[str, CodeType]") -> None:
+    for name, code in modules.items():
+        module = sys.modules[f"inside{name}"] = type(sys)(f"inside{name}")
+        module.__package__ = "inside"
+        exec(code, vars(module))
+
+
+def serve(
+    requests: int, answers: int, modules: "dict[str, CodeType]", job: str, *arguments: "Any"
+) -> None:
+    """The job is `proxy`, `ports` or a program."""
     _signal.set_wakeup_fd(-1)
     for descriptor in map(int, posix.listdir("/proc/self/fd")):
         if descriptor > 2 and descriptor not in (requests, answers):
             posix.closerange(descriptor, descriptor + 1)
     posix.setsid()
-    sys.path.append("/run/stockade")
+    _load(modules)
     if job == "proxy":
-        __import__("inside.proxy").proxy.serve(requests, answers, *arguments)
+        sys.modules["inside.proxy"].serve(requests, answers, *arguments)
         return
     for stream in (1, 2):
         posix.dup2(answers, stream)
     posix.close(answers)
-    posix.close(requests)
     if job == "ports":
-        __import__("inside.ports").ports.outside(*arguments)
+        sys.modules["inside.ports"].outside(requests, *arguments)
     else:
-        posix.execve(job, [job, *map(str, arguments)], {})
+        posix.close(requests)
+        posix.execve(job, [job, *arguments], {})
+
+
+if __name__ == "__main__":
+    _, modules, settings = globals()["bundle"]
+    _load(modules)
+    sys.modules["inside.guest"].main(settings)

@@ -28,10 +28,14 @@ STOPPED = 4  # the signal
 EXITED = 5  # the status. The starter is free again.
 EXITED_LEAVING = 6  # the status. Processes that it started go on, and can still be killed.
 READY = 7  # its own pid, which names the session of its commands
+OUT_OF_MEMORY = 8  # how many processes a virtual machine's kernel has killed
+BY_LINE = 9  # whether a guest's terminal edits lines. It goes no further than the proxy.
 ANSWER_BYTES = 5
 
 _SET_NAME, _SET_CHILD_SUBREAPER = 15, 36
 _ABSENT = (errno.ENOENT, errno.ENOTDIR)
+_HEEDED = {_signal.SIGCHLD, _signal.SIGTERM}
+_kinds: "list[Any]" = []  # of `libc`
 
 
 def send(
@@ -62,25 +66,45 @@ def serve(
     environment: dict[bytes, bytes],
     folder: bytes,
     oom_score: bytes = b"",
+    ignored: "Sequence[int]" = (),
 ) -> None:
+    """Its commands start with those signals ignored."""
     for descriptor in map(int, posix.listdir("/proc/self/fd")):
         if descriptor > 2 and descriptor not in (requests, answers):
             posix.closerange(descriptor, descriptor + 1)
     posix.setsid()
     _stand_apart()
-    _Starter(requests, answers, environment, folder, oom_score).serve()
+    starter = _Starter(requests, answers, environment, folder, oom_score)
+    for number in {*ignored} - _HEEDED:
+        _signal.signal(number, _signal.SIG_IGN)
+    starter.serve()
+
+
+def libc(name: str, *arguments: int | bytes) -> int:
+    """Calls a function of the C library. ctypes itself is slow to import."""
+    if not _kinds:
+        import _ctypes
+
+        flags = _ctypes.FUNCFLAG_CDECL | _ctypes.FUNCFLAG_USE_ERRNO
+        word = type("Word", (_ctypes._SimpleCData,), {"_type_": "l"})
+        function = type("Function", (_ctypes.CFuncPtr,), {"_flags_": flags})
+        _kinds.extend((_ctypes, word, function))
+    c, word, function = _kinds
+    words = (word(each) if isinstance(each, int) else each for each in (*arguments, 0, 0, 0, 0))
+    c.set_errno(0)
+    result: int = function(c.dlsym(c.dlopen(None), name))(*words)
+    if result == -1 and c.get_errno():
+        raise OSError(c.get_errno(), posix.strerror(c.get_errno()))
+    return result
 
 
 def _stand_apart() -> None:
     """Orphans stay below it, so a whole tree can be found. And `pkill -f python` misses it."""
-    import ctypes
-
-    libc = ctypes.CDLL(None)
-    libc.prctl(_SET_CHILD_SUBREAPER, ctypes.c_long(1))
-    libc.prctl(_SET_NAME, name := b"stockade-exec")
+    libc("prctl", _SET_CHILD_SUBREAPER, 1)
+    libc("prctl", _SET_NAME, name := b"stockade-exec")
     start, end = map(int, _stat("self")[45:47])
     if start:  # gVisor does not say
-        ctypes.memmove(start, name.ljust(end - start, b"\0"), end - start)
+        libc("strncpy", start, name, end - start)
 
 
 def _swap_oom_score(new: bytes) -> bytes:
@@ -107,7 +131,7 @@ def _kill(pid: int, number: int) -> None:
         pass
 
 
-def _processes() -> dict[int, list[bytes]]:
+def processes() -> dict[int, list[bytes]]:
     found = {}
     for name in filter(str.isdigit, posix.listdir("/proc")):
         try:
@@ -119,7 +143,7 @@ def _processes() -> dict[int, list[bytes]]:
 
 def _descendants() -> list[int]:
     children: dict[int, list[int]] = {}
-    for pid, fields in _processes().items():
+    for pid, fields in processes().items():
         children.setdefault(int(fields[1]), []).append(pid)
     family = [posix.getpid()]
     for pid in family:
@@ -145,11 +169,10 @@ class _Starter:
         self._woken, wake = posix.pipe2(posix.O_NONBLOCK | posix.O_CLOEXEC)
         for descriptor in (requests, answers):
             posix.set_inheritable(descriptor, False)
-        heeded = {_signal.SIGCHLD, _signal.SIGTERM}
-        _signal.pthread_sigmask(_signal.SIG_SETMASK, _signal.valid_signals() - heeded)
+        _signal.pthread_sigmask(_signal.SIG_SETMASK, _signal.valid_signals() - _HEEDED)
         _signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
         for number in _signal.valid_signals() - {_signal.SIGKILL, _signal.SIGSTOP}:
-            _signal.signal(number, (lambda *_: None) if number in heeded else _signal.SIG_DFL)
+            _signal.signal(number, (lambda *_: None) if number in _HEEDED else _signal.SIG_DFL)
 
     def serve(self) -> None:
         self._answer(READY, posix.getpid())
@@ -175,10 +198,13 @@ class _Starter:
                 self._start(streams, *details)
             case ["signal", number, to_group] if self._command:
                 _kill(-self._command if to_group else self._command, number)
+            case ["signal front", number] if self._command and self._terminal is not None:
+                if (group := posix.tcgetpgrp(self._terminal)) > 1:
+                    _kill(-group, number)
             case ["foreground"] if self._command and self._terminal is not None:
                 posix.tcsetpgrp(self._terminal, self._command)
             case ["kill session", session]:
-                for fields in _processes().values():
+                for fields in processes().values():
                     if int(fields[3]) == session:
                         _kill(-int(fields[2]), _signal.SIGKILL)
                 self._answer(EXITED, 0)

@@ -10,12 +10,18 @@ from stockade.fs.paths import lineage
 from stockade.plan.model import Mount, Plan, Type
 from stockade.sandbox import guest, inside
 from stockade.sandbox.interface import Launch
-from stockade.sandbox.vm import initrd
+from stockade.sandbox.vm import image, initrd
 from stockade.state.folder import State
 
 _OLDEST = (7, 2)
 _FOLDER = "/run/stockade/vm"
-_BOOT_OPTIONS = "console=ttyS0 loglevel=1 panic=-1 reboot=t cryptomgr.notests"
+_BOOT_OPTIONS = (
+    "console=ttyS0 loglevel=1 panic=-1 reboot=t"
+    # A microvm has nothing for these tests, searches and buffers to work on.
+    " cryptomgr.notests edd=off no_timer_check 8250.nr_uarts=1 nomce iommu=off swiotlb=noforce"
+    " thash_entries=4096"  # `ports` walks that table four times a second
+)
+_EMULATED_OPTIONS = " mitigations=off noreplace-smp"  # both are for a real processor
 _USUAL_MEMORY = 4 << 30
 _MAX_SHARES = 22  # a microvm has 24 places for devices
 # Through /proc, root in the guest could write QEMU's own memory.
@@ -38,17 +44,33 @@ def _clock_rate() -> str:
     """Of the host's counter. An emulated guest on a busy machine would hang as it timed that."""
     with open("/proc/cpuinfo") as file:
         found = re.search(r"(?m)^bogomips\s*: ([\d.]+)", file.read())
-    return f" tsc=reliable tsc_early_khz={round(float(found[1]) * 500)}" if found else ""
+    khz = found and round(float(found[1]) * 500)
+    return f" tsc=reliable tsc_early_khz={khz} lpj={khz * 4}" if khz else ""
 
 
 def _top(path: str) -> str:
     return list(lineage(path))[-2]
 
 
+def _has_own_tmp(mounts: Sequence[Mount]) -> bool:
+    """No socket or pipe can be made in a share. So /tmp is none, if it only holds a few folders."""
+    at = [mount for mount in mounts if mount.target == "/tmp"]
+    below = [mount for mount in mounts if mount.target.startswith("/tmp/")]
+    return (
+        [(mount.type, mount.writable) for mount in at] == [(Type.TMPFS, True)]
+        and all(mount.folder or mount.target.count("/") > 2 for mount in below)
+        and len({mount.target.split("/")[2] for mount in below}) <= _MAX_SHARES // 3
+    )
+
+
 def _shares(mounts: Sequence[Mount]) -> list[initrd.Share]:
     tops: dict[str, bool] = {}
+    own_tmp = _has_own_tmp(mounts)
     for mount in mounts:
         if mount.target == "/" or (top := _top(mount.target)) in _GUESTS_OWN:
+            continue
+        if top == "/tmp" and own_tmp:
+            tops |= dict.fromkeys(list(lineage(mount.target))[-3:-2], False)
             continue
         if mount.target == top and not mount.folder:
             if mount.type is not Type.LINK:
@@ -65,14 +87,17 @@ def _shares(mounts: Sequence[Mount]) -> list[initrd.Share]:
 class Qemu:
     """The Kernel."""
 
-    name, owner_is_root, own_loopback = "the virtual machine", False, True
+    name, own_loopback = "the virtual machine", True
     door = (inside.ADDRESS, inside.DOOR[1])
 
     def __init__(self, plan: Plan, state: State) -> None:
         assert plan.tier
         self.program, self._tier = plan.tier.program, plan.tier
         check(self.program, state)
-        self._base = initrd.base(self._tier.kernel, plan.untrusted, state)
+        self._image = self._tier.kernel
+        self._base = initrd.base(self._image, plan.untrusted, state)
+        if self._tier.emulated:
+            self._image = image.unpacked(self._image, plan.untrusted, state)
 
     def mounts(self, plan: Plan, mounts: Sequence[Mount]) -> list[Mount]:
         limit = plan.policy.limits.get("tmp")
@@ -83,7 +108,7 @@ class Qemu:
         origin = plan.policy.isolation.origin
         return [
             guest.file(plan, f"{_FOLDER}/initrd", self._base + own),
-            Mount(Type.BIND, f"{_FOLDER}/kernel", origin, self._tier.kernel, folder=False),
+            Mount(Type.BIND, f"{_FOLDER}/kernel", origin, self._image, folder=False),
         ]
 
     def argv(self, launch: Launch) -> list[str]:
@@ -100,7 +125,10 @@ class Qemu:
             *("-m", f"{memory}M", "-smp", str(cpus), "-serial", "file:/dev/stdout"),
             *("-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny"),
             *("-kernel", f"{_FOLDER}/kernel", "-initrd", f"{_FOLDER}/initrd"),
-            *("-append", _BOOT_OPTIONS + (_clock_rate() if self._tier.emulated else "")),
+            *(
+                "-append",
+                _BOOT_OPTIONS + (_EMULATED_OPTIONS + _clock_rate() if self._tier.emulated else ""),
+            ),
             *("-netdev", network, "-device", "virtio-net-device,netdev=net"),
         ]
         for number, (path, _) in enumerate(_shares(launch.mounts)):
