@@ -12,7 +12,8 @@ MAX_ATTEMPTS = 200_000
 _HEX = r"((?:\\x[0-9a-f]{2})*)"
 _LINE = re.compile(r"(?:\[pid +)?(\d+)\]? +(\w+)\((.*)\) += (?:-1 (E\w+))?")
 _PATH = re.compile(rf'(?:(AT_FDCWD|\d+)<{_HEX}>, )?"{_HEX}"(?!\.)')
-_PEER = re.compile(rf'<TCP.*?port=htons\((\d+)\).*?"{_HEX}"')
+_PEER = re.compile(rf'<(TCP|socket:\[\d+\]).*?port=htons\((\d{{1,5}})\).*?"{_HEX}"')
+_NEW_TCP = re.compile(r"\d+ +socket\(AF_INET6?, SOCK_STREAM.* = \d+<(.*)>")  # gVisor names no kind
 _REFUSALS = ("ENOENT", "EACCES", "EROFS", "EBUSY", "EXDEV")
 _CHANGES_FOLDER = re.compile(r"(mkdir|mknod|unlink|rename|link|symlink)(at2?)?|rmdir")
 _CHANGES_FILE = re.compile(r"creat|truncate|[fl]?ch(mod|own).*|f?utime.*|l?(set|remove)xattr")
@@ -34,17 +35,21 @@ def attempts(lines: Iterable[str], start: str, refused: Collection[str]) -> list
     """What failed in a way that the boundary could have caused, and every TCP address used."""
     found: dict[Attempt, None] = {}
     folders: dict[str, str] = {}
+    tcp = {"TCP"}
     for line in filter(None, map(_LINE.match, lines)):
-        if len(found) >= MAX_ATTEMPTS or len(folders) >= MAX_ATTEMPTS:
+        if max(len(found), len(folders), len(tcp)) >= MAX_ATTEMPTS:
             continue  # to the end all the same, or the command would wait for the pipe
         process, call, arguments, error = line.groups()
         if call in refused:
             found[Attempt("call", call)] = None
             continue
+        if call == "socket":
+            tcp.update(_NEW_TCP.findall(line.string))
+            continue
         if call in ("connect", "bind") and "sun_path=" not in arguments:
-            if peer := _PEER.search(arguments):
+            if (peer := _PEER.search(arguments)) and peer[1] in tcp:
                 need = "tcp" if call == "connect" else call
-                found[Attempt(need, _text(peer[2]), int(peer[1]))] = None
+                found[Attempt(need, _text(peer[3]), int(peer[2]))] = None
             continue
         paths = []
         for descriptor, base, name in _PATH.findall(arguments)[: 1 if "exec" in call else 2]:
