@@ -1,11 +1,16 @@
 """Each kind of isolation beside the default, and beside the same program started bare."""
 
+import json
+import os
+import shlex
 import statistics
 import subprocess
+import sys
 import time
 from pathlib import Path
 
 from bench.local import project, start_up
+from stockade.sandbox import inside
 from support import system, tiers, world
 from support.box import STOCKADE, ok
 
@@ -15,46 +20,64 @@ _BUILD = (
 )
 
 
-def _bare_qemu(box):
-    """With a live run's own arguments, boot files and folders. It ends once its guest listens."""
+def _live(box, name):
+    """The arguments of the live run's program of that name, and its root."""
     [holder] = box.holders()
-    [qemu] = (pid for pid, (_, name) in system.descendants(holder).items() if "qemu" in name)
-    words, root = Path(f"/proc/{qemu}/cmdline").read_text().split("\0")[:-1], f"/proc/{qemu}/root"
-    words = [
-        w.replace("path=/", f"path={root}/").replace("file:/dev/stdout", "stdio") for w in words
-    ]
-    words = [root + w if w.startswith("/run/") else w for w in words]
+    pid = min(pid for pid, (_, own) in system.descendants(holder).items() if own.startswith(name))
+    return Path(f"/proc/{pid}/cmdline").read_text().split("\0")[:-1], f"/proc/{pid}/root"
 
-    def boot():
-        began = time.perf_counter()
-        process = box.start(*words, stdin=subprocess.PIPE)
-        next(line for line in process.stdout if "stockade-guest" in line)
-        took = time.perf_counter() - began
-        process.kill(), process.wait()
-        return took * 1000
 
-    return boot
+def _bare_gvisor(box, command):
+    """With a live run's options and settings, on this machine's own root."""
+    words, root = _live(box, "runsc")
+    config = json.loads(Path(root + "/run/stockade/gvisor/config.json").read_text())
+    config["process"]["args"], config["mounts"] = command, config["mounts"][:2]
+    bundle = box.write(box.outside / "bundle/config.json", json.dumps(config)).parent
+    words = [word.replace("/run/stockade/gvisor", str(bundle)) for word in words[1:]]
+    return start_up(box, ("runsc", *words), None, ())
+
+
+def _bare_vm(box, command):
+    """With a live run's arguments, boot files and folders. It ends once the command has printed."""
+    words, root = _live(box, "qemu")
+    ours = shlex.join(inside.GUEST).encode()
+    initrd = Path(root + words[words.index("-initrd") + 1]).read_bytes()
+    assert ours in initrd
+    initrd = initrd.replace(ours, shlex.join(command).encode().ljust(len(ours)))
+    words[words.index("-initrd") + 1] = str(box.write(box.outside / "initrd", initrd))
+    words = [root + word if word.startswith("/run/") else word for word in words]
+    words[words.index("-serial") + 1] = "stdio"
+    began = time.perf_counter()
+    process = box.start(
+        *(word.replace("path=/", f"path={root}/") for word in words), stdin=subprocess.PIPE
+    )
+    next(line for line in process.stdout if line.strip() == "42")
+    took = time.perf_counter() - began
+    process.kill(), process.wait()
+    return took * 1000
 
 
 def report(box, hosts):
     (hosts.folder / "tier").write_bytes(bytes(100_000_000))
-    top = project(box)
-    print(
-        f"{'':12}{'start, ms':>11}{'bare':>9}{'added, to a start':>19}{'build, ms':>11}{'MB/s':>8}"
-    )
+    top, plain = project(box), (STOCKADE, "run")
+    titles = ("start, ms", "bare", "with Python", "added starts", "build, ms", "MB/s")
+    print(f"{'':12}" + "".join(f"{title:>14}" for title in titles))
+    kinds = (("namespaces", 9, lambda *_: 0), ("gvisor", 9, _bare_gvisor), ("vm", 3, _bare_vm))
     with world.nginx(hosts, 80):
-        for kind, rounds in (("namespaces", 9), ("gvisor", 9), ("vm", 3)):
+        for kind, rounds, bare in kinds:
             flags = (*tiers.use(box, kind), "--allow-host", "api.test")
             box.detach(*flags, cwd=top)
-            runsc = ("runsc", "--rootless", "--ignore-cgroups", "--network=host", "do")
-            bare = {"namespaces": lambda: 0, "gvisor": lambda: start_up(box, runsc, None)}.get(kind)  # noqa: B023
-            bare, plain = bare or _bare_qemu(box), (STOCKADE, "run")
             turns = [
-                (start_up(box, (*plain, *flags), None), bare(), start_up(box, plain, None))
+                (
+                    start_up(box, (*plain, *flags), None),
+                    bare(box, ["/bin/echo", "42"]),
+                    bare(box, [os.path.realpath(sys.executable), "-IS", "-c", "print(42)"]),
+                    start_up(box, plain, None),
+                )
                 for _ in range(rounds)
             ]
-            ours, theirs, _ = map(statistics.median, zip(*turns, strict=True))
-            added = statistics.median((a - b) / c for a, b, c in turns)
+            *starts, _ = map(statistics.median, zip(*turns, strict=True))
+            added = statistics.median((ours - theirs) / usual for ours, theirs, _, usual in turns)
             build, rate = (
                 statistics.median(
                     float(ok(box.stockade("exec", "work", "-c", line))) for _ in range(3)
@@ -62,4 +85,5 @@ def report(box, hosts):
                 for line in (_BUILD, _DOWNLOAD)
             )
             ok(box.stockade("stop", "work"))
-            print(f"{kind:12}{ours:11.0f}{theirs:9.0f}{added:19.2f}{build:11.0f}{rate / 1e6:8.0f}")
+            starts = "".join(f"{each:14.0f}" for each in starts)
+            print(f"{kind:12}{starts}{added:14.2f}{build:14.0f}{rate / 1e6:14.0f}")
