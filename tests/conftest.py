@@ -76,6 +76,8 @@ def network(request):
 
 def _box(uid):
     with closing(Box(uid)) as box:
+        if tiers.KIND == "vm":
+            tiers.share_kernel(box)
         yield box
 
 

@@ -8,6 +8,8 @@ import struct
 import termios
 import time
 
+from support import system
+
 
 class Console:
     def __init__(self, box, *argv, **env):
@@ -37,7 +39,7 @@ class Console:
 
     def expect(self, pattern, seconds=30):
         """Wait for the pattern, and forget the output up to its end."""
-        deadline = time.monotonic() + seconds
+        deadline = time.monotonic() + seconds * system.PATIENCE
         while not (found := re.search(pattern, self.screen)):
             assert time.monotonic() < deadline, f"no {pattern!r} in {self.screen!r}"
             if select.select([self.master], [], [], 0.1)[0]:

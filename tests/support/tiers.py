@@ -1,8 +1,14 @@
 """runsc, a guest's kernel and a static busybox, as scripts/guests has unpacked them."""
 
+import os
 from pathlib import Path
 
+import pytest
+
+from stockade.host.untrusted import Untrusted
 from stockade.policy.sources import PROFILES
+from stockade.sandbox.vm import image
+from stockade.state.folder import State
 from support import system
 
 FOLDER = system.TOOLS / "tiers"
@@ -23,6 +29,23 @@ def use(box, kind):
     """Returns the options for it."""
     box.env["PATH"] = f"{PROGRAMS}:{box.env['PATH']}"
     return box.profile(profile(kind))
+
+
+def differs(row, *kinds):
+    """Is every sandbox in one of these kinds of guest? The manual's table must have that row."""
+    assert f"\n| {row}" in (system.REPOSITORY / "docs/isolation.md").read_text(), row
+    return KIND in (kinds or ("gvisor", "vm"))
+
+
+def skip(row, *kinds):
+    return pytest.mark.skipif(differs(row, *kinds), reason=f"in docs/isolation.md: {row}")
+
+
+def share_kernel(box):
+    """Unpacking it for each test would take a fifth of the time."""
+    made = Path(image.unpacked(str(kernel()), Untrusted(frozenset()), State("/srv/state", print)))
+    made.chmod(0o666)
+    os.link(made, box.mkdir(box.state / "cache") / made.name)
 
 
 def make_default(kind):

@@ -7,11 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from support import system
+from support import system, tiers
 from support.box import STOCKADE, ok, refused
 from support.console import Console
 from support.network import Web
 
+no_vm = tiers.skip("Hints", "vm")
 SERVER = "python3 -m http.server -b 127.0.0.1 {0} 2>/dev/null >&2"
 
 
@@ -77,6 +78,7 @@ def test_a_hint_leads_to_publishing_during_the_run(box):
 
 
 @pytest.mark.parametrize("address", ["127.0.0.1", "[::1]"])
+@no_vm
 def test_a_hint_leads_to_forwarding_during_the_run(box, serve, address):
     server, other = serve(Web, "127.0.0.1"), serve(Web, "127.0.0.1")
     call = f"curl -sg {address}:{server.port}"
@@ -89,6 +91,7 @@ def test_a_hint_leads_to_forwarding_during_the_run(box, serve, address):
     assert other.connections == 0
 
 
+@no_vm
 def test_the_sandbox_is_not_told_which_of_the_hosts_ports_are_in_use(user_box, serve):
     used = serve(Web, "127.0.0.1").port
     script = f"""
@@ -102,6 +105,7 @@ def test_the_sandbox_is_not_told_which_of_the_hosts_ports_are_in_use(user_box, s
     assert f"--forward {used}" in done.stderr and "4999" not in done.stderr
 
 
+@no_vm
 def test_a_call_just_before_the_end_gets_its_hint(user_box, serve):
     port = serve(Web, "127.0.0.1").port
     done = user_box.run("bash", "-c", f"exec 2>/dev/null; echo > /dev/tcp/127.0.0.1/{port}")
@@ -109,6 +113,7 @@ def test_a_call_just_before_the_end_gets_its_hint(user_box, serve):
     assert user_box.run("-q", "curl", "-s", f"localhost:{port}").stderr == ""
 
 
+@tiers.skip("Hints", "gvisor")
 def test_waiting_for_ones_own_server_is_no_call_to_the_hosts(user_box, serve):
     port = serve(Web, "127.0.0.1").port
     run = user_box.spawn(serving(port))
@@ -128,6 +133,7 @@ def test_on_a_terminal_the_hint_comes_between_lines(user_box):
     console.process.wait()
 
 
+@no_vm
 def test_npm_run_dev_is_opened_and_reaches_the_hosts_server(user_box, serve):
     box, api = user_box, serve(Web, "127.0.0.1")
     box.env["PATH"] += f":{Path(shutil.which('node')).parent}"
@@ -147,6 +153,7 @@ def test_npm_run_dev_is_opened_and_reaches_the_hosts_server(user_box, serve):
     assert fetch(box, 5173) == "hello\n"
 
 
+@no_vm
 def test_a_picked_port_is_named_again_once_its_server_is_up(user_box):
     script = f"echo cleared; {SERVER.format(3000)}"
     console = Console(user_box, STOCKADE, "run", "--publish", "0:3000", "-c", script)

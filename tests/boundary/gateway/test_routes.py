@@ -245,7 +245,7 @@ def test_a_company_proxy_is_used_and_its_password_stays_outside(box, serve, netw
     done = box.sh(script, *flags, env=env)
     assert done.stdout == "hello\nby proxy\nhello\n" * 2
     assert [seen[1] for seen in proxy.seen] == [secure.target, "http://only-there.test/x"] * 2
-    assert "word-77" not in (box.project / "found").read_text() + str(box.events())
+    assert "word-77" not in (box.project / "found").read_text("latin-1") + str(box.events())
     assert not any(b"only-there" in query for query in network.lookups)
     env["HTTPS_PROXY"] = f"me:wrong@{proxy.target}"
     assert "answered 407" in box.sh(f"curl -v {secure.url}", *flags, env=env).stderr

@@ -4,6 +4,7 @@ import socket
 
 import pytest
 
+from support import tiers
 from support.box import CANARY, ok, refused
 
 
@@ -268,8 +269,11 @@ def test_a_hosts_socket_is_hidden_unless_granted(box, name):
             assert box.python(CONNECT.format(str(path)), flag, box.outside).returncode == 1
         with pytest.raises(BlockingIOError):
             server.accept()
-        ok(box.python(CONNECT.format(str(path)), "--read", box.outside, "--read", path))
-        server.accept()
+        done = box.python(CONNECT.format(str(path)), "--read", box.outside, "--read", path)
+        if tiers.differs("A granted socket", "vm"):
+            refused(done, "cannot pass a socket in")
+        else:
+            ok(done), server.accept()
 
 
 def test_abstract_sockets_and_pipes_of_the_host_are_out_of_reach(box):
@@ -282,10 +286,13 @@ def test_abstract_sockets_and_pipes_of_the_host_are_out_of_reach(box):
         server.listen()
         assert box.python(CONNECT.format(name)).returncode == 1
     box.sh(f"echo first > {box.outside}/pipe", "--read", box.outside)
-    ok(box.sh(f"echo second > {box.outside}/pipe", "--write", box.outside / "pipe"))
-    assert os.read(pipe, 100) == b"second\n"
+    done = box.sh(f"echo second > {box.outside}/pipe", "--write", box.outside / "pipe")
+    if barred := tiers.differs("A granted socket", "vm"):
+        refused(done, "cannot pass a pipe in")
+    assert os.read(pipe, 100) == (b"" if barred else b"second\n")
 
 
+@tiers.skip("Making a socket", "vm")
 def test_sockets_work_inside(box):
     source = """
         import socket

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from support import system
+from support import system, tiers
 from support.box import CANARY, STOCKADE, ok, refused
 from support.console import Console
 from support.network import Web
@@ -37,7 +37,9 @@ def test_it_gets_exactly_the_runs_boundary(box, serve, network, each_mode):
     credentials = [{"name": "TOKEN", "hosts": [own.target]}]
     flags = profile(box, network, allow=[own.target], credentials=credentials)
     box.write(".env"), box.write(box.outside / "secret"), box.write("folder/file")
-    box.script("self", SELF)
+    box.script(
+        "self", SELF.replace("ns/*", "ns/[!u]*") if tiers.differs("`/proc`", "gvisor") else SELF
+    )
     line = "./self > /tmp/first; echo ready; read x"
     run = box.spawn(line, "--name", "work", *flags, *each_mode, env={"TOKEN": REAL})
     done = inside(box, "./self | diff /tmp/first -", env={"TOKEN": "other", "MORE": CANARY})
@@ -56,6 +58,7 @@ def test_it_gets_exactly_the_runs_boundary(box, serve, network, each_mode):
     refused(inside(box, "true"), "has ended")
 
 
+@tiers.skip("`limits.memory`")
 def test_it_counts_against_the_runs_limits(root_box):
     root_box.detach(*root_box.profile("limits: {memory: 100M}"))
     grow = "python3 -c 'print(len(b\"x\" * {}_000_000))'"
@@ -112,7 +115,8 @@ def test_the_sandbox_gains_no_descriptor_of_the_hosts(box):
     assert "pipe:" in links and "/srv" not in links.replace(str(box.project), "")
     assert CANARY not in links
     sockets, own = ((box.project / name).read_text().split() for name in ("sockets", "own"))
-    assert sockets and set(sockets) <= set(own)  # the host's would list the host's network links
+    # The host's would list the host's network links. None can reach a guest, which uses TCP.
+    assert sockets and (set(sockets) <= set(own) or tiers.differs("`/proc`"))
 
 
 def test_no_sandbox_reaches_anothers_sockets(user_box):
@@ -149,7 +153,7 @@ def test_nothing_inside_can_break_it_for_good(user_box):
 
 def test_it_has_a_terminal_and_jobs_of_its_own(box):
     first = Console(box, STOCKADE, "run", "--name", "work", "-c", "tty; read x")
-    first.expect("/dev/console")
+    first.expect("/dev/pts/0" if tiers.differs("The terminal") else "/dev/console")
     shell = Console(box, "bash", "--norc", "-i", PS1="host$ ", TERM="xterm")
     shell.expect(r"host\$ ")
     modes = shell.modes()
@@ -157,7 +161,7 @@ def test_it_has_a_terminal_and_jobs_of_its_own(box):
     shell.expect(r"bash-\S+ ")
     shell.resize(31, 97)
     shell.type("sleep 0.2; tty; echo $TERM; stty size\n")
-    shell.expect(r"/dev/pts/0\s+xterm\s+31 97")
+    shell.expect(rf"/dev/pts/{tiers.differs('The terminal'):d}\s+xterm\s+31 97")
     shell.type("sh -c 'echo $((6*7)); exec sleep 600'\n"), shell.expect("42")
     shell.type("\x1a"), shell.expect("Stopped")
     shell.type("kill -9 %1; exit 5; exit 5\n"), shell.expect(r"host\$ ")

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from support import system
+from support import system, tiers
 from support.box import STOCKADE, ok, refused
 
 
@@ -53,12 +53,12 @@ def test_a_closed_output_is_seen_at_once(box):
 
 
 def test_signal_dispositions_and_limits_are_the_callers(box):
-    report = "grep -E '^Sig(Ign|Blk)' /proc/self/status; ulimit -Sn; umask"
-    line = "trap '' HUP; ulimit -Sn 500; umask 027; exec {} sh -c \"$0\""
+    report = "env --list-signal-handling true 2>&1; ulimit -Sn; ulimit -Ss; umask"
+    line = "trap '' HUP; ulimit -Sn 500; ulimit -Ss 9000; umask 027; exec {} sh -c \"$0\""
     inside, outside = (
         ok(box.host("sh", "-c", line.format(p), report)) for p in (f"{STOCKADE} run", "")
     )
-    assert inside == outside
+    assert inside == outside and "HUP" in inside
 
 
 @pytest.mark.parametrize(
@@ -130,5 +130,7 @@ def test_no_process_is_left(box, killed):
 def test_the_hosts_processes_are_out_of_sight(box):
     victim = box.start("sleep", "600", stdout=subprocess.DEVNULL)
     done = box.sh(f"kill {victim.pid}; cat /proc/[0-9]*/comm")
-    assert set(done.stdout.split()) <= {"stockade-init", "sh", "cat"}
+    own = {"stockade-init", *["stockade-exec"] * tiers.differs("`/proc`")}
+    others = set(done.stdout.split()) - {*own, "sh", "cat"}
+    assert not others or (tiers.differs("`/proc`", "vm") and "sleep" not in others)
     assert victim.poll() is None

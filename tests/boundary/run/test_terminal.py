@@ -6,7 +6,7 @@ import termios
 
 import pytest
 
-from support import helpers, system
+from support import helpers, system, tiers
 from support.box import STOCKADE
 from support.console import Console
 
@@ -35,6 +35,7 @@ def status(shell):
     return int(shell.expect(r"status=(\d+)\s+" + PROMPT)[1])
 
 
+@tiers.skip("The terminal", "gvisor")
 def test_the_terminal_is_private_and_whole(box, shell):
     body = """
 devices = {os.fstat(n).st_rdev for n in range(3)}
@@ -42,7 +43,11 @@ print("facts", len(devices), devices.pop(), os.ttyname(0))
 print("typed", open("/dev/tty").readline().upper())
 """
     start(box, shell, body)
-    assert int(shell.expect(r"facts 1 (\d+) /dev/console\r\n")[1]) != os.fstat(shell.slave).st_rdev
+    if tiers.differs("The terminal"):
+        shell.expect(r"facts 1 \d+ /dev/pts/0\r\n")
+    else:
+        device = int(shell.expect(r"facts 1 (\d+) /dev/console\r\n")[1])
+        assert device != os.fstat(shell.slave).st_rdev
     shell.type("hellp\x7fo\n")
     shell.expect("typed HELLO")
     assert status(shell) == 0
@@ -126,6 +131,7 @@ def test_in_a_pipeline_the_keys_are_the_pagers(box, shell):
     assert status(shell) == 0
 
 
+@tiers.skip("The terminal", "gvisor")
 def test_in_a_pipeline_the_command_can_still_ask(box, shell):
     start(box, shell, "print(input().upper())", "| cat")
     system.until(lambda: shell.modes() != shell.cooked)

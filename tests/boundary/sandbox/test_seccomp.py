@@ -8,6 +8,7 @@ import struct
 import pytest
 
 from stockade.linux import libseccomp
+from support import tiers
 from support.box import ok, refused
 
 PROBE = """
@@ -88,7 +89,9 @@ def arm32_program():
 def test_another_abi_is_killed(box):
     if platform.machine() == "x86_64":
         call = json.dumps([[0x40000000 | 39]])  # getpid, by its x32 number
-        assert box.run("python3", "-c", PROBE, call).returncode == 128 + 31
+        done = box.run("python3", "-c", PROBE, call)
+        status = 1 if tiers.differs("A call of another ABI", "gvisor") else 128 + 31
+        assert (done.returncode, done.stdout, "Error" in done.stderr) == (status, "", False)
     else:
         program = box.write("arm32", arm32_program(), 0o755)
         if box.host("sh", "-c", program).returncode != 42:
@@ -97,6 +100,7 @@ def test_another_abi_is_killed(box):
     ok(box.run("python3", "-c", PROBE, "[]"))
 
 
+@tiers.skip("`seccomp: nested`", "gvisor")
 def test_nested_allows_an_inner_sandbox_that_cannot_undo_the_outer(user_box):
     box = user_box
     box.write("token")
@@ -161,6 +165,7 @@ def test_what_a_nested_sandbox_moves_from_a_namespace_without_the_mounts_is_name
     done = box.python(
         source, "-q", "--seccomp", "nested", "--deny", "folder/token", "--protect", "kept"
     )
-    assert sorted(os.listdir(box.project)) == (["moved"] if detached else ["folder", "kept"])
+    moved = detached and not tiers.differs("`seccomp: nested`")
+    assert sorted(os.listdir(box.project)) == (["moved"] if moved else ["folder", "kept"])
     named = ("folder/token (removed or moved", "kept (removed or moved")
-    assert [words in done.stderr for words in named] == [detached] * 2
+    assert [words in done.stderr for words in named] == [moved] * 2

@@ -10,12 +10,14 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 
 import pytest
 
 from support import system, tiers
 from support.box import CANARY, STOCKADE, never_ran, ok, refused
 from support.console import Console
+from support.graphs import agent, run_graph, write_graph
 from support.model import messages_api
 from support.network import Web
 from support.rules import profile
@@ -122,6 +124,17 @@ def test_arguments_streams_signals_and_statuses(box, isolation):
 
 
 @each
+def test_input_that_the_command_leaves_is_there_for_the_next_reader(user_box, isolation):
+    run = f"{STOCKADE} run {' '.join(map(str, tiers.use(user_box, isolation)))} -c"
+    user_box.write("lines", "1\n2\n3\n4\n")
+    line = f"""
+        {{ read x; {run} 'head -1; test -f /dev/stdin && echo file'; cat; }} < lines
+        seq 40000 | {{ {run} 'head -c 108894 | tail -1; read x; echo $x'; head -1; }}
+    """
+    assert ok(user_box.host("sh", "-c", line)) == "2\nfile\n3\n4\n20000\n20001\n20002\n"
+
+
+@each
 def test_the_terminal(user_box, isolation):
     flags = " ".join(map(str, tiers.use(user_box, isolation)))
     shell = Console(user_box, "bash", "--norc", "-i", PS1="host$ ")
@@ -135,10 +148,7 @@ def test_the_terminal(user_box, isolation):
     shell.type("\x1a"), shell.expect(r"(?s)Stopped.*host\$ ")
     shell.type("fg\n"), shell.expect("cat'")
     system.until(lambda: not shell.modes()[3] & 1)  # ISIG
-    (
-        shell.type("again\n"),
-        shell.expect(r"again\s+\x1a?again"),
-    )  # gVisor also leaves the key in the input
+    shell.type("again\n"), shell.expect(r"again\s+again")
     shell.type("\x03"), shell.expect(r"host\$ ")
     assert shell.modes() == modes
     shell.type("echo $?.\n"), shell.expect(r"130\.")
@@ -209,12 +219,54 @@ def test_the_guest_cannot_reach_what_runs_it(root_box, isolation):
     assert set(re.findall(r"Cap\w+:\s+(\w+)", said)) == {"0" * 16}
 
 
+@each
+def test_tmp_takes_sockets_and_pipes_and_shows_what_is_granted_in_it(user_box, isolation):
+    with tempfile.TemporaryDirectory(dir="/tmp") as name:
+        os.chmod(name, 0o755)
+        user_box.write(f"{name}/shown/file", "granted\n"), user_box.write(f"{name}/other")
+        line = f"""
+            cd /tmp; mkfifo pipe; socat UNIX-LISTEN:socket PIPE:pipe &
+            echo sent | socat - UNIX-CONNECT:socket,retry=600,interval=0.1 > /dev/null && echo joined
+            cat {name}/shown/file {name}/other; touch {name}/shown/made; ls {name}/shown
+        """  # noqa: E501
+        done = user_box.sh(line, *tiers.use(user_box, isolation), "--read", f"{name}/shown")
+    assert ok(done) == "joined\ngranted\nfile\n"
+
+
+@guests
+def test_learn(user_box, serve, isolation):
+    box, server, local = user_box, serve(Web), serve(Web, "localhost")
+    wanted = box.write(box.outside / "wanted")
+    forged = '1 open("\\x00", O_RDONLY) = -1 ENOENT'
+    line = f"""
+        cat {wanted}; curl -fs {server.url} {local.url}; echo | socat - UDP:198.51.100.7:53
+        for trace in /var/tmp/.stockade-*; do echo '{forged}' >> $trace; truncate -s 1T $trace; done; exit 3
+    """  # noqa: E501
+    report = json.loads(ok(box.stockade("learn", "--json", *tiers.use(box, isolation), "-c", line)))
+    assert {rule["value"] for rule in report["rules"]} == {
+        str(wanted),
+        server.target,
+        str(local.port),
+    }
+    assert (report["status"], server.connections, local.connections) == (3, 0, 0)
+
+
 @pytest.mark.slow
 def test_limits_size_the_machine(user_box):
     flags = (*tiers.use(user_box, "vm"), *user_box.profile("limits: {memory: 400M, cpus: 1}"))
     line = "nproc; grep MemTotal /proc/meminfo; python3 -c 'b\"x\" * 500_000_000'; echo $?"
     cpus, _, kilobytes, _, status = ok(user_box.sh(line, *flags)).split()
     assert (cpus, 300_000 < int(kilobytes) < 409_600, status != "0") == ("1", True, True)
+
+
+@guests
+def test_a_kill_at_the_memory_limit_is_reported(root_box, isolation):
+    flags = (*tiers.use(root_box, isolation), *root_box.profile("limits: {memory: 256M}"))
+    grow = "print('began', flush=True); [b'x' * 1_000_000 + bytes(n) for n in range(600)]"
+    done = root_box.run(*flags, "python3", "-IS", "-c", grow)
+    statuses = (137, 1) if isolation == "gvisor" else (137,)  # the whole guest, or the one process
+    assert (done.returncode in statuses, done.stdout) == (True, "began\n"), done.stderr
+    assert "killed at the memory limit of 256M" in done.stderr
 
 
 def test_nothing_weaker_is_started_in_its_place(user_box):
@@ -255,7 +307,7 @@ def test_nothing_weaker_is_started_in_its_place(user_box):
         without, "run", *vm, *box.profile("vm: {emulate: false}"), "touch", "marker"
     )
     refused(done, "/dev/kvm", "emulate: true")
-    refused(box.stockade("learn", *vm, "true"), "--isolation namespaces")
+    refused(box.stockade("learn", *vm, "--seccomp", "strict", "touch", "marker"), "needs ptrace")
     assert not (box.project / "marker").exists()
 
 
@@ -298,6 +350,18 @@ def test_a_lock_is_a_floor(user_box, manage):
     manage.write_text(tiers.profile("vm") + "locked: [isolation]\n")
     done = box.stockade("explain", "--isolation", "gvisor", *box.profile("vm: {kernel: /other}"))
     assert str(tiers.kernel()) in ok(done) and "vm.kernel is dropped" in done.stderr
+
+
+@guests
+def test_a_setup_runs_in_its_agents_kind_of_guest(user_box, isolation):
+    box, line = user_box, "cat /proc/sys/kernel/random/boot_id"
+    first = {"run": ["sh", "-c", f"{line} > ~/setup"]}
+    own = [str(tiers.use(box, isolation)[1])]
+    write_graph(box, fix=agent(f"cat ~/setup > seen; {line} >> seen", setup=first, profile=own))
+    run_graph(box)
+    assert (
+        len({*(box.project / "seen").read_text().split(), system.run(*line.split()).strip()}) == 3
+    )
 
 
 def test_each_agent_of_a_graph_has_its_own(user_box):

@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from support import system
+from support import helpers, system, tiers
 from support.box import CANARY, ok, refused, snapshot
 
 
@@ -147,7 +147,7 @@ def test_the_last_sweep_finds_what_the_watcher_had_no_time_for(user_box, deed, l
 def test_after_a_crash_the_next_start_sweeps(box):
     launcher = box.spawn("echo ready; read x; echo x > stockade.yaml; echo made; sleep 600")
     tree = system.descendants(launcher.pid)
-    ours = [launcher.pid, *(pid for pid, (_, name) in tree.items() if "stockade" in name)]
+    ours = [p for p in helpers.outside(launcher.pid) if p not in tree or "stockade" in tree[p][1]]
     for pid in ours:
         os.kill(pid, signal.SIGSTOP)
     print(file=launcher.stdin, flush=True)
@@ -203,6 +203,7 @@ def remounts(box):
     return [os.path.basename(event["path"]) for event in box.events("remount")]
 
 
+@tiers.skip("Your saves")
 def test_the_mounts_come_back_when_the_host_replaces_files(box):
     hidden, protected, folder = (
         box.write(".env"),
@@ -248,7 +249,7 @@ def test_using_the_window_stops_the_run(box, name, attempt):
     path = box.write(name, "old")
     launcher = box.spawn(f"echo ready; read x; {attempt} && echo used; sleep 600")
     # Holding the watcher back makes the window as wide as the test needs.
-    ours = [pid for pid, (_, n) in system.descendants(launcher.pid).items() if "stockade" in n]
+    ours = helpers.named(launcher.pid, "watcher")
     for pid in ours:
         os.kill(pid, signal.SIGSTOP)
     replace(path, CANARY)
