@@ -78,26 +78,23 @@ def serve(
     git: "tuple[Signer | None, SshClient | None]",
 ) -> None:
     """In the gateway's process, until SIGTERM. It inspects only if it can ask for secrets."""
+    helper, taken = netns.Helper(), None
     if secrets:  # while the sandbox is built, since its command must wait for the authority
-        import stockade.gateway.inspect.authority  # noqa: F401
+        helper.start()  # first, so that it never holds a secret
+        taken = secrets()
     with channel:
         sockets = netns.receive(channel)
         told, passed, _, _ = socket.recv_fds(channel, 1 << 18, 2)
     for descriptor in passed:
         os.set_inheritable(descriptor, False)
-    (namespace, *watched), (env_files, stand_in) = passed, marshal.loads(told)
+    (helper.namespace, *watched), (env_files, stand_in) = passed, marshal.loads(told)
     notes = notes._replace(opens=next(iter(watched), None), env_files=env_files, stand_in=stand_in)
     asker = next((each for each, endpoint in sockets.items() if endpoint.route == "asker"), None)
     sockets = {each: endpoint for each, endpoint in sockets.items() if each is not asker}
-    helper = netns.Helper(namespace)
-    if secrets:
-        helper.start()  # first, so that it never holds a secret
-    taken = secrets() if secrets else None
     # The sockets already queue connections, so this import need not delay the command. It waits a
     # moment for one, or it would take a core from the command's own start.
     wait_readable((each.fileno() for each in sockets), _PAUSE_SECONDS)
     from stockade.gateway.server import Server
 
-    Server(
-        policy, trust, sockets, ports, Namespace(helper.make, asker), log, notes, taken, git
-    ).serve()
+    inside = Namespace(helper.make, asker)
+    Server(policy, trust, sockets, ports, inside, log, notes, taken, git).serve()

@@ -41,7 +41,7 @@ class Network:
             self._fork_gateway()  # now, since it has much to load
 
     def _fork_gateway(self) -> None:
-        """It serves nobody, and takes no secret, until `start_gateway`."""
+        """It has no listener until `start_gateway`."""
         launcher, notes, log = os.getpid(), self._briefing.notes, self._run.log
         credentials = self.credentials if self.policy.inspects else None
         self._channel, far = socket.socketpair(type=socket.SOCK_SEQPACKET)

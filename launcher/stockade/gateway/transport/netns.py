@@ -117,8 +117,10 @@ class Helper:
     It starts on first use. A run whose clients all use the proxy has no need of it.
     """
 
-    def __init__(self, namespace: int) -> None:
-        self._namespace, self._lock = namespace, allocate_lock()
+    namespace: int  # it may be set after `start`
+
+    def __init__(self) -> None:
+        self._lock, self._joined = allocate_lock(), False
         self._channel: socket.socket | None = None
 
     def start(self) -> socket.socket:
@@ -127,8 +129,8 @@ class Helper:
             if os.fork() == 0:  # not a Child: in the gateway's group, it is stopped with it
                 try:
                     gc.freeze()  # or a socket among the garbage could close a reused number
-                    kernel.keep_only([far.fileno(), self._namespace])
-                    kernel.enter(self._namespace)
+                    kernel.keep_only([far.fileno()])
+                    kernel.enter(socket.recv_fds(far, 1, 1)[1][0])
                     _answer_requests(far)  # until the gateway's end closes the channel
                 finally:
                     os._exit(1)
@@ -138,6 +140,9 @@ class Helper:
     def make(self, kind: str, address: str, port: int) -> socket.socket:
         with self._lock:
             channel = self._channel or self.start()
+            if not self._joined:
+                socket.send_fds(channel, [b"!"], [self.namespace])
+                self._joined = True
             channel.send(marshal.dumps((kind, address, port)))
             reply, descriptors, _, _ = socket.recv_fds(channel, 1, 1)
         if not descriptors:
