@@ -34,7 +34,7 @@ def mounts(change):
     watcher.Watcher.__init__ = lambda self, *_: setattr(
         self, "child", watcher.Child("idle", lambda: __import__("time").sleep(600))
     )
-    watcher.Watcher.guard = watcher.Watcher.begin = lambda *_: None
+    watcher.Watcher.guard = watcher.Watcher.begin = watcher.Watcher.let_go = lambda *_: None
     watcher.Watcher.finish = lambda self: self.child.stop()
 
 {}

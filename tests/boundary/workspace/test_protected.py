@@ -145,6 +145,7 @@ def test_the_last_sweep_finds_what_the_watcher_had_no_time_for(user_box, deed, l
 
 
 def test_after_a_crash_the_next_start_sweeps(box):
+    box.spawn("echo ready; read _", cwd=box.mkdir(box.base / "another"))  # its record is held
     launcher = box.spawn("echo ready; read x; echo x > stockade.yaml; echo made; sleep 600")
     tree = system.descendants(launcher.pid)
     ours = [p for p in helpers.outside(launcher.pid) if p not in tree or "stockade" in tree[p][1]]
