@@ -34,6 +34,7 @@ def reply_mask(data):
     """The bytes 1 to 6 stand for the forms of the value."""
     forms = list(masking.forms(REAL))
     text = b"".join(forms[byte - 1] if 1 <= byte <= 6 else bytes([byte]) for byte in data[:4096])
+    masking._LONG = 1  # so that short pieces take the short cut too
     mask = masking.Mask(dict.fromkeys(forms, PLACEHOLDER))
     passed = b"".join(mask.stream(cut(text)))
     assert len(passed) == len(text)

@@ -63,6 +63,12 @@ def test_a_value_is_masked_wherever_it_lies_between_long_pieces():
         assert passed == data.replace(real, shown.ljust(len(real), b"*")) + filler
 
 
+def test_a_value_that_is_longer_than_a_long_piece_is_masked():
+    real = b"real" + b"%2F" * 16_000  # the longest value, as a URL has it
+    pieces = [real[:3], real[3:20_000], real[20_000:]]
+    assert b"".join(masking.Mask({real: b""}).stream(pieces)) == b"rea".ljust(len(real), b"*")
+
+
 def zipped(data):
     with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("a.txt", data)

@@ -117,7 +117,8 @@ class Mask:
         if self._held or len(data) < _LONG:
             return False
         return not any(
-            contains(data, old)
+            len(data) < len(old)  # it could be the middle of one
+            or contains(data, old)
             or old in self._passed + data[: len(old)]
             or old[:_HELD_FROM] in data[-len(old) :]
             for old, _ in self._pairs
