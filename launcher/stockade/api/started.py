@@ -156,12 +156,13 @@ class StartedSandbox:
         with self._copying("read", path, "stdout") as process:
             assert process.stdout
             data, deadline = bytearray(), timeout and time.monotonic() + timeout
+            os.set_blocking(process.stdout.fileno(), False)  # see results.unblocked
             (poller := select.poll()).register(process.stdout, select.POLLIN)
             while poller.poll(deadline and max(0, deadline - time.monotonic()) * 1000):
-                if not (part := process.stdout.read(1 << 16)):
+                if (part := process.stdout.read(1 << 16)) == b"":
                     process.wait(timeout)
                     return bytes(data)
-                data += part
+                data += part or b""
                 if len(data) > limit:
                     raise OSError(errno.EFBIG, f"larger than {limit} bytes", os.fspath(path))
             raise subprocess.TimeoutExpired(process.args, timeout or 0)

@@ -8,10 +8,12 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from subprocess import DEVNULL, PIPE, STDOUT
+from types import SimpleNamespace
 
 import pytest
 
 import stockade
+from stockade.sandbox.handle import Order
 from support import helpers, system
 from support.box import CANARY, ok
 from support.network import Web
@@ -350,6 +352,25 @@ def test_held_changes(box):
     assert held.changes() == []
     with pytest.raises(stockade.StockadeError, match="names no run"):
         stockade.Run("other")
+
+
+def test_a_read_times_out_though_its_pipe_is_emptied_after_the_poll(started, monkeypatch):
+    class Beaten:
+        """Says once that the pipe is ready, though it is empty."""
+
+        def __init__(self):
+            self.answers = [[(0, 1)], []]
+
+        def register(self, *_):
+            pass
+
+        def poll(self, _):
+            return self.answers.pop(0)
+
+    monkeypatch.setattr("stockade.api.started.Order", lambda *_, **__: Order(["sleep", "601"], ()))
+    monkeypatch.setattr("stockade.api.started.select", SimpleNamespace(poll=Beaten, POLLIN=1))
+    with pytest.raises(subprocess.TimeoutExpired):
+        started.read("file", timeout=1)
 
 
 @pytest.mark.parametrize("pipe", ["stdout", "stdin"])
