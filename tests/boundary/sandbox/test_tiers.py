@@ -6,6 +6,7 @@
 import json
 import os
 import re
+import shlex
 import signal
 import socket
 import subprocess
@@ -231,6 +232,26 @@ def test_tmp_takes_sockets_and_pipes_and_shows_what_is_granted_in_it(user_box, i
         """  # noqa: E501
         done = user_box.sh(line, *tiers.use(user_box, isolation), "--read", f"{name}/shown")
     assert ok(done) == "joined\ngranted\nfile\n"
+
+
+@each
+def test_an_open_file_is_the_same_on_both_sides(user_box, isolation):
+    box, source = (
+        user_box,
+        """if True:
+        import mmap, os, time
+        file, mapped = open("file", "r+b", 0), open("mapped", "r+b", 0)
+        file.write(file.read().upper()), print("ready", flush=True), input()
+        print(os.pread(file.fileno(), 99, 0).decode(), flush=True)
+        (memory := mmap.mmap(mapped.fileno(), 3)).write(b"new")
+        os._exit(0) if os.fork() else time.sleep(600)
+    """,
+    )
+    file, mapped = box.write("file", "a"), box.write("mapped", "old")
+    run = box.spawn(f"exec python3 -IS -c {shlex.quote(source)}", *tiers.use(box, isolation))
+    assert file.read_text() == "aA"
+    file.write_text("the host's")
+    assert (run.communicate("\n")[0], mapped.read_text()) == ("the host's\n", "new")
 
 
 @guests

@@ -101,6 +101,7 @@ class _Bridge:
             if self._held is not None and self._drained():
                 link.confirm()
                 if self._ends_machine and self._held[:1] not in _BEFORE_THE_END:
+                    posix.sync()  # of files that are still mapped
                     _let_connections_drain()
                     link.send(bytes([starter.OUT_OF_MEMORY]) + _killed_for_memory().to_bytes(4))
                 if self._held and self._file is not None:

@@ -14,6 +14,7 @@ from stockade.sandbox.vm import image
 from stockade.state.folder import State
 from stockade.typed import NamedTuple
 
+FOLDER = "/run/stockade/vm"  # in the sandbox: what the machine boots from
 _DRIVERS = ("virtio_mmio", "virtio_net", "9pnet_virtio", "9p")
 _PT_INTERP = 3
 _DEVICES = {"null": (1, 3), "zero": (1, 5), "full": (1, 7), "tty": (5, 0)}
@@ -148,8 +149,11 @@ def _steps(shares: list[Share], tmp_bytes: int) -> Iterator[tuple[str, ...]]:
     for number, (path, fixed) in enumerate(shares):
         if path.startswith("/tmp/"):
             yield "mkdir", f"/new{path}"
-        options = f"trans=virtio,msize=512000,nosuid,nodev,cache={'loose' if fixed else 'mmap'}"
+        # Since Linux 6.4 `mmap` alone also holds writes back. Older ones pass over `directio`.
+        cache = "loose" if fixed else "mmap,directio"
+        options = f"trans=virtio,msize=512000,nosuid,nodev,cache={cache}"
         yield "mount", "-t", "9p", "-o", options, f"share{number}", f"/new{path}"
+    yield "mount", "-t", "tmpfs", "-o", "ro", "hidden", f"/new{FOLDER}"
     yield "mount", "-t", "proc", "-o", "nosuid,nodev", "proc", "/new/proc"
     yield "mount", "-t", "devpts", "-o", "ptmxmode=666,mode=620", "devpts", "/new/dev/pts"
     yield "mount", "-o", "remount,ro", "root", "/new"

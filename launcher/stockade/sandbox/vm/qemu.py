@@ -14,7 +14,6 @@ from stockade.sandbox.vm import image, initrd
 from stockade.state.folder import State
 
 _OLDEST = (7, 2)
-_FOLDER = "/run/stockade/vm"
 _BOOT_OPTIONS = (
     "console=ttyS0 loglevel=1 panic=-1 reboot=t"
     # A microvm has nothing for these tests, searches and buffers to work on.
@@ -107,8 +106,8 @@ class Qemu:
         )
         origin = plan.policy.isolation.origin
         return [
-            guest.file(plan, f"{_FOLDER}/initrd", self._base + own),
-            Mount(Type.BIND, f"{_FOLDER}/kernel", origin, self._image, folder=False),
+            guest.file(plan, f"{initrd.FOLDER}/initrd", self._base + own),
+            Mount(Type.BIND, f"{initrd.FOLDER}/kernel", origin, self._image, folder=False),
         ]
 
     def argv(self, launch: Launch) -> list[str]:
@@ -124,7 +123,7 @@ class Qemu:
             *("-machine", "microvm,acpi=on,rtc=on", "-accel", *accelerator),
             *("-m", f"{memory}M", "-smp", str(cpus), "-serial", "file:/dev/stdout"),
             *("-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny"),
-            *("-kernel", f"{_FOLDER}/kernel", "-initrd", f"{_FOLDER}/initrd"),
+            *("-kernel", f"{initrd.FOLDER}/kernel", "-initrd", f"{initrd.FOLDER}/initrd"),
             *(
                 "-append",
                 _BOOT_OPTIONS + (_EMULATED_OPTIONS + _clock_rate() if self._tier.emulated else ""),
