@@ -31,7 +31,7 @@ def _hex(data):
 )
 def strace_lines(data):
     """Any lines are read without an error, and any name comes back as it was."""
-    line = f'9 openat(3<{_hex(b"/a")}>, "{_hex(data[:4096])}", O_RDONLY) = -1 EACCES (Denied)'
-    name = os.path.join("/a", os.fsdecode(data[:4096]))
+    line = f'9 openat(3<{_hex(b"/a")}>, "{_hex(data[:4000])}", O_RDONLY) = -1 EACCES (Denied)'
+    name = os.path.join("/a", os.fsdecode(data[:4000]))
     assert trace.attempts([line], "/", ()) == [trace.Attempt("read", name)]
     return trace.attempts(data.decode("latin-1").split("\n"), "/", ("mount",))

@@ -8,12 +8,14 @@ from typing import NamedTuple
 OPTIONS = ("-f", "-qq", "-xx", "--decode-fds=path,socket", "--status=successful,failed")
 CALLS = ("%file", "fchdir", "connect", "bind")
 MAX_ATTEMPTS = 200_000
+_PATH_MAX = 4096
 
+# In a guest the command can write whole lines, so none of these may take long on any text.
 _HEX = r"((?:\\x[0-9a-f]{2})*)"
 _LINE = re.compile(r"(?:\[pid +)?(\d+)\]? +(\w+)\((.*)\) += (?:-1 (E\w+))?")
-_PATH = re.compile(rf'(?:(AT_FDCWD|\d+)<{_HEX}>, )?"{_HEX}"(?!\.)')
-_PEER = re.compile(rf'<(TCP|socket:\[\d+\]).*?port=htons\((\d{{1,5}})\).*?"{_HEX}"')
-_NEW_TCP = re.compile(r"\d+ +socket\(AF_INET6?, SOCK_STREAM.* = \d+<(.*)>")  # gVisor names no kind
+_PATH = re.compile(rf'(?:(AT_FDCWD|\d{{1,10}})<{_HEX}>, )?"{_HEX}"(?!\.)')
+_PEER = re.compile(rf'\d+<(TCP|socket:\[\d+\])(?>.*?port=htons\((\d{{1,5}})\)).*?"{_HEX}"')
+_NEW_TCP = re.compile(r"\d+ +socket\(AF_INET6?, SOCK_STREAM[^=]*= \d+<(.*)>")
 _REFUSALS = ("ENOENT", "EACCES", "EROFS", "EBUSY", "EXDEV")
 _CHANGES_FOLDER = re.compile(r"(mkdir|mknod|unlink|rename|link|symlink)(at2?)?|rmdir")
 _CHANGES_FILE = re.compile(r"creat|truncate|[fl]?ch(mod|own).*|f?utime.*|l?(set|remove)xattr")
@@ -43,11 +45,11 @@ def attempts(lines: Iterable[str], start: str, refused: Collection[str]) -> list
         if call in refused:
             found[Attempt("call", call)] = None
             continue
-        if call == "socket":
-            tcp.update(_NEW_TCP.findall(line.string))
+        if call == "socket":  # gVisor names no socket's kind where it is used
+            tcp.update(new.groups() if (new := _NEW_TCP.match(line.string)) else ())
             continue
         if call in ("connect", "bind") and "sun_path=" not in arguments:
-            if (peer := _PEER.search(arguments)) and peer[1] in tcp:
+            if (peer := _PEER.match(arguments)) and peer[1] in tcp:
                 need = "tcp" if call == "connect" else call
                 found[Attempt(need, _text(peer[3]), int(peer[2]))] = None
             continue
@@ -60,6 +62,8 @@ def attempts(lines: Iterable[str], start: str, refused: Collection[str]) -> list
             paths.append(os.path.join(folder, _text(name)))
         if call == "fchdir":
             paths = [_text(base) for base in re.findall(f"<{_HEX}>", arguments)]
+        if any(len(path) > _PATH_MAX for path in paths):
+            continue  # each relative chdir makes all later paths longer
         if not error and call.endswith("chdir") and paths:
             start = folders[process] = paths[0]
         elif error in _REFUSALS and "sun_path=@" not in arguments:
