@@ -9,7 +9,6 @@ from support import system
 from support.box import STOCKADE, USER, Box, ok
 
 MANY = 10_000
-_RUN = (STOCKADE, "run", "--allow-host", "api.test", "--")
 
 
 def _old_runs(box):
@@ -39,18 +38,20 @@ def _live_runs(box):
 
 
 def report():
-    for title, age in (
-        (f"{MANY:,} old runs", _old_runs),
-        (f"{MANY:,} places written", _places),
-        (f"{MANY:,} commits", _commits),
-        ("4 live runs", _live_runs),
+    for title, age, flags in (
+        (f"{MANY:,} old runs", _old_runs, ((), ("--name", "work"), ("--review",))),
+        (f"{MANY:,} places written", _places, [()]),
+        (f"{MANY:,} commits", _commits, [()]),
+        ("4 live runs", _live_runs, [()]),
     ):
         boxes = Box(USER), Box(USER)
         for box in boxes:
-            box.repository()
-            ok(box.host(*_RUN, "true"))
+            box.repository({".mcp.json": "{}", ".claude/settings.json": "{}"})
+            ok(box.run("true"))
         age(boxes[0])
-        rounds = [[start_up(box, _RUN, None) for box in boxes] for _ in range(22)]
-        row(f"start-up, {title}", "a fresh one", rounds[1:])
+        for each in flags:
+            prefix = (STOCKADE, "run", "--allow-host", "api.test", *each, "--")
+            rounds = [[start_up(box, prefix, None) for box in boxes] for _ in range(22)]
+            row(" ".join((f"start-up, {title}", *each[:1])), "a fresh one", rounds[1:])
         for box in boxes:
             box.close()

@@ -134,7 +134,7 @@ def _holds_a_review(record: runs.Record) -> bool:
 
 
 def _latest_review(state: State, workspace: str) -> runs.Record:
-    for record in runs.newest_first(state):
+    for record in runs.newest_first(state, held.exists):
         if record.workspace == workspace and _holds_a_review(record) and not record.live:
             return record
     raise StockadeError(

@@ -38,8 +38,8 @@ def _count(record: runs.Record, state: State) -> held.Counts | None:
 
 def mention(workspace: str, state: State) -> None:
     """For the start of a review run, which does not see what earlier ones hold."""
-    same = (r for r in runs.newest_first(state) if r.workspace == workspace)
-    ended = (r for r in same if r.info.mode == "review" and held.exists(r.folder) and not r.live)
+    same = (r for r in runs.newest_first(state, held.exists) if r.workspace == workspace)
+    ended = (r for r in same if r.info.mode == "review" and not r.live)
     if found := [(record, what) for record in ended if (what := holds(record, state))]:
         say(
             "earlier work still waits here, and this run starts without it",
@@ -50,7 +50,7 @@ def mention(workspace: str, state: State) -> None:
 
 def others(record: runs.Record, state: State) -> Waiting:
     """The other runs of its workspace that hold something, newest first."""
-    same = (r for r in runs.newest_first(state) if r.workspace == record.workspace)
+    same = (r for r in runs.newest_first(state, held.exists) if r.workspace == record.workspace)
     return [(r, what) for r in same if r.id != record.id and (what := holds(r, state))]
 
 

@@ -93,7 +93,7 @@ class Run:
             info = runs.Info(plan.workspace, request.program, time.time(), mode, command=label)
             info = info._replace(name=request.name, detached=bool(request.watched))
             kept = audit_copies(record, [plan.policy], self._host, stack)
-            with runs.naming(state, request.name):
+            with runs.naming(state, record, request.name):
                 os.makedirs(record.folder, 0o700, exist_ok=True)
                 record.hold(stack)
                 listener = calls.listen(record.folder, stack)

@@ -5,7 +5,7 @@ import json
 import os
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from stockade.errors import StockadeError
@@ -124,22 +124,24 @@ def read(folder: str) -> Record:
         return Record(os.path.basename(folder), folder, json.load(file))
 
 
-def _stored(state: State) -> Iterator[Record]:
+def _stored(state: State, wanted: Callable[[str], object] = bool) -> Iterator[Record]:
     """From the latest id down, each read only when it is reached."""
-    names = []
+    names, top = [], state.join("runs")
     with suppress(FileNotFoundError):
-        names = os.listdir(state.join("runs"))
+        names = os.listdir(top)
     for name in sorted(names, reverse=True):
         try:
-            yield read(state.join("runs", name))
+            if wanted(folder := f"{top}/{name}"):
+                yield read(folder)
         except (FileNotFoundError, NotADirectoryError):
             continue  # it is starting, or being removed
         except ValueError:
-            state.warn(f"{state.join('runs', name, _RECORD)} is damaged, so that run is left out")
+            state.warn(f"{folder}/{_RECORD} is damaged, so that run is left out")
 
 
-def newest_first(state: State) -> list[Record]:
-    return sorted(_stored(state), key=lambda record: -record.info.started)
+def newest_first(state: State, wanted: Callable[[str], object] = bool) -> list[Record]:
+    """`wanted` picks runs by their folders, which is quicker than reading them."""
+    return sorted(_stored(state, wanted), key=lambda record: -record.info.started)
 
 
 def named(state: State, name: str) -> Record | None:
@@ -164,20 +166,34 @@ def check_name(name: str) -> None:
 
 
 @contextmanager
-def naming(state: State, name: str | None) -> Iterator[None]:
+def naming(state: State, record: Record, name: str | None) -> Iterator[None]:
     """Around the beginning of a run. No two live ones have the same name."""
-    if name is None:
+    if name is None and not record.facts.get("name"):  # one that is resumed keeps its own
         yield
         return
-    check_name(name)
+    if name is not None:
+        check_name(name)
+    os.makedirs(index := state.join("named"), 0o700, exist_ok=True)
     with open(state.join("names.lock"), "a") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
-        if (other := named(state, name)) and other.info.status is None and other.live:
-            raise StockadeError(
-                f"the live run {other.id} is already named {name}",
-                hint=f"choose another name, or: stockade stop {name}",
-            )
+        for other in _still_live(state, index):
+            if other.info.name == name:
+                raise StockadeError(
+                    f"the live run {other.id} is already named {name}",
+                    hint=f"choose another name, or: stockade stop {name}",
+                )
+        open(f"{index}/{record.id}", "a").close()
         yield
+
+
+def _still_live(state: State, index: str) -> Iterator[Record]:
+    """Of the runs in an index, which spares a start the reading of all. The others leave it."""
+    for run in os.listdir(index):
+        with suppress(FileNotFoundError, ValueError):
+            if (record := read(state.join("runs", run))).info.status is None and record.live:
+                yield record
+                continue
+        os.unlink(f"{index}/{run}")
 
 
 def find(state: State, workspace: str, name: str | None, *, live: bool = False) -> Record:
