@@ -1,6 +1,7 @@
 """A run's own processes, as seen from outside."""
 
 import os
+import time
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -50,6 +51,7 @@ def usage(launcher):
 
     def settled():
         samples.append(sample())
+        time.sleep(0.2)  # the gateway keeps an idle thread for half a second
         return len(samples) > 5 and all(samples[-5:]) and len({s[1:] for s in samples[-5:]}) == 1
 
     system.until(settled)

@@ -74,6 +74,7 @@ class Git:
             raise GitError(f"{name} did not start", said=str(error)) from None
         if done.returncode not in ok:
             said = " ".join(done.stderr.decode(errors="replace").split())[:1000]
+            said = said.replace("Out of diskspace", "No space left on device")
             said = said or f"status {done.returncode}"
             raise GitError(f"{name} failed", said=said, status=done.returncode)
         return done.stdout

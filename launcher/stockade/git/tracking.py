@@ -90,7 +90,7 @@ def update(store: Store, *options: str, data: bytes) -> None:
             store.run("update-index", *options, data=data, seconds=60)
             return
         except GitError as error:
-            locked = "index.lock" in error.said
+            locked = "index.lock': File exists" in error.said
             if not locked or time.monotonic() > deadline:
                 raise StockadeError(
                     f"cannot update {store.repo.gitdir}/index: "
