@@ -17,7 +17,9 @@ _MOST_AFTER_THE_END = 1 << 20  # more than a pipe holds, so the rest is from wha
 _SEEK_SET, _SEEK_CUR = 0, 1
 _BEFORE_THE_END = [b"%c" % kind for kind in (starter.READY, starter.STARTED, starter.STOPPED)]
 _LOOK_SECONDS = 0.1  # at the terminal's mode
-_STALL_SECONDS, _DRAIN_SECONDS = 1, 20
+_STALL_SECONDS, _DRAIN_SECONDS = 2, 20
+# FIN_WAIT1, CLOSE_WAIT, LAST_ACK and CLOSING. Behind those, `ports` may still hold data.
+_CLOSING = ("04", "08", "09", "0B")
 
 
 def serve(peer: _socket.socket, gvisor: bool) -> None:
@@ -184,7 +186,7 @@ def _let_connections_drain() -> None:
     deadline = changed + _DRAIN_SECONDS
     while time.monotonic() < min(changed + _STALL_SECONDS, deadline):
         rows = (row for row in ports.sockets() if not row[1].endswith(f":{DOOR[1]:04X}"))
-        if not (queues := [row[4] for row in rows if row[4].strip("0:")]):
+        if not (queues := [row[4] for row in rows if row[4].strip("0:") or row[3] in _CLOSING]):
             return
         if queues != last:
             last, changed = queues, time.monotonic()
