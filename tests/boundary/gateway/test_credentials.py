@@ -31,7 +31,7 @@ def test_the_value_goes_into_headers_for_its_hosts_alone(box, serve, network):
         exec > /dev/null
         curl -s -H "Authorization: Bearer $TOKEN" -d $TOKEN {own.url}/$TOKEN {other.url}
         curl -s --noproxy '*' -u me:$TOKEN {own.url}
-        echo $TOKEN > placeholder; cat /proc/*/environ > environ
+        echo $TOKEN > placeholder; cat /proc/*/environ > environ; test -s environ
     """
     ok(
         box.sh(

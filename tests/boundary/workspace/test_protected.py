@@ -59,7 +59,10 @@ def test_what_appears_is_quarantined_at_once_and_can_be_brought_back(box, name):
         "mkdir -p node_modules/d/.vscode; echo x > node_modules/d/.vscode/tasks.json; "
         "mv node_modules/d/.vscode .",
         "mkdir .vscode; exec 3> .vscode/tasks.json; chmod 0 .vscode/tasks.json .vscode; echo x >&3",
-        "mkdir -m 300 .vscode; echo x > .vscode/tasks.json; chmod 500 .",
+        pytest.param(
+            "mkdir -m 300 .vscode; echo x > .vscode/tasks.json; chmod 500 .",
+            marks=tiers.skip("A folder that you may not list", "vm"),
+        ),
         "mkdir .vscode; touch other; ln other .vscode/tasks.json",
         "seq 20000 | xargs touch; mkdir .vscode; touch .vscode/tasks.json",
     ],

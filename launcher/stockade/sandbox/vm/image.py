@@ -63,5 +63,8 @@ def unpacked(kernel: str, untrusted: Untrusted, state: State) -> str:
             elf = decompressed(payload[: None if payload[:1] == b"\x1f" else -4], kernel, untrusted)
         except StockadeError:
             elf = b""  # it is left to unpack itself
-        write_atomically(path, elf if elf.startswith(b"\x7fELF") and _PVH_NOTE in elf else b"")
+        try:
+            write_atomically(path, elf if elf.startswith(b"\x7fELF") and _PVH_NOTE in elf else b"")
+        except OSError:  # it takes some 60 MB
+            return kernel
     return path if os.path.getsize(path) else kernel
