@@ -162,7 +162,7 @@ def test_it_has_a_terminal_and_jobs_of_its_own(box):
     shell.resize(31, 97)
     shell.type("sleep 0.2; tty; echo $TERM; stty size\n")
     shell.expect(rf"/dev/pts/{tiers.differs('The terminal'):d}\s+xterm\s+31 97")
-    shell.type("sh -c 'echo $((6*7)); exec sleep 600'\n"), shell.expect("42")
+    shell.type("sh -c 'echo $((6*7)); read x'\n"), shell.expect("42")
     shell.type("\x1a"), shell.expect("Stopped")
     shell.type("kill -9 %1; exit 5; exit 5\n"), shell.expect(r"host\$ ")
     shell.type(f"echo $?.; {STOCKADE} exec work -c 'echo $((6*7)); read x; echo got $x; cat'\n")

@@ -153,7 +153,7 @@ def test_a_background_job_runs_and_leaves_the_terminal_alone(box, shell):
 def test_a_shell_inside_has_job_control(box, shell):
     shell.type("stockade run --env 'PS1=inner> ' dash -i\n")
     shell.expect(r"\ninner> ")
-    shell.type("sh -c 'echo wait''ing; exec sleep 60'\n")
+    shell.type("sh -c 'echo wait''ing; read x'\n")
     shell.expect("waiting")
     shell.type("\x1a")
     shell.expect(r"Stopped[^>]*inner> ")
