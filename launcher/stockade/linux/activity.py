@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from stockade.errors import StockadeError
 from stockade.linux import forks, kernel
+from stockade.linux.children import pids
 
 _CENSUS_SECONDS = 0.5
 _REAPING_SECONDS = 0.1  # a process that has ended cannot be read until its parent has waited for it
@@ -113,13 +114,13 @@ class Activity:
 
     def _probe(self) -> int:
         namespace = os.open(f"/proc/{self._init}/ns/pid", os.O_RDONLY)
-        depth = len(_pids(self._init))
+        depth = len(pids(self._init))
         kernel.enter(namespace)
         kernel.forbid_tracing()  # nothing inside may trace it, or reach its files through /proc
         if not (pid := os.fork()):
             os._exit(0)
         try:
-            return _pids(pid)[depth - 1]
+            return pids(pid)[depth - 1]
         finally:
             os.kill(pid, signal.SIGKILL)  # the sandbox may have stopped it
             os.waitpid(pid, 0)
@@ -136,9 +137,3 @@ class Activity:
 def _read(path: str) -> bytes:
     with open(path, "rb", buffering=0) as file:
         return file.read()
-
-
-def _pids(pid: int) -> list[int]:
-    """Its number in each namespace, from this one inwards."""
-    line = _read(f"/proc/{pid}/status").partition(b"\nNSpid:")[2].partition(b"\n")[0]
-    return list(map(int, line.split()))

@@ -27,6 +27,21 @@ def exit_status(pid: int) -> int:
     return result.si_status if result.si_code == os.CLD_EXITED else -result.si_status
 
 
+def pids(process: int | str) -> list[int]:
+    """Its number in each namespace, from that of /proc inwards."""
+    with open(f"/proc/{process}/status", "rb") as file:
+        return list(map(int, file.read().partition(b"\nNSpid:")[2].partition(b"\n")[0].split()))
+
+
+def reap_strays(init: int) -> None:
+    """A pid namespace cannot end while a killed helper's child in it waits for this process."""
+    depth = len(pids("self"))
+    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+        with suppress(OSError):  # most are no children of ours
+            if pid != init and len(pids(pid)) > depth:
+                os.waitpid(pid, os.WNOHANG)
+
+
 def die_with(launcher: int) -> None:
     """Call it after any change of credentials, which clears the setting."""
     kernel.set_parent_death_signal(signal.SIGKILL)

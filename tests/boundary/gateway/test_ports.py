@@ -116,7 +116,12 @@ def test_a_call_just_before_the_end_gets_its_hint(user_box, serve):
 @tiers.skip("Hints", "gvisor")
 def test_waiting_for_ones_own_server_is_no_call_to_the_hosts(user_box, serve):
     port = serve(Web, "127.0.0.1").port
-    run = user_box.spawn(serving(port))
+    # One process, so that no look of the gateway's falls between the call and the server.
+    call = f"socket.socket().connect_ex(address := ('127.0.0.1', {port}))"
+    line = (
+        f"import socket; {call}; server = socket.create_server(address); {call}; input('ready\\n')"
+    )
+    run = user_box.spawn(f'exec python3 -c "{line}"')
     assert run.communicate("\n")[1] == ""
 
 

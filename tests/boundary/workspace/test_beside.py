@@ -412,3 +412,21 @@ def test_a_checkout_beside_a_sleeping_sandbox_may_be_repeated_unseen(user_box):
     time.sleep(SETTLE)
     run.communicate("\n")
     assert [e["path"] for e in box.events("quarantine")] == [f"{box.project}/.zshrc"]
+
+
+def test_a_watcher_that_dies_while_it_counts_processes_ends_the_run(user_box):
+    """It leaves a child in the sandbox's pid namespace, which cannot end until that is reaped."""
+    box = user_box
+    dying = """
+        import os, sys, time
+        def waitpid(*arguments, real=os.waitpid):
+            if sys._getframe(1).f_code.co_name == "_probe":
+                os.kill(os.getppid(), 9)
+                time.sleep(60)
+            return real(*arguments)
+        os.waitpid = waitpid
+    """
+    box.write(box.outside / "sitecustomize.py", dying)
+    done = box.sh("sleep 600", env={"PYTHONPATH": box.outside})
+    done.expected = True  # on a slow machine, the command may not have begun
+    assert (done.returncode, "the watcher died" in done.stderr) == (125, True)

@@ -11,7 +11,7 @@ from functools import partial
 from stockade.errors import StockadeError
 from stockade.host.untrusted import Untrusted
 from stockade.linux import kernel
-from stockade.linux.children import START_SECONDS, Child, wait_readable
+from stockade.linux.children import START_SECONDS, Child, reap_strays, wait_readable
 from stockade.plan.model import Mount, Plan, Type
 from stockade.sandbox.bubblewrap import binary, faults, gate
 from stockade.sandbox.bubblewrap.keeper import Keeper
@@ -189,7 +189,10 @@ class _Waiting:
         if (init := self._init_pidfd) is not None:
             kernel.pidfd_send_signal(init, signal.SIGKILL)
         self._keeper.dismiss()
-        wait_readable([self._keeper.child.pidfd if init is None else init], None)
+        if init is None:
+            wait_readable([self._keeper.child.pidfd], None)
+        while init is not None and not wait_readable([init], 0.2):
+            reap_strays(self._init)
 
     def _reap(self) -> None:
         """Last, so that the keeper ends beside the other helpers."""
