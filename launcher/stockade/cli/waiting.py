@@ -38,8 +38,7 @@ def _count(record: runs.Record, state: State) -> held.Counts | None:
 
 def mention(workspace: str, state: State) -> None:
     """For the start of a review run, which does not see what earlier ones hold."""
-    same = (r for r in runs.newest_first(state, held.exists) if r.workspace == workspace)
-    ended = (r for r in same if r.info.mode == "review" and not r.live)
+    ended = (r for r in runs.ended_reviews(state, held.exists) if r.workspace == workspace)
     if found := [(record, what) for record in ended if (what := holds(record, state))]:
         say(
             "earlier work still waits here, and this run starts without it",

@@ -16,6 +16,7 @@ from stockade.typed import Any, NamedTuple
 
 _RECORD = "run.json"
 _LOCK = "lock"
+_REVIEWS, _COMPLETE = "reviews", "complete"
 LAUNCHER_SOCKET = "launcher"
 _OPTIONAL = ("graph", "name", "detached")
 _ID = r"\d{8}-\d{6}-[0-9a-f]{6}"
@@ -97,6 +98,8 @@ class Record(NamedTuple):
     def begin(self, info: Info) -> None:
         self.facts.pop("detached", None)  # of the run that this one resumes, whose name stays
         self._save(**info.to_json())
+        if info.mode == "review":
+            _enter(os.path.join(os.path.dirname(os.path.dirname(self.folder)), _REVIEWS), self.id)
 
     def end(self, status: int) -> None:
         self._save(status=status, ended=time.time())
@@ -144,6 +147,30 @@ def newest_first(state: State, wanted: Callable[[str], object] = bool) -> list[R
     return sorted(_stored(state, wanted), key=lambda record: -record.info.started)
 
 
+def _enter(index: str, name: str) -> None:
+    os.makedirs(index, 0o700, exist_ok=True)
+    open(f"{index}/{name}", "a").close()
+
+
+def ended_reviews(state: State, holds: Callable[[str], object]) -> list[Record]:
+    """Those whose folder `holds` work, newest first. An index spares a start the reading of all."""
+    index, found = state.join(_REVIEWS), []
+    if not os.path.exists(f"{index}/{_COMPLETE}"):  # 0.1.0 kept none
+        for record in _stored(state, holds):
+            _enter(index, record.id)
+        _enter(index, _COMPLETE)
+    for run in set(os.listdir(index)) - {_COMPLETE}:
+        with suppress(FileNotFoundError, ValueError):
+            if (record := read(state.join("runs", run))).live:
+                continue
+            if record.info.mode == "review" and holds(record.folder):
+                found.append(record)
+                continue
+        with suppress(FileNotFoundError):
+            os.unlink(f"{index}/{run}")
+    return sorted(found, key=lambda record: -record.info.started)
+
+
 def named(state: State, name: str) -> Record | None:
     """By its whole id, or the name that it was given: the live one, or else the latest."""
     if re.fullmatch(_ID, name):
@@ -182,7 +209,7 @@ def naming(state: State, record: Record, name: str | None) -> Iterator[None]:
                     f"the live run {other.id} is already named {name}",
                     hint=f"choose another name, or: stockade stop {name}",
                 )
-        open(f"{index}/{record.id}", "a").close()
+        _enter(index, record.id)
         yield
 
 

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 
 import pytest
 
@@ -30,6 +31,18 @@ def test_an_empty_latest_run_points_at_those_that_hold_work(box, kind):
     ok(box.stockade("apply", run))
     assert sorted(os.listdir(box.project)) == ["more", "new"]
     refused(box.run("--resume", "latest", "true"), "holds a review")
+
+
+def test_work_from_before_the_index_is_mentioned_until_it_is_applied(user_box):
+    box = user_box
+    review(box, "touch new")
+    [run] = waiting(box)
+    shutil.rmtree(box.state / "reviews")
+    review(box, "touch other", "-q")
+    assert box.sh("true", "--review").stderr.count("stockade diff") == 2
+    ok(box.stockade("apply", run))
+    assert box.sh("true", "--review").stderr.count("stockade diff") == 1
+    assert not (box.state / "reviews" / run).exists()
 
 
 @pytest.mark.parametrize("paths", ["file gone new/deep/x turned kept", "gone/deep/b", "."])
