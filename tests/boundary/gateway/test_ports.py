@@ -117,11 +117,14 @@ def test_a_call_just_before_the_end_gets_its_hint(user_box, serve):
 def test_waiting_for_ones_own_server_is_no_call_to_the_hosts(user_box, serve):
     port = serve(Web, "127.0.0.1").port
     # One process, so that no look of the gateway's falls between the call and the server.
-    call = f"socket.socket().connect_ex(address := ('127.0.0.1', {port}))"
-    line = (
-        f"import socket; {call}; server = socket.create_server(address); {call}; input('ready\\n')"
-    )
-    run = user_box.spawn(f'exec python3 -c "{line}"')
+    source = f"""
+        import socket
+        assert socket.socket().connect_ex(address := ("127.0.0.1", {port}))
+        with socket.create_server(address) as server, socket.create_connection(address):
+            server.accept()[0].close()
+            input("ready\\n")
+    """
+    run = user_box.spawn(f"exec python3 {user_box.write('wait.py', source)}")
     assert run.communicate("\n")[1] == ""
 
 

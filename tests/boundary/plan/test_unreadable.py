@@ -46,6 +46,7 @@ def test_padding_does_not_hide_where_a_new_repository_leads(user_box):
         mkdir -p inner/.git; echo ref: refs/heads/main > inner/.git/HEAD
         (echo ../../shared; yes '' | head -c {HUGE}) > inner/.git/commondir
     """
-    ok(box.sh(script))
-    assert "evil" not in (box.project / "shared/config").read_text()
-    assert "repositoryformatversion" in (box.project / "shared/config").read_text()
+    asked = ("git", "-C", "inner", "config", "core.fsmonitor")
+    done = box.sh(script + " ".join(asked))
+    assert (ok(done), "inner/.git/commondir" in done.stderr) == ("evil\n", True)
+    assert box.host(*asked).stdout == ""
