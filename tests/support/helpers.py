@@ -45,14 +45,14 @@ def usage(launcher):
         with suppress(FileNotFoundError, ProcessLookupError):
             pids = outside(launcher)
             counts = [sum(len(os.listdir(f"/proc/{p}/{d}")) for p in pids) for d in ("fd", "task")]
-            return Usage(round(memory.resident_together(pids) / 1e6, 1), *counts, len(pids))
+            return (*counts, len(pids))
 
     samples = []
 
     def settled():
         samples.append(sample())
         time.sleep(0.2)  # the gateway keeps an idle thread for half a second
-        return len(samples) > 5 and all(samples[-5:]) and len({s[1:] for s in samples[-5:]}) == 1
+        return len(samples) > 5 and all(samples[-5:]) and len(set(samples[-5:])) == 1
 
     system.until(settled)
-    return samples[-1]
+    return Usage(round(memory.resident_together(outside(launcher)) / 1e6, 1), *samples[-1])
