@@ -83,7 +83,7 @@ class Server:
         threading.stack_size(512 * 1024)
         # Once it has freed a block this large, glibc keeps smaller ones for reuse. Otherwise each
         # read maps new memory and faults it in.
-        bytes(8 * relay.CHUNK)
+        bytes(16 * relay.CHUNK)
         signals, wakeup = socket.socketpair()
         wakeup.setblocking(False)
         signal.set_wakeup_fd(wakeup.fileno())

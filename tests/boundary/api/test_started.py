@@ -119,7 +119,8 @@ def test_a_timeout_kills_the_whole_tree_and_nothing_else(box, started):
 @pytest.mark.slow
 def test_a_stopped_or_lying_starter_hangs_nothing(started):
     with pytest.raises(subprocess.TimeoutExpired):
-        started.run(["sh", "-c", "kill -STOP $PPID; sleep 600"], timeout=0.5)
+        # The input comes only once the starter has said that the command runs.
+        started.run(["sh", "-c", "read x; kill -STOP $PPID; sleep 600"], input=b"\n", timeout=0.5)
     flood = "for fd in /proc/$PPID/fd/*; do yes > $fd & done 2>/dev/null; sleep 600"
     assert started.run(["sh", "-c", flood], timeout=30).returncode == 137
     assert started.run(["echo", "on"], **TEXT).stdout == "on\n"

@@ -20,6 +20,7 @@ from stockade.typed import Any
 
 Head = list[tuple[bytes, bytes]]
 
+_SMALL = 4096
 _CONNECTION_WINDOW = 2**30  # so large that a stream which is not read holds up no other
 _WIDE_WINDOW = 4 * 1024 * 1024  # for a long download from far away
 _wide_windows = threading.Semaphore(16)
@@ -44,7 +45,8 @@ class Channel:
         self._peer, self.number = peer, number
         self._changed = threading.Condition(peer.lock)
         self._heads: deque[tuple[Head, bool]] = deque()
-        self._data = bytearray()
+        self._parts: deque[bytes] = deque()
+        self._unread = 0
         self._owed = self._taken = 0  # bytes of the window to give back; bytes read in all
         self._wide = False
         self.trailers: Head = []
@@ -55,7 +57,12 @@ class Channel:
     def note(self, event: Any) -> None:
         """For the reader."""
         if isinstance(event, events.DataReceived):
-            self._data += event.data or b""
+            data = event.data or b""
+            self._unread += len(data)
+            # Large parts are not copied, and small ones must not cost more than their bytes.
+            if self._parts and len(self._parts[-1]) + len(data) <= _SMALL:
+                data = self._parts.pop() + data
+            self._parts.append(data)
             self._owed += event.flow_controlled_length or 0
         elif isinstance(event, events.TrailersReceived):
             self.trailers = _pairs(event.headers)
@@ -94,8 +101,7 @@ class Channel:
                 self._changed.wait_for(
                     lambda: self._owed or self.received_all or self.code is not None
                 )
-                data = bytes(memoryview(self._data)[: relay.CHUNK])
-                del self._data[: relay.CHUNK]
+                data = self._take()
                 self._open_window(len(data))
                 if not data and self.received_all:
                     return
@@ -104,8 +110,15 @@ class Channel:
             if data:
                 yield data
 
+    def _take(self) -> bytes:
+        parts, before = [], self._unread
+        while self._parts and before - self._unread < relay.CHUNK // 2:
+            parts.append(self._parts.popleft())
+            self._unread -= len(parts[-1])
+        return b"".join(parts)
+
     def _open_window(self, taken: int) -> None:
-        more, self._owed = self._owed - len(self._data), len(self._data)
+        more, self._owed = self._owed - self._unread, self._unread
         self._taken += taken
         if not more or self.received_all or self.code is not None:
             return
