@@ -5,7 +5,7 @@ import json
 import os
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from stockade.errors import StockadeError
@@ -129,9 +129,16 @@ def read(folder: str) -> Record:
 
 def _stored(state: State, wanted: Callable[[str], object] = bool) -> Iterator[Record]:
     """From the latest id down, each read only when it is reached."""
-    names, top = [], state.join("runs")
+    names = []
     with suppress(FileNotFoundError):
-        names = os.listdir(top)
+        names = os.listdir(state.join("runs"))
+    return _read_each(state, names, wanted)
+
+
+def _read_each(
+    state: State, names: Iterable[str], wanted: Callable[[str], object]
+) -> Iterator[Record]:
+    top = state.join("runs")
     for name in sorted(names, reverse=True):
         try:
             if wanted(folder := f"{top}/{name}"):
@@ -154,17 +161,17 @@ def _enter(index: str, name: str) -> None:
 
 def ended_reviews(state: State, holds: Callable[[str], object]) -> list[Record]:
     """Those whose folder `holds` work, newest first. An index spares a start the reading of all."""
-    index, found = state.join(_REVIEWS), []
+    index, found = state.join(_REVIEWS), list[Record]()
     if not os.path.exists(f"{index}/{_COMPLETE}"):  # 0.1.0 kept none
         for record in _stored(state, holds):
             _enter(index, record.id)
         _enter(index, _COMPLETE)
     for run in set(os.listdir(index)) - {_COMPLETE}:
-        with suppress(FileNotFoundError, ValueError):
-            if (record := read(state.join("runs", run))).live:
+        with suppress(FileNotFoundError):
+            if Record(run, folder := state.join("runs", run), {}).live:
                 continue
-            if record.info.mode == "review" and holds(record.folder):
-                found.append(record)
+            if holds(folder):
+                found += (r for r in _read_each(state, [run], bool) if r.info.mode == "review")
                 continue
         with suppress(FileNotFoundError):
             os.unlink(f"{index}/{run}")

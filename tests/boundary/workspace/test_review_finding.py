@@ -43,6 +43,10 @@ def test_work_from_before_the_index_is_mentioned_until_it_is_applied(user_box):
     ok(box.stockade("apply", run))
     assert box.sh("true", "--review").stderr.count("stockade diff") == 1
     assert not (box.state / "reviews" / run).exists()
+    [other] = waiting(box)
+    (box.state / "runs" / other / "run.json").write_text("{")
+    assert "is damaged" in box.sh("true", "--review").stderr
+    assert (box.state / "reviews" / other).exists()
 
 
 @pytest.mark.parametrize("paths", ["file gone new/deep/x turned kept", "gone/deep/b", "."])
