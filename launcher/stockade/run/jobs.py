@@ -32,6 +32,7 @@ class JobControl:
         self._job, self._terminal, self._before_signal = job, terminal, before_signal
         self._in_front = False  # the command's group has the private terminal
         self._asked_to_stop = self._got_interrupt = False
+        self._came_late = False  # it ran for a while without that terminal
         if terminal and terminal.ours_alone():
             self._hand_over(terminal)
         self._signals, wakeup = os.pipe2(os.O_CLOEXEC | os.O_NONBLOCK)
@@ -68,7 +69,12 @@ class JobControl:
                 self._forward(number)
         if self._terminal or self._asked_to_stop:
             self._follow_stop()
+            was_in_front = self._in_front
             self._follow_foreground()
+            if self._in_front and not was_in_front:
+                # It may have touched the terminal since the look above, and been stopped for it.
+                self._came_late = True
+                self._job.send_signal(signal.SIGCONT, to_group=True)
 
     def _forward(self, number: int) -> None:
         terminal = self._terminal
@@ -105,6 +111,8 @@ class JobControl:
         terminal = self._terminal
         if terminal and not (self._in_front or self._asked_to_stop or by_itself):
             self._hand_over(terminal)  # it was stopped for touching the terminal
+        elif self._came_late and number in (signal.SIGTTIN, signal.SIGTTOU):
+            self._came_late = False  # the stop, or the news of it, crossed the hand-over
         else:
             self._suspend()
         self._job.send_signal(signal.SIGCONT, to_group=True)
