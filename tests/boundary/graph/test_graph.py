@@ -75,7 +75,7 @@ def test_agents_side_by_side_see_nothing_of_each_other(box, serve):
     look = f"""
         cat ~/mark /tmp/mark $STOCKADE_OUTPUT {box.state}/runs/*/hand-off/output/* 2>/dev/null
         curl -sf 127.0.0.1:8123 >/dev/null && echo port
-        grep -qa 'http[.]server' /proc/*/cmdline && echo process
+        grep -qsa 'http[.]server' /proc/*/cmdline && echo process
         curl -sf {private.url}; echo "key=${{KEY:+set}}"
     """
     first = f"""
