@@ -70,12 +70,17 @@ def _raise_if_known(scene, bare, other, number, *, inside):
     step = other[number]
     command, facts = step["command"], set(bare[number]["view"]) ^ set(step["view"])
     previous = other[number - 1]["command"] if number else ""
+    single = all(player.SINGLE_FILE in fact for fact in facts)
     rows = {
         "removing a submodule or worktree": inside
         and command in ("git worktree remove trees/old", "git submodule deinit -f lib"),
-        "two resets in a row": command == "git reset --hard"
-        and previous.startswith("git reset ")
-        and all(player.SINGLE_FILE in fact for fact in facts),
+        "two resets or restores in a row": single
+        and (command, previous.split()[:2])
+        in (("git reset --hard", ["git", "reset"]), ("git restore .", ["git", "restore"])),
+        "an untracked single file stays": inside
+        and command in ("git stash -u", "git clean -fd")
+        and step["status"] == bare[number]["status"]
+        and all(player.SINGLE_FILE in fact or "stash" in fact for fact in facts),
         "a protected folder that was absent": inside
         and facts
         and all("/.claude/" in fact for fact in facts)

@@ -80,13 +80,19 @@ class GitFiles:
         # Without these lines `git add -A` would stage a mask, or stop at an unreadable one.
         ignored = b"".join(ignore_line(p.removeprefix(self._places.workspace)) for p in hidden)
         origin = Origin("git's settings inside")
-        fixed = (
+        fixed = [
             rule.path
             for rule in self._rules.of(Kind.GUARD, Kind.PROTECT)
             if stat.S_ISREG(rule.mode) and within(rule.path, self._places.workspace)
             if "/.git/" not in f"{rule.path}/"
-        )
+        ]
         waits = any(copy.kind == FILE for copy in self._resolver.copies)
+        direct = self._resolver.policy.workspace.value != "review"
+        if waits or (fixed and direct and any(repo.top for repo in self._host.found.values())):
+            from stockade.git import cleaning
+
+            names = (path.removeprefix(self._places.workspace) for path in fixed)
+            ignored, waits = ignored + cleaning.ending(map(ignore_line, names)), True
         return [
             Mount(Type.FILE, path, origin, folder=False, content=content)
             for path, content in self.settings.files(ignored, fixed, waits).items()

@@ -1,33 +1,44 @@
-"""Readies each git inside for the tracked files that it cannot replace.
+"""Readies each git inside for the files that it cannot replace.
 
 Git waits as it reads its config, so that the watcher sees its command first. A checkout of paths is
-then checked. And a file that the user has edited has its skip-worktree bit clear, so that both
-sides see the edit. A stash would fail on it half-way, so the bit is set for as long as a command
-runs that may write the working tree. Nothing here guards the file: its mount does.
+then checked, and a clean is told what to leave. And a file that the user has edited has its skip-
+worktree bit clear, so that both sides see the edit. A stash would fail on it half-way, so the bit
+is set for as long as a command runs that may write the working tree. Nothing here guards the file:
+its mount does.
 """
 
 import os
+from collections.abc import Iterable
 from contextlib import suppress
 
-from stockade.git import outside, path_checkouts
+from stockade.git import cleaning, outside, path_checkouts
 from stockade.linux.activity import Activity
 from stockade.linux.lease import Airlock
-from stockade.plan.model import GIT_WAITS
+from stockade.plan.model import GIT_WAITS, Mount
 from stockade.workspace.protect.files import Pins
 
 
 class InsideGit:
     """`root` is the sandbox's, and `folder` has the sources of its made-up files."""
 
-    def __init__(self, root: str, folder: str, pins: Pins, activity: Activity) -> None:
+    def __init__(
+        self, root: str, folder: str, mounts: Iterable[Mount], pins: Pins, activity: Activity
+    ) -> None:
         self._pins, self._activity = pins, activity
         self._switch = _open_source(root + path_checkouts.SWITCH, folder)
+        self._lists = {
+            _open_source(root + mount.target, folder): mount.content
+            for mount in mounts
+            if mount.target.startswith(cleaning.LISTS) and mount.content
+        }
+        self._cleans = False
         self._commands: set[str] = set()
         self.airlock = Airlock(*(root + path for path in GIT_WAITS))
 
     def close(self) -> None:
         self.airlock.close()
-        os.close(self._switch)
+        for descriptor in (self._switch, *self._lists):
+            os.close(descriptor)
 
     def attend(self) -> None:
         """Once in each round of the watcher."""
@@ -47,6 +58,10 @@ class InsideGit:
         commands.discard("")
         checks = commands & path_checkouts.COMMANDS
         os.pwrite(self._switch, path_checkouts.ON if checks else path_checkouts.OFF, 0)
+        if (cleans := bool(commands & cleaning.COMMANDS)) != self._cleans:
+            self._cleans = cleans
+            for descriptor, content in self._lists.items():
+                os.pwrite(descriptor, cleaning.lifted(content) if cleans else content, 0)
         # pre-commit saves the edits that diff-index shows it, checks out, and applies them again.
         writes = commands & {*outside.CHECKS_OUT, "stash"} or {"commit", "diff-index"} <= commands
         self._pins.pass_over_edits(bool(writes and self._pins.edited))

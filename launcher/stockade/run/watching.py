@@ -13,7 +13,7 @@ from stockade.errors import StockadeError
 from stockade.fs import modes, tree
 from stockade.linux import inotify, kernel, watches
 from stockade.linux.children import wait_readable
-from stockade.plan.model import Plan
+from stockade.plan.model import GIT_WAITS, Plan
 from stockade.run.beside import Beside
 from stockade.run.context import Context
 from stockade.run.person import Person
@@ -77,10 +77,10 @@ class Loop:
                     with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
                         self._enter(folder, mask)
                 # A guest's files are opened in a way that a lease would fail, and not delay.
-                if self._cleanup.pins.paths and not self._plan.tier:
+                if not self._plan.tier and any(m.target in GIT_WAITS for m in self._plan.mounts):
                     from stockade.run.inside_git import InsideGit
 
-                    places = f"/proc/{int(pid)}/root", self._run.folder
+                    places = f"/proc/{int(pid)}/root", self._run.folder, self._plan.mounts
                     self._git = InsideGit(*places, self._cleanup.pins, self._mounts.activity)
                     stack.callback(self._git.close)
                     self._git.attend()

@@ -297,6 +297,26 @@ def test_git_completes_around_the_users_edit_in_a_single_file(box, command, left
     assert box.git("status", "--short") == EDIT + left
 
 
+@pytest.mark.parametrize("since", ["the start", "git rm"])
+@pytest.mark.parametrize("ignores", ["", ".config/git/ignore"])
+def test_a_stash_or_a_clean_passes_over_an_untracked_single_file(user_box, since, ignores):
+    box = user_box
+    box.repository({"file": "one\n"} | ({".mcp.json": "mine\n"} if since == "git rm" else {}))
+    box.write(".mcp.json", "mine\n")
+    if ignores:
+        box.write(box.home / ignores, "*.log")
+        box.write("a.log")
+    script = """set -e
+        if git rm -q --sparse --cached .mcp.json 2>/dev/null; then git commit -qm gone; fi
+        echo two > file; touch new
+        git stash -qu; git status --short; git stash pop -q; git status --short
+        git clean -qfd; git status --short"""
+    states = ("?? .mcp.json\n", " M file\n?? .mcp.json\n?? new\n", " M file\n?? .mcp.json\n")
+    assert ok(box.sh(script)) == "".join(states)
+    assert (box.project / ".mcp.json").read_text() == "mine\n"
+    assert (box.project / "a.log").exists() == bool(ignores)
+
+
 def test_the_users_edit_can_be_committed_inside_and_the_host_still_sees_the_next(user_box):
     box = user_box
     with_an_edit(box)
