@@ -10,6 +10,11 @@ from stockade.plan.access import Access, Rules
 from stockade.policy.model import Managed
 from stockade.policy.sources import PROFILES, SECCOMP
 
+_LOAD_CODE = (
+    *("PYTHONPATH", "PYTHONPYCACHEPREFIX", "LD_LIBRARY_PATH", "LD_PRELOAD", "LD_AUDIT"),
+    *("GCONV_PATH", "OPENSSL_CONF", "OPENSSL_MODULES", "OPENSSL_ENGINES"),
+)
+
 
 def interpreter() -> str:
     """The launcher's Python, outside any venv. It runs the gate, so it must be visible inside."""
@@ -29,7 +34,8 @@ def code() -> set[str]:
 
 def refuse_injection(rules: Rules, environ: Mapping[str, str], managed: Managed) -> None:
     """These variables act before Stockade's first line, so the only defence is not to start."""
-    for variable in ("PYTHONPATH", "LD_LIBRARY_PATH", "LD_PRELOAD", "LD_AUDIT"):
+    user_site = ["PYTHONUSERBASE"] * (sys.prefix == sys.base_prefix)  # a venv does not read it
+    for variable in (*_LOAD_CODE, *user_site):
         value = environ.get(variable)
         other = {"LD_LIBRARY_PATH": ";", "LD_PRELOAD": " "}.get(variable, ":")  # separates too
         for entry in value.replace(other, ":").split(":") if value else ():

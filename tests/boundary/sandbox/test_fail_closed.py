@@ -151,6 +151,16 @@ def test_a_search_path_into_the_workspace_is_refused(box, variable):
     ok(box.run("true"))
 
 
+@pytest.mark.parametrize("variable", ["PYTHONPYCACHEPREFIX", "OPENSSL_CONF"])
+def test_bytecode_or_a_list_of_modules_in_the_workspace_is_refused(user_box, variable):
+    box = user_box
+    box.env["PYTHONDONTWRITEBYTECODE"] = "1"
+    box.env[variable] = f"{box.project}/.cache"
+    never_runs(box, variable, f"env -u {variable}")
+    box.env[variable] = f"{box.outside}/.cache"
+    ok(box.run("true"))
+
+
 def test_a_launcher_killed_during_start_up_leaves_nothing(box):
     """A socat that never listens holds the launcher short of the release, wherever it is killed."""
     ok(box.run("true"))
