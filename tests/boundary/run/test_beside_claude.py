@@ -3,12 +3,13 @@
 import json
 import subprocess
 import time
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 import pytest
 
-from support import system
+from support import helpers, system
 from support.box import STOCKADE, ok
 from support.claude import installed
 from support.console import Console
@@ -68,14 +69,22 @@ def test_no_run_ends_and_no_file_is_lost(user_box, claude, serve, terminal):
 
     questions = []
 
-    def covered(number, names):
+    def watched(path):
+        """Without evidence, bytes that the user once checked out stay, watched for any change."""
+        [watcher] = helpers.named(launcher.pid, "watcher")
+        with suppress(FileNotFoundError):
+            marks = "".join(each.read_text() for each in Path(f"/proc/{watcher}/fdinfo").iterdir())
+            return f" ino:{path.stat().st_ino:x} " in marks
+
+    def covered(number, names, *, again):
         if terminal and (asked := console.find(r"stockade: paused\. ([^\n]*)\[y/n\]")):
             questions.append(asked[1])  # even an idle agent stores something now and then
             time.sleep(0.7)
             console.type("y")
         assert (number, box.events("end")) == (number, [])
         mounts = Path(f"/proc/{agent}/mountinfo").read_text().split()
-        return all(f"{box.project}/{name}" in mounts for name in names)
+        bare = [name for name in names if f"{box.project}/{name}" not in mounts]
+        return all(again and name in TEAM_FILES and watched(box.project / name) for name in bare)
 
     for number in range(rounds):
         box.write(box.outside / "draft", f"KEY={number}").rename(box.project / ".env")
@@ -87,7 +96,7 @@ def test_no_run_ends_and_no_file_is_lost(user_box, claude, serve, terminal):
         for command in (("pull",), ("checkout", "old"), ("checkout", "main")):
             box.git(*command)
             names = (".env", f".env.{number}", *(() if "old" in command else TEAM_FILES))
-            system.until(partial(covered, number, names))
+            system.until(partial(covered, number, names, again="main" in command))
             assert box.git("status", "-s") == ""
             time.sleep(
                 number % 3 * 0.1
