@@ -22,7 +22,7 @@ CHECKS_OUT = {
     *("rebase", "reset", "restore", "revert", "switch"),
 }
 _TAKES_VALUE = {"-C", "-c", "--git-dir", "--work-tree", "--namespace", "--config-env"}
-_NEWEST = 32
+_NEWEST, _MOST = 32, 1024  # processes from before the last look, and in all
 _MAX_REPOS = 50
 _LOOKS = 200  # in one round of the watcher, so that a flood of opens cannot hold it up
 _UNSEEN_NANOSECONDS = 500_000_000
@@ -62,7 +62,8 @@ class OutsideGit:
         self._ended: list[tuple[_Process, int]] = []
         self._looks, self._looking = 0, False
         self.running: dict[int, _Process] = {}
-        with suppress(StockadeError):  # with no instance to spare, there is less evidence
+        with suppress(OSError, StockadeError):  # with no instance to spare, there is less evidence
+            self._pid_max, self._newest = int(_read("/proc/sys/kernel/pid_max")), _newest_pid()
             self._opens = inotify.Inotify() if self._repos else None
         if self._opens:
             # A checkout can be over in milliseconds, so it interrupts whatever else is going on.
@@ -116,12 +117,16 @@ class OutsideGit:
             return
         self._looking = True
         with suppress(OSError):
-            while self._looks and list(self._opens.read()):
+            while self._looks:
+                before, self._newest = self._newest, _newest_pid()
+                if not list(self._opens.read()):
+                    break
                 self._looks -= 1
-                last = int(_read("/proc/loadavg").split()[-1])
-                for pid in range(last, max(last - _NEWEST, 0), -1):
+                # On a busy machine a look is late, and many others have started since git did.
+                last = _newest_pid()
+                for back in range(min((last - before) % self._pid_max + _NEWEST, _MOST)):
                     with suppress(OSError):
-                        self._examine(pid)
+                        self._examine((last - back) % self._pid_max)
         self._looking = False
 
     def _examine(self, pid: int) -> None:
@@ -139,6 +144,10 @@ class OutsideGit:
                 self.running[pid] = _Process(folder, began, now, kernel.pidfd_open(pid))
             except ProcessLookupError:
                 self._ended.append((_Process(folder, began, now, -1), now))
+
+
+def _newest_pid() -> int:
+    return int(_read("/proc/loadavg").split()[-1])
 
 
 def _read(path: str) -> str:
