@@ -2,7 +2,11 @@
 
 import pytest
 
+from support import helpers
 from support.box import CANARY, ok
+
+# The watcher lets go of the copy only after a change has become visible in it.
+UNLOCKED = '[ ! -e "$(readlink .git/config).lock" ]'
 
 
 def clone(box):
@@ -58,6 +62,7 @@ def test_a_save_on_the_host_does_not_uncover_the_config(user_box):
     box = user_box
     config = clone(box)
     wait = "until [ -L .git/config ] && git config a.host; do sleep 0.1; done"
+    wait += f"; until {UNLOCKED}; do sleep 0.1; done"
     run = box.spawn(f"echo ready; read x; {wait}; git config core.pager agent")
     box.git("config", "a.host", "1")
     assert run.communicate("\n", timeout=60)[0] == "1\n"
@@ -104,7 +109,11 @@ def test_what_is_left_in_the_private_folder_does_no_harm(user_box, damage):
     config = clone(box)
     secret = box.write(box.base / "secret", text := f"[a]\nb = {CANARY}\n")
     before = config.read_text()
-    ok(box.sh("c=$(readlink .git/config); " + damage.replace("SECRET", str(secret))))
+    script = "c=$(readlink .git/config); " + damage.replace("SECRET", str(secret))
+    run = box.spawn(f"echo ready; read x; {script}")
+    helpers.settle(run.pid)  # its first look would mend a copy that is missing
+    errors = run.communicate("\n")[1]
+    assert run.returncode == 0, errors
     assert (config.read_text(), secret.read_text()) == (before, text)
     box.git("config", "a.host", "1")
     listed = ok(box.sh("git config a.own 2 && git config -l"))
@@ -145,7 +154,7 @@ def test_a_new_worktree_config_is_disarmed(user_box):
 
 def test_a_second_init_keeps_file_modes(user_box):
     user_box.repository()
-    wait = 'until [ "$(git config core.filemode)" = true ]; do sleep 0.1; done'
+    wait = f'until [ "$(git config core.filemode)" = true ] && {UNLOCKED}; do sleep 0.1; done'
     done = user_box.sh(f"git init -q; {wait}; git init -q")
     assert (ok(done), done.stderr) == ("", "")
     assert ok(user_box.sh("git config core.filemode")) == "true\n"

@@ -29,6 +29,7 @@ _MAX_GROWTH = 1024 * 1024
 _MAX_WORDS, _MAX_WORD = 2000, 30_000  # each change is the arguments of a call of git
 _PROBED = stat.S_IFREG | 0o677  # a link's mode, with the bit that `git init` flips
 _STALE_SECONDS = 1  # git holds its lock for a few milliseconds
+_STILL_SECONDS = 0.1
 
 
 class ConfigMirror:
@@ -72,7 +73,8 @@ class ConfigMirror:
             if (host := self._host()) != self._followed:
                 with self._alone():
                     self._follow(self._host(), wait=False)
-            if self._probed():
+            # `git init` goes on to write other keys, and would fail if it met our lock.
+            if self._probed() and time.time() - os.lstat(self._private).st_ctime > _STILL_SECONDS:
                 with self._alone():
                     self._undo_probe()
             if config.reads_worktree_config(host):
