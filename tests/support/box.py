@@ -51,7 +51,7 @@ class Box:
     def close(self):
         for pid in self.holders() if any(self.state.glob("runs/*/terminal")) else ():
             tree = system.descendants(pid)
-            os.kill(pid, signal.SIGKILL)
+            system.kill([pid], signal.SIGKILL)
             self.wait_until_gone(tree)
         for process in self._started:
             process.kill()
@@ -96,6 +96,12 @@ class Box:
         """Put a program first on PATH, where no sandbox can write."""
         self.script(self.base / "stubs" / name, body)
         self.env["PATH"] = f"{self.base}/stubs:/usr/bin:/bin"
+
+    def stretch(self, module, **seconds):
+        """Lengthen one of Stockade's own short waits, which a busy machine could outlast."""
+        lines = (f"import {module}", *(f"{module}.{name} = {n}" for name, n in seconds.items()))
+        site = self.write(self.base / "site/sitecustomize.py", "\n".join(lines))
+        self.env["PYTHONPATH"] = str(site.parent)
 
     def _options(self, options):
         env = {k: str(v) for k, v in (self.env | options.pop("env", {})).items() if v is not None}
@@ -189,7 +195,8 @@ class Box:
         return [event for event in events if event["event"] == kind]
 
     def wait_until_gone(self, pids):
-        system.until(lambda: not set(pids) & set(system.processes()))
+        pids = set(pids)
+        system.until(lambda: pids.isdisjoint(system.processes()))
 
 
 def _starts(env):

@@ -29,6 +29,11 @@ class Console:
     def type(self, text):
         os.write(self.master, text.encode())
 
+    def wait_until_read(self):
+        """The program has taken all that was typed, and waits for more."""
+        system.until(lambda: not select.select([self.slave], [], [], 0)[0])
+        system.until(lambda: system.asleep(self.process.pid))
+
     def find(self, pattern):
         """As `expect`, for what has been written by now."""
         while select.select([self.master], [], [], 0)[0]:

@@ -31,7 +31,7 @@ def ssh_agent(box, key):
     """It has the key, whose file is then gone."""
     box.env["SSH_AUTH_SOCK"] = path = box.base / "agent"
     agent = box.start("ssh-agent", "-Da", path)
-    system.until(path.exists)
+    system.until(lambda: box.host("ssh-add", "-l").returncode == 1)  # it answers, and has none
     ok(box.host("ssh-add", key))
     key.unlink()
     yield

@@ -2,9 +2,10 @@
 
 import os
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import NamedTuple
 
+from stockade.linux import inotify
 from support import memory, system
 
 
@@ -36,6 +37,29 @@ def named(launcher, job):
         names.add("stockade-init")
         parents |= {pid for pid, (up, _) in tree.items() if up in parents}
     return [pid for pid, (up, own) in tree.items() if own in names and up in parents]
+
+
+def settle(launcher):
+    """Wait until the watcher has dealt with all that came before, and has sampled the sandbox.
+
+    Evidence about a file of the host's needs a sample from before it was made.
+    """
+    time.sleep(0.3)  # some of its duties begin only when the run is a quarter of a second old
+    tree = system.descendants(launcher)
+    init = next(pid for pid, (_, name) in tree.items() if name == "stockade-init")
+    # Each round opens this once or twice. Held open here, it keeps its inode for the watch.
+    path = f"/proc/{init}/root/proc/1/task/1/schedstat"
+    with open(path), closing(inotify.Inotify()) as opens:
+        opens.watch(path, inotify.OPEN)
+        for _ in range(3):
+            system.until(lambda: list(opens.read()))
+
+
+def settle_asleep(launcher):
+    """As `settle`, once every process inside has gone to sleep."""
+    [keeper] = named(launcher, "keeper")
+    system.until(lambda: all(map(system.asleep, system.descendants(keeper))))
+    settle(launcher)
 
 
 def usage(launcher):

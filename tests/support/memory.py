@@ -36,6 +36,17 @@ def resident_together(pids):
 
 def holds(pid, texts):
     """Which of the texts lie anywhere in the process's memory."""
+    for _ in range(10):
+        try:
+            return _search(pid, texts)
+        except system.GONE:
+            return set()
+        except OSError as error:  # a part was unmapped meanwhile, so the list is read again
+            failure = error
+    raise failure
+
+
+def _search(pid, texts):
     found = set()
     with open(f"/proc/{pid}/maps") as maps, open(f"/proc/{pid}/mem", "rb", 0) as memory:
         for start, end in re.findall(r"(?m)^(\w+)-(\w+) rw", maps.read()):

@@ -7,7 +7,7 @@ import sys
 import textwrap
 from contextlib import suppress
 
-from support import system
+from support import helpers, system
 from support.box import STOCKADE
 
 # Ends a script for `search`, while its processes still hold what they have seen.
@@ -17,8 +17,10 @@ HOLD = "print('done', flush=True); input()"
 def _inside(launcher):
     """The sandbox's processes, each with its variables."""
     ours, found = os.readlink("/proc/self/ns/pid"), {}
-    for pid in system.descendants(launcher.pid):
-        with suppress(FileNotFoundError, ProcessLookupError):  # socat's children come and go
+    # The watcher counts them with a fork of its own, which visits their pid namespace.
+    [keeper] = helpers.named(launcher.pid, "keeper")
+    for pid in system.descendants(keeper):
+        with suppress(*system.GONE):
             if os.readlink(f"/proc/{pid}/ns/pid") != ours:
                 with open(f"/proc/{pid}/environ", "rb") as file:
                     found[pid] = file.read()
@@ -38,7 +40,7 @@ def _files(root, box):
         for folder, _, names in os.walk(f"{root}{top}"):
             for path in (f"{folder}/{name}" for name in names):
                 if not os.path.islink(path) and os.path.isfile(path):
-                    with open(path, "rb") as file:
+                    with suppress(FileNotFoundError), open(path, "rb") as file:
                         yield file.read(1 << 22)
 
 
@@ -52,9 +54,9 @@ def found(box, launcher, texts):
             seen.update(text for text in texts if text.encode() in data)
 
     for pid in inside:
-        with suppress(FileNotFoundError, ProcessLookupError):
+        with suppress(*system.GONE):
             look(_memory(pid))
-    look(_files(f"/proc/{min(inside)}/root", box))
+    look(_files(f"/proc/{next(iter(inside))}/root", box))  # parents come first
     return seen
 
 

@@ -12,6 +12,8 @@ REPOSITORY = Path(__file__).resolve().parents[2]
 # scripts/setup fills it with the real agents, peers and wheels.
 TOOLS = Path(os.environ.get("STOCKADE_TEST_TOOLS", "/var/cache/stockade-tests"))
 PATIENCE = 1  # an emulated machine needs more
+# What root gets from /proc for a process that has ended. Its links give the last of these.
+GONE = (FileNotFoundError, ProcessLookupError, PermissionError)
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -65,10 +67,22 @@ def processes():
     found = {}
     for name in filter(str.isdigit, os.listdir("/proc")):
         with suppress(OSError):
-            head, _, tail = Path(f"/proc/{name}/stat").read_text().rpartition(")")
+            head, _, tail = os.fsdecode(Path(f"/proc/{name}/stat").read_bytes()).rpartition(")")
             if tail.split()[0] != "Z":
                 found[int(name)] = (int(tail.split()[1]), head.partition("(")[2])
     return found
+
+
+def asleep(pid):
+    """It waits for something, so it has done all that it can for now."""
+    return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2].startswith(b"S")
+
+
+def kill(pids, number):
+    """A helper's short-lived forks have its name, and may have ended by now."""
+    for pid in pids:
+        with suppress(ProcessLookupError):
+            os.kill(pid, number)
 
 
 def descendants(pid):

@@ -113,13 +113,12 @@ class Vendor:
             reply["refresh_token"] = opaque("sk-ant-ort01-" if agent == "claude" else "1//")
             self.refresh[reply["refresh_token"]] = client, scope
         self.access.add(reply["access_token"])
-        self._expiry = time.time() + self.lasts
         self.tokens += (value for key, value in reply.items() if key.endswith("_token"))
         return reply
 
-    def expire(self):
-        """Waits out the last token, which serves until then. The next one lasts an hour."""
-        system.until(lambda: time.time() > self._expiry)
+    def expire(self, stored):
+        """Waits out the stored log-in, whose token serves until then. The next lasts an hour."""
+        system.until(lambda: time.time() > stored["expires"])
         self.access.clear()
         self.lasts = 3600
 

@@ -39,7 +39,8 @@ def isolated():
     try:
         yield Network(Path("/srv"))
     finally:
-        shutil.rmtree(scratch)
+        # The watcher of a launcher that the last test killed may still be at its last sweep.
+        system.until(lambda: shutil.rmtree(scratch, ignore_errors=True) or not scratch.exists())
 
 
 def nginx(network, port, http2=False):

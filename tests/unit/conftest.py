@@ -1,7 +1,7 @@
 import tempfile
 
 import pytest
-from hypothesis import configuration, settings
+from hypothesis import HealthCheck, configuration, settings
 
 from stockade.host import profiles
 from stockade.policy import layers
@@ -9,7 +9,13 @@ from stockade.policy.model import Places
 from stockade.state.folder import State
 
 # The same examples in every run, and nothing written into the checkout.
-settings.register_profile("unit", derandomize=True, database=None, deadline=None)
+settings.register_profile(
+    "unit",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=[HealthCheck.too_slow],  # it goes by the clock
+)
 settings.load_profile("unit")
 _HYPOTHESIS_HOME = tempfile.TemporaryDirectory()
 configuration.set_hypothesis_home_dir(_HYPOTHESIS_HOME.name)

@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+import gc
 import os
 import signal
 import subprocess
@@ -96,6 +97,7 @@ def test_popen_streams_and_takes_signals(started):
             process.stdin.write(f"{word}\n")
             assert process.stdout.readline() == f"got {word}\n"
         process.stdin.close()
+        system.until(lambda: sleepers(started, 600))
         with pytest.raises(subprocess.TimeoutExpired) as caught:
             process.wait(0.05)
         assert (caught.value.run_id, process.poll()) == (started.run_id, None)
@@ -110,7 +112,7 @@ def test_a_timeout_kills_the_whole_tree_and_nothing_else(box, started):
     left_behind = ["sh", "-c", "echo so far; setsid sleep 601 &"]
     for argv in (TREE, left_behind):
         with pytest.raises(subprocess.TimeoutExpired) as caught:
-            started.run(argv, timeout=1, capture_output=True)
+            started.run(argv, timeout=3, capture_output=True)
         assert (caught.value.run_id, sleepers(started)) == (started.run_id, 0)
     assert (box.project / "begun").exists() and caught.value.stdout == b"so far\n"
     assert sleepers(started, 600) == 1
@@ -206,7 +208,7 @@ def test_every_exception_names_the_run(box, started):
 @pytest.mark.parametrize("cause", ["time limit", "another config", "stopped"])
 def test_a_command_learns_why_its_sandbox_ended(box, cause):
     box.git("init")
-    limits = {"time": "2s"} if cause == "time limit" else {}
+    limits = {"time": "3s"} if cause == "time limit" else {}
     with sandbox(box, limits=limits).start() as started:
         if cause == "stopped":
             ok(box.stockade("stop", started.run_id))
@@ -252,11 +254,12 @@ def test_commands_leave_no_descriptor_or_process(box, started):
         system.until(lambda: len(os.listdir("/proc/self/task")) <= threads)
         launcher = started._launcher.pid
         return (
-            len(os.listdir("/proc/self/fd")),
             helpers.usage(launcher)[1:],
+            len(os.listdir("/proc/self/fd")),
             len(system.descendants(launcher)),
         )
 
+    gc.collect()  # or it could close an earlier test's descriptors between the two counts
     threads = len(os.listdir("/proc/self/task"))
     assert usage() == usage()
 

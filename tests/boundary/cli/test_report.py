@@ -95,12 +95,11 @@ def test_a_commands_own_json_flag_is_not_stockades(user_box):
 
 def test_ranges_of_ports(user_box):
     box = user_box
-    serve = (
-        'for p in 8001 8002 8011 8012 8021 8022; do socat TCP-LISTEN:$p,fork EXEC:"echo $p" & done'
-    )
-    wait = "until socat -u TCP:localhost:8022 - >/dev/null 2>&1; do :; done"
+    each = "for p in 8001 8002 8011 8012 8021 8022"
+    serve = 'socat TCP-LISTEN:$p,fork EXEC:"echo $p"'
+    wait = "until socat -u TCP:localhost:$p - >/dev/null 2>&1; do :; done"
     flags = ("--publish", "18001-18002:8001-8002", "--publish", "0:8011-8012")
-    box.spawn(f"{serve}; {wait}; echo ready; read x", *flags)
+    box.spawn(f"{each}; do {serve} & {wait}; done; echo ready; read x", *flags)
     later = json.loads(ok(box.stockade("allow", "--json", "--publish", "8021 - 8022")))
     ports = {event["inside"]: event["port"] for event in box.events("publish")}
     assert later["ports"] == {"8021": 8021, "8022": 8022}

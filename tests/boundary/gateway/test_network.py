@@ -158,6 +158,7 @@ def test_the_servers_half_close_passes_and_last_words_arrive(box, serve):
             self.server.seen.append(self.rfile.read())
 
     server = serve(SpeaksFirst)
+    box.stretch("stockade.gateway", FLUSH_SECONDS=10)
     source = f"""
         client = tunnel("{server.target}")
         print(client.makefile().read())
@@ -317,10 +318,13 @@ def test_an_exception_in_the_gateway_is_logged(user_box, serve, where, error):
             "PUT / HTTP/1.1\\r\\nHost: api.test\\r\\nContent-Length: 7\\r\\n\\r\\n"
         ),
         "tunnel": late.format("\\0\\0\\0"),
-        "lookup": "timeout 0.5 getent hosts poison.test",
+        "lookup": "getent hosts poison.test >/dev/null &",
     }[where]
     flags, env = ("--allow-host", server.target), {"PYTHONPATH": box.outside}
-    assert box.sh(f"curl -s {server.url}; {script}", *flags, env=env).stdout.startswith("hello")
+    first = f'[ "$(curl -s {server.url})" = hello ] && echo ready'
+    run = box.spawn(f"{first}; {script}\nread x", *flags, env=env)
+    system.until(lambda: box.events("error"))
+    run.communicate("\n")
     assert {event["error"].split()[0] for event in box.events("error")} == {error}
     assert "poison" not in str(box.events("error"))
 

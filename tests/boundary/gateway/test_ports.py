@@ -93,7 +93,7 @@ def test_a_hint_leads_to_forwarding_during_the_run(box, serve, address):
 
 @no_vm
 def test_the_sandbox_is_not_told_which_of_the_hosts_ports_are_in_use(user_box, serve):
-    used = serve(Web, "127.0.0.1").port
+    used = serve(Web, "127.0.0.1", 4998).port  # one that the kernel picks could have 4999 in it
     script = f"""
         curl -s localhost:{used} localhost:4999
         until grep -q 4999 /run/stockade/refusals; do sleep 0.05; done

@@ -96,14 +96,18 @@ def test_keep_alive_outlives_a_server_that_closes_idle_connections(user_box, ser
         def respond(self):
             self.reply(b"hello")
             self.close_connection = self.path == "/last"
+            if self.close_connection:
+                self.connection.shutdown(socket.SHUT_WR)
+                user_box.write("closed")
 
     server = serve(HangsUp)
     source = f"""
-        import http.client, time
+        import http.client, os, time
         client = http.client.HTTPConnection("{server.target}")
         for path in ("/", "/last", "/"):
             client.request("POST", path, b"x" * 100_000); print(client.getresponse().read())
-            time.sleep(0.2)
+            while path == "/last" and not os.path.exists("closed"):
+                time.sleep(0.01)
     """
     assert ok(user_box.python(source, "--allow-host", server.target)) == "b'hello'\n" * 3
     assert server.connections == 2
@@ -115,6 +119,7 @@ def test_the_last_bytes_on_the_direct_route_arrive(box, serve):
             self.server.seen.append(self.request.makefile("rb").read())
 
     server = serve(Sink)
+    box.stretch("stockade.gateway", FLUSH_SECONDS=10)
     source = f"""
         import socket
         socket.create_connection(("api.test", {server.port})).sendall(bytes(5_000_000))

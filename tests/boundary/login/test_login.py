@@ -30,7 +30,7 @@ def works(box, *flags):
 def expired(box, vendor):
     vendor.lasts = 1
     logins.log_in(box, vendor)
-    vendor.expire()
+    vendor.expire(logins.stored(box))
 
 
 def waiting(box):

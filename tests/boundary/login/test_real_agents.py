@@ -32,7 +32,7 @@ def test_one_log_in_serves_a_project_past_its_expiry_with_no_token_inside(user_b
     vendor.lasts = 1
     logins.log_in(box, vendor, agent, **env)
     assert (box.state / f"logins/{agent}.json").stat().st_mode & 0o777 == 0o600
-    vendor.expire()
+    vendor.expire(logins.stored(box, agent))
 
     vendor.shell = f"""cat ~/.{agent}/{FILES[agent]} > file
         grep -rlsa '{PATTERN}' ~ /tmp /run/stockade /proc/[0-9]*/environ > found"""
@@ -67,7 +67,7 @@ def test_a_token_that_is_withdrawn_between_two_turns_is_replaced(user_box, vendo
 def test_ten_agents_at_once_refresh_once(user_box, vendor, agent):
     box, vendor.lasts, vendor.shell = user_box, 1, "echo worked >> worked"
     logins.log_in(box, vendor, agent)
-    vendor.expire()
+    vendor.expire(logins.stored(box, agent))
     projects = [box.mkdir(box.base / f"project{number}") for number in range(5)]
     runs = [box.start(STOCKADE, "run", *COMMANDS[agent], cwd=each) for each in projects * 2]
     for run in runs:

@@ -4,6 +4,7 @@ import stat
 
 import pytest
 
+from support import system
 from support.box import ok, refused
 
 # A private /dev with made-up cards, each of which is the zero device under another name.
@@ -35,8 +36,8 @@ def test_devices_have_their_own_key(box):
 def test_a_real_ssh_agent_can_be_granted(box):
     path = box.outside / "agent.sock"
     box.start("ssh-agent", "-D", "-a", path)
-    ok(box.host("sh", "-c", f"until [ -S {path} ]; do sleep 0.01; done"))
     box.env["SSH_AUTH_SOCK"] = str(path)
+    system.until(lambda: box.host("ssh-add", "-l").returncode == 1)
     flags = box.profile('filesystem: {sockets: "${SSH_AUTH_SOCK?}"}')
     assert "no identities" in box.run(*flags, "--env", "SSH_AUTH_SOCK", "ssh-add", "-l").stdout
     assert "Error connecting" in box.run("--env", "SSH_AUTH_SOCK", "ssh-add", "-l").stderr

@@ -51,11 +51,12 @@ def test_it_outlives_its_terminal_and_the_summary_and_status_arrive(box, serve):
 
 
 def test_attach_gives_a_usable_screen_and_detaches_again(box):
+    box.stretch("stockade.run.holder", _REDRAW_SECONDS=2.5)  # for the program to see both sizes
     box.detach("python3", "-c", SCREEN)
     system.until((box.project / "started").exists)
     first = Console(box, "sh", "-c", f"read x; {STOCKADE} attach; echo left $?; sleep 600")
-    first.resize(40, 120), first.type("\n")
     modes = first.modes()
+    first.resize(40, 120), first.type("\n")
     replayed = first.expect(r"(?s).*drawn 120 40\.")[0]
     assert "\x1b[?1049h" in replayed and "[6n" not in replayed and "]52" not in replayed
     first.type("a"), first.expect(r"key 61\.")
@@ -104,7 +105,8 @@ def test_a_refusal_and_warnings_reach_whoever_started_it(user_box):
 def test_input_from_a_file_or_a_pipe_is_passed_on(user_box):
     box = user_box
     box.write("prompt", "from a file\n")
-    for line, said in (("{} < prompt", "from a file\n"), ("echo piped | {}", "piped\n")):
+    piped = "(echo piped; touch sent) | (until [ -e sent ]; do sleep 0.01; done; {})"
+    for line, said in (("{} < prompt", "from a file\n"), (piped, "piped\n")):
         run = ok(box.host("sh", "-c", line.format(f"{STOCKADE} run --detach cat"))).strip()
         assert ok(box.stockade("attach", run)) == said
 

@@ -160,7 +160,7 @@ def test_it_has_a_terminal_and_jobs_of_its_own(box):
     shell.type(f"{STOCKADE} exec work bash --norc\n")
     shell.expect(r"bash-\S+ ")
     shell.resize(31, 97)
-    shell.type("sleep 0.2; tty; echo $TERM; stty size\n")
+    shell.type("until stty size | grep -q 97; do sleep 0.05; done; tty; echo $TERM; stty size\n")
     shell.expect(rf"/dev/pts/{tiers.differs('The terminal'):d}\s+xterm\s+31 97")
     shell.type("sh -c 'echo $((6*7)); read x'\n"), shell.expect("42")
     shell.type("\x1a"), shell.expect("Stopped")

@@ -86,7 +86,9 @@ def test_a_usage_error_has_stockades_status(user_box, words):
 
 @pytest.mark.parametrize("name", ["TERM", "INT", "HUP", "QUIT", "USR1", "USR2"])
 def test_a_signal_reaches_its_handler(box, name):
-    launcher = box.spawn(f"trap 'sleep 0.2; echo handled; exit 0' {name}; echo ready; read line")
+    # Unlike `wait`, `read` would miss a signal that comes just before it blocks.
+    handler = f"trap 'sleep 0.2; echo handled; exit 0' {name}"
+    launcher = box.spawn(f"{handler}; sleep 600 & echo ready; wait")
     launcher.send_signal(signal.Signals[f"SIG{name}"])
     assert (launcher.wait(20), launcher.stdout.read()) == (0, "handled\n")
 
@@ -99,14 +101,14 @@ def test_an_unhandled_signal_gives_its_status(box):
 
 @pytest.mark.parametrize("handler", ["touch asked; exit 0", ""], ids=["polite", "stubborn"])
 def test_the_time_limit(user_box, handler):
-    done = user_box.sh(f"trap '{handler}' TERM; sleep 600 & wait", "--timeout", "1s")
+    done = user_box.sh(f"trap '{handler}' TERM; sleep 600 & wait", "--timeout", "3s")
     assert (done.returncode, "time limit" in done.stderr) == (124, True)
     assert (user_box.project / "asked").exists() == bool(handler)
     ok(user_box.run("--timeout", "1h", "true"))
 
 
 def test_the_time_limit_holds_while_the_launcher_is_stopped(user_box):
-    launcher = user_box.spawn("echo ready; exec sleep 600", "--timeout", "2s")
+    launcher = user_box.spawn("echo ready; exec sleep 600", "--timeout", "3s")
     launcher.send_signal(signal.SIGSTOP)
     tree = system.descendants(launcher.pid)
     user_box.wait_until_gone(pid for pid, (_, name) in tree.items() if name == "stockade-init")
@@ -130,7 +132,8 @@ def test_no_process_is_left(box, killed):
 def test_the_hosts_processes_are_out_of_sight(box):
     victim = box.start("sleep", "600", stdout=subprocess.DEVNULL)
     done = box.sh(f"kill {victim.pid}; cat /proc/[0-9]*/comm")
-    own = {"stockade-init", *["stockade-exec"] * tiers.differs("`/proc`")}
+    # The watcher counts the sandbox's processes with a fork that visits it.
+    own = {"stockade-init", "stockade-watch", *["stockade-exec"] * tiers.differs("`/proc`")}
     others = set(done.stdout.split()) - {*own, "sh", "cat"}
     assert not others or (tiers.differs("`/proc`", "vm") and "sleep" not in others)
     assert victim.poll() is None

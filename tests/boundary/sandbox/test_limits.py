@@ -19,17 +19,17 @@ FORKS = """
 """
 
 
-def ours(controller):
-    return Path(cgroup.locate("self", controller)[0])
-
-
 def test_memory_and_processes(root_box):
     flags = root_box.profile("limits: {memory: 64M, processes: 10}")
     assert ok(root_box.python(FORKS, *flags)) == "9\n"
     assert ok(root_box.python(FORKS)) == "39\n"
     ok(root_box.python("b'x' * 20_000_000", *flags))
-    assert root_box.python("b'x' * 200_000_000", *flags).returncode == 137
-    assert not list(ours("pids").glob("stockade-[0-9]*"))
+    run = root_box.spawn("""echo ready; read x; exec python3 -c "b'x' * 200_000_000" """, *flags)
+    [shell] = (pid for pid, (_, name) in system.descendants(run.pid).items() if name == "sh")
+    group = Path(cgroup.locate(shell, "pids")[0])  # other tests' runs may have theirs beside it
+    run.communicate("\n")
+    assert run.returncode == 137
+    system.until(lambda: not group.exists())  # where it is a scope, systemd removes it
 
 
 def test_a_child_that_is_killed_for_memory_is_reported_and_the_run_goes_on(root_box):

@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from support import system
+from support import helpers, system
 from support.box import CANARY, STOCKADE, ok
 from support.console import Console
 from support.network import Web
@@ -38,12 +38,11 @@ AGENT = """\
             print("=", repr(attempt(lambda: eval(line))), flush=True)
 """
 BUSY = "echo ready; until [ -e stop ]; do echo x > ~/busy; rm ~/busy; sleep 0.02; done"
-SETTLE = 0.7  # some samples of the sandbox's counters
 
 
 def agent(box, *flags):
     run = box.spawn(f"exec python3 {box.write('agent.py', AGENT)}", *flags)
-    time.sleep(SETTLE)
+    helpers.settle(run.pid)
     return run
 
 
@@ -77,25 +76,38 @@ def in_a_ref(box, files):
     box.git("fetch", source, "main:refs/remotes/team/main")
 
 
-def lingering(box):
-    """Git's options, with which the watcher sees it even on a crowded machine."""
+def lingering_git(box, run, *words, then=":"):
+    """It ends only when the watcher has had a look, even on a crowded machine."""
+    hooks = box.outside / "hooks"
     for name in ("post-checkout", "post-merge"):
-        box.write(box.outside / "hooks" / name, "#!/bin/sh\nsleep 0.5").chmod(0o755)
-    return "-c", f"core.hooksPath={box.outside}/hooks"
+        wait = f"touch {hooks}/in; while [ -e {hooks}/in ]; do sleep 0.1; done"
+        box.script(hooks / name, f"{then}; {wait}")
+    git = box.start("git", "-c", f"core.hooksPath={hooks}", *words)
+    system.until((hooks / "in").exists)
+    helpers.settle(run.pid)
+    (hooks / "in").unlink()
+    errors = git.communicate()[1]
+    assert git.returncode == 0, errors
 
 
-def check_out(box, *names):
-    box.git(*lingering(box), "checkout", "team/main", "--", *names)
+def check_out(box, run, *names):
+    lingering_git(box, run, "checkout", "team/main", "--", *names)
 
 
 def save(box, path, text):
     box.write(box.outside / "draft", text).rename(box.project / path)
 
 
+def after_silence(console, text):
+    """The silence is counted from when the launcher has shown its question, or read a key."""
+    console.wait_until_read()
+    time.sleep(0.6)
+    console.type(text)
+
+
 def answer(console, question, key):
     console.expect(rf"stockade: paused\. [^\n]*{question}[^\n]*\[y/n\]")
-    time.sleep(0.7)
-    console.type(key)
+    after_silence(console, key)
 
 
 def test_a_pull_stays_and_is_covered(box):
@@ -108,7 +120,7 @@ def test_a_pull_stays_and_is_covered(box):
             box.write(team / name, text)
         box.git("add", "-A", cwd=team)
         box.git("commit", "-m", text, cwd=team)
-        box.git(*lingering(box), "pull")
+        lingering_git(box, run, "pull")
         wanted = dict.fromkeys(names, "read-only") | {".env.test": "shown"}
         system.until(lambda wanted=wanted: covers(box) == wanted)
         system.until(lambda: mounted(run) >= {str(box.project / name) for name in names})
@@ -138,18 +150,18 @@ def test_a_sandbox_that_only_seems_idle_is_caught(user_box):
     in_a_ref(box, planted | {".mcp.json": CANARY, "new/.mcp.json": "planted"})
     do(run, f"write('early'), write('earlier'), [os.mkdir(d) for d in {list(deeds)}]")
     for folder, deed in deeds.items():
-        time.sleep(SETTLE)
+        helpers.settle(run.pid)
         do(run, deed.format(f"{folder}/.mcp.json"))
         assert f"{folder}/.mcp.json is quarantined" in run.stderr.readline()
-    time.sleep(SETTLE)
-    check_out(box, ".mcp.json")
+    helpers.settle(run.pid)
+    check_out(box, run, ".mcp.json")
     system.until(lambda: covers(box))
     # It takes over a host program's new file, whose page is dirty already, so nothing is counted.
     watcher = watcher_of(run)
     deed = "wait_for('log'), mapped('log'), os.mkdir('new'), os.rename('log', 'new/.mcp.json')"
     print(deed, file=run.stdin, flush=True)
     os.kill(watcher, signal.SIGSTOP)
-    time.sleep(SETTLE)  # the user's git has ended, though the watcher may not have seen that
+    time.sleep(0.7)  # the user's git has ended, though the watcher may not have seen that
     make(box, "log", "7 bytes")
     assert run.stdout.readline() == "= (None, None, None, None)\n"
     os.kill(watcher, signal.SIGCONT)
@@ -169,11 +181,22 @@ def test_what_the_sandbox_makes_during_the_users_checkout_is_caught(user_box):
         "b": "os.fork() or (write('b/.mcp.json'), os._exit(0))",  # not counted, nor committed
     }
     for folder, deed in deeds.items():
-        time.sleep(SETTLE)
+        helpers.settle(run.pid)
         print(f"wait_for('sign'), {deed}", file=run.stdin, flush=True)
-        check_out(box, "sign")
+        check_out(box, run, "sign")
         assert f"{folder}/.mcp.json is quarantined" in run.stderr.readline()
         (box.project / "sign").unlink()
+
+
+def test_a_checkout_is_seen_though_many_processes_start_before_the_watcher_looks(user_box):
+    box = user_box
+    box.repository()
+    run = agent(box)
+    in_a_ref(box, {".mcp.json": CANARY})
+    os.kill(watcher := watcher_of(run), signal.SIGSTOP)
+    crowd = f"for n in $(seq 60); do /bin/true; done; kill -CONT {watcher}"
+    lingering_git(box, run, "checkout", "team/main", "--", ".mcp.json", then=crowd)
+    system.until(lambda: covers(box))
 
 
 def test_a_sandboxs_own_checkout_is_no_evidence(user_box):
@@ -190,7 +213,7 @@ def test_a_file_written_by_hand_stays_only_beside_a_sleeping_sandbox(user_box):
     box.repository()
     old = box.write("draft")
     run = box.spawn("echo ready; read -r line; echo busy; while :; do :; done")
-    time.sleep(SETTLE)
+    helpers.settle_asleep(run.pid)
     make(box, ".mcp.json")
     old.rename(box.project / ".zshrc")
     system.until(lambda: len(covers(box)) == 2)
@@ -210,10 +233,12 @@ def test_a_checkout_stays_beside_a_shell_that_polls_and_may_come_back(user_box):
     box.git("add", "-A", cwd=box.outside / "team")
     box.git("commit", "-m", "settings", cwd=box.outside / "team")
     box.git("fetch", box.outside / "team", "main:refs/remotes/team/main")
-    check_out(box, ".mcp.json")
+    helpers.settle(run.pid)
+    check_out(box, run, ".mcp.json")
     system.until(lambda: covers(box))
     (box.project / ".mcp.json").unlink()
-    time.sleep(SETTLE)
+    for _ in range(2):  # it notices, and then gives an editor a moment to write the file again
+        helpers.settle(run.pid)
     make(box, ".mcp.json")
     box.write("stop")
     assert "quarantined" not in run.communicate()[1]
@@ -225,7 +250,7 @@ def test_moving_its_folder_does_not_free_the_name_of_a_covered_file(user_box):
     user_box.mkdir("a")
     run = agent(user_box)
     in_a_ref(user_box, {"a/.mcp.json": CANARY})
-    check_out(user_box, "a/.mcp.json")
+    check_out(user_box, run, "a/.mcp.json")
     system.until(lambda: covers(user_box))
     for old, new in ("ab", "bc"):
         do(run, f"os.rename('{old}', '{new}'), os.mkdir('{old}'), write('{old}/.mcp.json')")
@@ -305,13 +330,13 @@ def test_on_a_terminal_the_sandbox_is_paused_and_the_user_is_asked(box):
     """
     console = Console(box, STOCKADE, "run", "-c", script)
     console.expect(r"\[y/n\]")
+    system.until((box.project / "ticks").exists)
     console.type("y\r")
     console.expect(r"\?2004l.*paused\. Did you just make \.zshrc")
     console.type("y")  # too soon to be an answer
     ticks = (box.project / "ticks").stat().st_size
-    time.sleep(0.7)
-    console.type("\x1b[?1;2$y")  # a terminal's reply
-    time.sleep(0.7)
+    after_silence(console, "\x1b[?1;2$y")  # a terminal's reply
+    after_silence(console, "")
     assert (box.project / "ticks").stat().st_size == ticks
     console.type("n")
     console.expect(r"\?1049l.*\?2004h")
@@ -357,7 +382,7 @@ def test_a_read_of_a_saved_config_with_credentials_stops_the_run(user_box):
 
 def test_the_time_limit_goes_on_during_a_question(user_box):
     script = "echo x > .mcp.json; sleep 600"
-    console = Console(user_box, STOCKADE, "run", "--timeout", "2s", "-c", script)
+    console = Console(user_box, STOCKADE, "run", "--timeout", "4s", "-c", script)
     console.expect(r"(?s)paused.*\?1049l.*time limit")
     assert console.process.wait(20) == 124
     assert not (user_box.project / ".mcp.json").exists()
@@ -389,7 +414,7 @@ def test_a_save_beside_a_sleeper_that_cannot_be_looked_into(user_box, name, own_
     sleeper = f"import ctypes; assert not ctypes.CDLL(None).{call}; input('ready\\n')"
     run = box.spawn(f'exec python3 -c "{sleeper}"', "--seccomp", "nested")
     draft = box.write("draft")
-    time.sleep(1)
+    helpers.settle_asleep(run.pid)
     draft.rename(saved)
     system.until(lambda: box.events("remount") or run.poll())
     errors = run.communicate("\n")[1]
@@ -402,14 +427,15 @@ def test_a_checkout_beside_a_sleeping_sandbox_may_be_repeated_unseen(user_box):
     box.repository()
     in_a_ref(box, {".mcp.json": "team"})
     run = box.spawn("echo ready; read x; printf team > .mcp.json; printf mine > .zshrc")
-    time.sleep(SETTLE)
+    helpers.settle_asleep(run.pid)
     for name, text in {".mcp.json": "team", ".zshrc": "mine"}.items():
         save(box, name, text)  # as by a program that has git built in
     system.until(lambda: len(covers(box)) == 2)
-    time.sleep(SETTLE)
+    helpers.settle(run.pid)
     for name in covers(box):
         (box.project / name).unlink()
-    time.sleep(SETTLE)
+    for _ in range(2):
+        helpers.settle(run.pid)
     run.communicate("\n")
     assert [e["path"] for e in box.events("quarantine")] == [f"{box.project}/.zshrc"]
 

@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from support import system
+from support import helpers, system
 from support.box import CANARY, Box, ok, refused
 
 HOARD = """if True:
@@ -70,11 +70,9 @@ def test_a_committed_file_that_is_changed_later_is_taken(box):
 def test_a_hidden_file_that_the_host_replaces(box, busy, away_first):
     """No open can be seen, so only a sandbox that slept goes on."""
     env = box.write(".env", "A=1\n")
-    run = box.spawn(
-        f"sleep 0.5; echo ready; {'while :; do :; done' if busy else 'read x'}; cat .env"
-    )
+    run = box.spawn(f"echo ready; {'while :; do :; done' if busy else 'read x'}; cat .env")
     draft = box.write("draft", CANARY)
-    system.run("sleep", "0.5")
+    (helpers.settle if busy else helpers.settle_asleep)(run.pid)
     if away_first:
         env.rename(box.project / "old")
     draft.rename(env)

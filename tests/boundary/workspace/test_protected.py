@@ -137,7 +137,7 @@ def test_the_last_sweep_finds_what_the_watcher_had_no_time_for(user_box, deed, l
     time.sleep(0.05)
     run = box.spawn(f"echo ready; read x; {deed}")
     found = system.descendants(run.pid)
-    [watcher] = (pid for pid, (_, name) in found.items() if name == "stockade-watch")
+    [watcher] = helpers.named(run.pid, "watcher")
     os.kill(watcher, signal.SIGSTOP)
     print(file=run.stdin, flush=True)
     box.wait_until_gone([pid for pid, (_, name) in found.items() if name == "sh"])
@@ -152,12 +152,10 @@ def test_after_a_crash_the_next_start_sweeps(box):
     launcher = box.spawn("echo ready; read x; echo x > stockade.yaml; echo made; sleep 600")
     tree = system.descendants(launcher.pid)
     ours = [p for p in helpers.outside(launcher.pid) if p not in tree or "stockade" in tree[p][1]]
-    for pid in ours:
-        os.kill(pid, signal.SIGSTOP)
+    system.kill(ours, signal.SIGSTOP)
     print(file=launcher.stdin, flush=True)
     assert launcher.stdout.readline() == "made\n"
-    for pid in ours:
-        os.kill(pid, signal.SIGKILL)
+    system.kill(ours, signal.SIGKILL)
     box.wait_until_gone(tree)
     assert (box.project / "stockade.yaml").exists()
     done = box.run("ls")
@@ -217,7 +215,7 @@ def test_the_mounts_come_back_when_the_host_replaces_files(box):
     granted = box.write(box.outside / "granted", "old\n")
     script = f"echo ready; read x; cat .env vault/* {granted}; echo x >> .mcp.json; mv .env y; true"
     launcher = box.spawn(script, "--read", granted, "--deny", folder)
-    time.sleep(1.5)  # a whole folder is forgiven only if the sandbox was seen to be idle
+    helpers.settle_asleep(launcher.pid)  # a whole folder is forgiven only if it was seen to be idle
     for path in (hidden, protected):
         replace(path, CANARY)
     box.write(box.outside / "new", "new\n").rename(granted)
@@ -269,7 +267,8 @@ def test_a_protected_file_that_the_host_deleted_is_watched_from_then_on(box):
     path = box.write(".mcp.json")
     launcher = box.spawn("echo ready; read x; echo planted > .mcp.json")
     path.unlink()
-    time.sleep(0.5)
+    for _ in range(2):  # it notices, and then gives an editor a moment to write the file again
+        helpers.settle(launcher.pid)
     launcher.communicate("\n")
     assert held(box) == [".mcp.json"]
 

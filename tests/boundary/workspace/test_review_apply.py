@@ -1,12 +1,11 @@
 """An apply does all of its work or none, and says what stopped it."""
 
-import os
 import signal
 
 import pytest
 
 from support import system
-from support.box import STOCKADE, ok, refused, snapshot
+from support.box import ok, refused, snapshot
 from support.reviews import changed, review
 
 FILES = dict.fromkeys(("gone", "old/inner", "turned", "flat/inner", "z/last"), "old\n")
@@ -175,12 +174,21 @@ def test_an_apply_killed_after_any_git_step_completes(box, kind, step):
     assert box.git("status", "-sb") == "## fix/a\nM  staged\n"
 
 
+# It looks before each of its own steps. A look from outside could come after the last.
+KILLING = """
+    import os, sys
+    def look(event, _):
+        if event in ("open", "os.rename", "os.remove", "os.mkdir") and {}:
+            os.killpg(0, 9)
+    top = os.getcwd()
+    sys.addaudithook(look)
+"""
+
+
 def kill_when(box, condition):
-    process = box.start(STOCKADE, "apply", start_new_session=True)
-    while not condition():
-        assert process.poll() is None
-    os.killpg(process.pid, signal.SIGKILL)
-    process.wait()
+    box.write(box.outside / "sitecustomize.py", KILLING.format(condition))
+    env = {"PYTHONPATH": box.outside, "PYTHONDONTWRITEBYTECODE": 1}
+    assert box.stockade("apply", env=env, start_new_session=True).returncode == -signal.SIGKILL
 
 
 @pytest.mark.parametrize("then", ["apply", "discard"])
@@ -188,9 +196,9 @@ def test_an_apply_killed_among_the_files_is_finished_or_undone(box, kind, then):
     on_branch_fix(box)
     review(box, f"mkdir many; (cd many; seq 1500 | xargs touch); {RENAME}")
     before = everything(box)
-    kill_when(box, lambda: any(box.project.glob(".stockade-*")))
-    for name in ("flat/inner", "many/1200"):
-        kill_when(box, lambda name=name: (box.project / name).exists() == (name == "many/1200"))
+    kill_when(box, "any(name.startswith('.stockade-') for name in os.listdir(top))")
+    kill_when(box, "not os.path.exists(top + '/flat/inner')")
+    kill_when(box, "os.path.exists(top + '/many/1200')")
     ok(box.stockade(then))
     if then == "apply":
         assert_renamed(box)
