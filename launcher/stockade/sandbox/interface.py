@@ -133,12 +133,13 @@ class Waiting(Protocol):
         """For a process that was forked after the start."""
 
     def built(self, seconds: float | None) -> AbstractContextManager[tuple[int, int]]:
-        """Waits for it, and gives the pid of its first process and its network namespace.
+        """Waits for its mounts, and gives the pid of its first process and its network namespace.
 
         It is killed after that many seconds, even if the launcher is suspended.
         """
 
-    def check(self) -> Checked: ...
+    def check(self) -> Checked:
+        """Waits for the gate, which may still be starting."""
 
     def stop(self) -> None:
         """Returns when every process inside is gone. May be called twice."""

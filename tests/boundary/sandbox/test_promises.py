@@ -124,6 +124,23 @@ def test_filters_that_were_read_but_not_loaded(box, loaded):
         refused(done, "filters are not in place")
 
 
+def test_a_bubblewrap_that_names_another_sandbox(user_box):
+    box = user_box
+    other = box.spawn("echo ready; read _")
+    tree = system.descendants(other.pid)
+    [init] = (pid for pid, (_, name) in tree.items() if name == "stockade-init")
+    lie = f"os.write(int(options[1]), b'{{\"child-pid\": {init}}}'); del options[:2]"
+    wrap_bubblewrap(box, lie)
+    refused(box.run("touch", "marker"), "its gate is no child")
+    assert not (box.project / "marker").exists()
+
+
+@pytest.mark.parametrize("dropped", ["options[:2]", "options[2:4]", "options[:4]"])
+def test_a_bubblewrap_that_tells_nothing_of_its_progress(box, dropped):
+    wrap_bubblewrap(box, f"assert options[:4:2] == ['--info-fd', '--block-fd']; del {dropped}")
+    ok(box.run("true"))
+
+
 @pytest.mark.parametrize("linked", [False, True])
 def test_a_link_besides_loopback_stops_the_start(user_box, linked):
     box = user_box

@@ -16,6 +16,7 @@ def attach(mounts: Iterable[Mount], sources: Sources, namespace: int) -> None:
     """
     kernel.enter_owner(namespace)
     kernel.unshare(kernel.CLONE_NEWNS)
+    os.open("/proc/self/ns/mnt", os.O_RDONLY)  # or leaving the copy would wait for its removal
     copies = []
     for mount in sorted(mounts, key=lambda each: each.target):
         point = os.fstat(open_real(mount.target))

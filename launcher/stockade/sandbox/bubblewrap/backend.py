@@ -1,12 +1,14 @@
 """Starts bubblewrap, and checks what it built."""
 
+import json
 import os
 import resource
 import signal
 import socket
+import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
-from functools import partial
+from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import cached_property, partial
 
 from stockade.errors import StockadeError
 from stockade.host.untrusted import Untrusted
@@ -81,7 +83,6 @@ class _Waiting:
         self._channel.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
         self._filters = [_memory_file(program, stack) for program in launch.plan.filters]
         steps = binary.arguments(launch.plan, early, bwrap, self._sources.name, self._filters)
-        words = _memory_file(b"".join(os.fsencode(w) + b"\0" for s in steps for w in s), stack)
         code = _memory_file(compiled(gate), stack)
         first = [launch.plan.interpreter, "-IS", "-c", _LOAD.format(code), str(far.fileno())]
         if any(mount.type is Type.OVERLAY for mount in self._mounts):
@@ -89,13 +90,22 @@ class _Waiting:
 
             seccomp, program = notifications.trap()
             first += (str(seccomp), program.hex())
-        inherited = [far.fileno(), code, words, *self._filters, *self._sources.descriptors]
+        # bubblewrap names its child in a file, and takes a byte once that has made the mounts.
+        self._info, (self._mounted, byte) = _memory_file(b"", stack), socket.socketpair()
+        stack.enter_context(self._mounted).send(b"!")
+        progress = ("--info-fd", str(self._info), "--block-fd", str(byte.fileno()))
+        words = _memory_file(
+            b"".join(os.fsencode(w) + b"\0" for s in (progress, *steps) for w in s), stack
+        )
+        inherited = [far.fileno(), byte.fileno(), self._info, code, words, *self._filters]
+        inherited += self._sources.descriptors
         argv = [bwrap.path, "--args", str(words), *first]
         self._keeper = Keeper(argv, inherited, launch.terminal, stack)
         stack.callback(self._reap)
         far.close()
+        byte.close()
         # They load while bubblewrap works, and before the watcher forks.
-        from stockade.sandbox.bubblewrap import checks, remount  # noqa: F401
+        from stockade.sandbox.bubblewrap import checks, remount, sealer  # noqa: F401
 
     def mount_guard(self, init: int, zones: dict[str, bool]) -> MountGuard:
         from stockade.sandbox.bubblewrap.remount import Remounter
@@ -106,21 +116,32 @@ class _Waiting:
     def built(self, seconds: float | None) -> Iterator[tuple[int, int]]:
         from stockade.sandbox.bubblewrap import checks
 
-        gate = self._gate = self._wait_for_gate()
         try:
-            self._init = checks.namespaces(gate.pid)
+            self._init = self._named_init() or checks.parent(self._gate.pid)
+            self._namespaces = checks.namespaces(self._init)
             self._init_pidfd = kernel.pidfd_open(self._init)
             self._keeper.guard(self._init_pidfd, seconds)
-            gate.init, gate.network = self._init, self._namespace("net")
-            yield gate.init, gate.network
+            self._network = self._namespace("net")
+            yield self._init, self._network
         except OSError:
             # If the gate is killed, whichever step comes next fails in a way of its own.
-            if not gate.released and wait_readable([gate.pidfd], 0.1):
+            if not self._gate.released and wait_readable([self._gate.pidfd], 0.1):
                 raise StockadeError("the sandbox was killed as it started") from None
             raise
 
-    def _wait_for_gate(self) -> Gate:
-        if not wait_readable([self._channel.fileno()], START_SECONDS):
+    def _named_init(self) -> int | None:
+        """Known while Python still starts inside. It is bubblewrap's word until `check`."""
+        self._deadline = time.monotonic() + START_SECONDS
+        wait_readable([self._mounted.fileno(), self._channel.fileno()], START_SECONDS)
+        with suppress(OSError, ValueError, KeyError):  # a reset, if it ended with the byte unread
+            self._mounted.recv(1, socket.MSG_DONTWAIT)
+            return int(json.loads(os.pread(self._info, 4096, 0))["child-pid"])
+        return None
+
+    @cached_property
+    def _gate(self) -> Gate:
+        """Waits for it."""
+        if not wait_readable([self._channel.fileno()], max(0, self._deadline - time.monotonic())):
             raise StockadeError(f"bubblewrap built no sandbox in {START_SECONDS} seconds")
         ready, ancillary, _, _ = self._channel.recvmsg(1, 64, socket.MSG_CMSG_CLOEXEC)
         if not ready:
@@ -136,18 +157,23 @@ class _Waiting:
         )
 
     def _namespace(self, name: str) -> int:
-        descriptor = os.open(f"/proc/{self._gate.pid}/ns/{name}", os.O_RDONLY)
+        descriptor = os.open(f"/proc/{self._init}/ns/{name}", os.O_RDONLY)
         self._stack.callback(os.close, descriptor)
         return descriptor
 
     def check(self) -> Checked:
         from stockade.sandbox.bubblewrap import checks
+        from stockade.sandbox.bubblewrap.sealer import Sealer
 
-        gate, plan, terminal = self._gate.pid, self._launch.plan, self._launch.terminal
-        with checks.sealing(self._mounts, self._parts, self._sources, self._namespace("mnt")):
+        plan, terminal, mounts = self._launch.plan, self._launch.terminal, self._mounts
+        with closing(Sealer(mounts, self._parts, self._sources, self._namespace("mnt"))) as sealer:
+            checks.membership(gate := self._gate.pid, self._init, self._namespaces)
+            sealer.begin()
             checks.privileges(gate, self._init, self._filters, self._renames)
             checks.network(gate)
-        checks.mounts(gate, self._mounts, self._sources, terminal.slave if terminal else None)
+            sealer.wait()
+            checks.mounts(gate, mounts, self._sources, terminal.slave if terminal else None)
+        self._gate.init, self._gate.network = self._init, self._network
         if plan.gvisor:
             self._share_mounts()
         if plan.cgroup_limits:

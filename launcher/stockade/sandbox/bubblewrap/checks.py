@@ -3,24 +3,18 @@
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 
 from stockade.errors import StockadeError
 from stockade.fs.paths import lineage
-from stockade.linux import kernel, mountinfo
-from stockade.linux.children import Child
+from stockade.linux import mountinfo
+from stockade.linux.children import pids
 from stockade.linux.mountinfo import Entry
 from stockade.plan.devices import STANDARD
 from stockade.plan.model import Mount, Type
 from stockade.policy.model import Origin
-from stockade.sandbox.bubblewrap import faults, root
-from stockade.sandbox.bubblewrap.attach import attach
+from stockade.sandbox.bubblewrap import root
 from stockade.sandbox.bubblewrap.binary import NAMESPACES
 from stockade.sandbox.bubblewrap.sources import Sources
-from stockade.typed import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from stockade.sandbox.bubblewrap.bulk import Split
 
 _CAPABILITIES = ("CapInh", "CapPrm", "CapEff", "CapBnd", "CapAmb")
 _FILESYSTEMS = {Type.TMPFS: "tmpfs", Type.DEV: "tmpfs", Type.PROC: "proc"}
@@ -37,19 +31,34 @@ def _require(holds: object, fault: str) -> None:
 
 
 def status(process: int | str) -> dict[str, str]:
-    with open(f"/proc/{process}/status", errors="replace") as file:
-        return {key: value.strip() for key, _, value in (line.partition(":") for line in file)}
+    with open(f"/proc/{process}/status", "rb", buffering=0) as file:
+        lines = file.read().decode(errors="replace").split("\n")
+    return {key: value.strip() for key, _, value in (line.partition(":") for line in lines)}
 
 
-def namespaces(gate: int) -> int:
-    """Returns the sandbox's first process."""
-    init = int(status(gate)["PPid"])
-    for name in (*NAMESPACES, "mnt"):
-        ours, theirs, first = (os.readlink(f"/proc/{p}/ns/{name}") for p in ("self", gate, init))
-        _require(ours != theirs, f"it shares the launcher's {name} namespace")
-        _require(first == theirs, f"its first process is in another {name} namespace")
-    _require(status(init)["NSpid"].split()[-1] == "1", "it joined an existing pid namespace")
-    return init
+def namespaces(init: int) -> dict[str, str]:
+    """Those of the sandbox's first process. No helper may enter one before this has passed."""
+    ours, theirs = _namespaces("self"), _namespaces(init)
+    for name in theirs:
+        _require(ours[name] != theirs[name], f"it shares the launcher's {name} namespace")
+    _require(pids(init)[-1] == 1, "it joined an existing pid namespace")
+    return theirs
+
+
+def _namespaces(process: int | str) -> dict[str, str]:
+    return {name: os.readlink(f"/proc/{process}/ns/{name}") for name in (*NAMESPACES, "mnt")}
+
+
+def parent(process: int) -> int:
+    return int(status(process)["PPid"])
+
+
+def membership(gate: int, init: int, checked: dict[str, str]) -> None:
+    """Ties the gate to the process that bubblewrap named, and to what `namespaces` returned."""
+    _require(parent(gate) == init, "its gate is no child of its pid namespace's first process")
+    for found in map(_namespaces, (gate, init)):
+        for name in checked:
+            _require(found[name] == checked[name], f"it has more than one {name} namespace")
 
 
 def privileges(gate: int, init: int, filters: list[int], listeners: list[int]) -> None:
@@ -73,36 +82,6 @@ def network(gate: int) -> None:
         links = {line.partition(":")[0].strip() for line in file if ":" in line}
     extra = links - {"lo", *_TUNNEL_STUBS.split()}
     _require(not extra, f"it has network links besides loopback: {', '.join(sorted(extra))}")
-
-
-@contextmanager
-def sealing(
-    mounts: Sequence[Mount], parts: "Split | None", sources: Sources, namespace: int
-) -> Iterator[None]:
-    """Does what bubblewrap leaves undone, meanwhile. The host's later mounts would be writable."""
-    as_root = os.getuid() == 0  # in the sandbox's user namespace, anyone may seem to be
-
-    def seal() -> None:
-        if parts:
-            from stockade.sandbox.bubblewrap import bulk
-
-            bulk.attach(parts, sources, namespace)
-        if redirects := [mount for mount in mounts if mount.type is Type.REDIRECT]:
-            attach(redirects, sources, namespace)
-        else:
-            kernel.enter(namespace)
-        kernel.mount("", "/", kernel.MS_REC | kernel.MS_PRIVATE)
-        if as_root:
-            root.seal_kernel_files(mounts)
-
-    helper = Child("sealing the mounts", seal, [namespace])
-    try:
-        yield
-    finally:
-        failure = helper.failure()
-    if failure:
-        hint = "start Stockade as an ordinary user" if as_root else faults.ASK_DOCTOR
-        raise StockadeError(f"cannot seal the sandbox's mounts: {failure}", hint=hint)
 
 
 def mounts(gate: int, wanted: Sequence[Mount], sources: Sources, terminal: int | None) -> None:
