@@ -166,7 +166,8 @@ class _Waiting:
         from stockade.sandbox.bubblewrap.sealer import Sealer
 
         plan, terminal, mounts = self._launch.plan, self._launch.terminal, self._mounts
-        with closing(Sealer(mounts, self._parts, self._sources, self._namespace("mnt"))) as sealer:
+        sealer = Sealer(mounts, self._parts, self._sources, self._init, self._namespace("mnt"))
+        with closing(sealer):
             checks.membership(gate := self._gate.pid, self._init, self._namespaces)
             sealer.begin()
             checks.privileges(gate, self._init, self._filters, self._renames)

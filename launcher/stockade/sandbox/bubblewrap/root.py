@@ -6,7 +6,7 @@ As their owner it could read /etc/shadow, set core_pattern, or chmod the host's 
 import os
 import signal
 import stat
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 
 from stockade.linux import kernel
@@ -37,7 +37,7 @@ def disown_system(mounts: Sequence[Mount], sources: Sources, stage: str) -> tupl
     return tuple(
         mask(path, _NOT_PUBLIC, folder=folder)
         for mount in searched
-        for path, folder in _not_public(mount.source, taken)
+        for path, folder in _not_public(_entries(mount.source), taken)
     )
 
 
@@ -92,22 +92,25 @@ def _namespace_without_users() -> int:
         holder.stop()
 
 
-def _not_public(folder: str, skipped: Container[str]) -> Iterator[tuple[str, bool]]:
-    """The paths below a folder that other users may not read, and whether each is a folder."""
-    if not os.path.isdir(folder):
-        return
-    for entry in list(os.scandir(folder)):
-        if entry.is_symlink() or entry.path in skipped:
+def _not_public(paths: Iterable[str], skipped: Container[str]) -> Iterator[tuple[str, bool]]:
+    """What other users may not read at or below those paths, and whether each is a folder."""
+    for path in paths:
+        if path in skipped:
             continue
         try:
-            mode = entry.stat(follow_symlinks=False).st_mode
+            mode = os.lstat(path).st_mode
         except FileNotFoundError:
             continue
         needed = stat.S_IROTH | stat.S_IXOTH if stat.S_ISDIR(mode) else stat.S_IROTH
         if mode & needed != needed:
-            yield entry.path, stat.S_ISDIR(mode)
+            yield path, stat.S_ISDIR(mode)
         elif stat.S_ISDIR(mode):
-            yield from _not_public(entry.path, skipped)
+            yield from _not_public(_entries(path), skipped)
+
+
+def _entries(folder: str) -> list[str]:
+    entries = os.scandir(folder) if os.path.isdir(folder) else ()
+    return [entry.path for entry in entries if not entry.is_symlink()]
 
 
 def shared_in_proc(proc: str) -> list[str]:
@@ -126,16 +129,22 @@ def _make_read_only(path: str) -> None:
     kernel.mount("", path, kernel.MS_REMOUNT | kernel.MS_BIND | kernel.MS_RDONLY | flags)
 
 
-def seal_kernel_files(mounts: Sequence[Mount]) -> None:
+def private_in_proc(init: int) -> list[tuple[str, bool]]:
+    """For a fork: what only root may read in a sandbox's /proc, and whether each is a folder."""
+    os.chdir(f"/proc/{init}/root")  # so that no lookup depends on that process
+    found = _not_public((f".{path}" for path in shared_in_proc("proc")), {"./proc/sys/net"})
+    return [(path.removeprefix("."), folder) for path, folder in found]
+
+
+def seal_kernel_files(mounts: Sequence[Mount], private: Iterable[tuple[str, bool]]) -> None:
     """Runs in the sandbox's mounts, as bubblewrap cannot make a usable device read-only."""
     for device in devices(mounts):
         _make_read_only(device)
     for path in shared_in_proc("/proc"):
         kernel.mount(path, path, kernel.MS_BIND)
         _make_read_only(path)
-    processes = {f"/proc/{name}" for name in os.listdir("/proc") if name.isdigit()}
     os.mknod(_MASK, stat.S_IFREG)
-    for path, folder in list(_not_public("/proc", {*processes, "/proc/sys/net"})):
+    for path, folder in private:
         if folder:
             kernel.mount("hidden", path, kernel.MS_RDONLY, "tmpfs")
         else:

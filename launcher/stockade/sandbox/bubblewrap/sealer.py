@@ -19,15 +19,21 @@ if TYPE_CHECKING:
 
 
 class Sealer:
-    """Its process forks while the gate starts, and does nothing until `begin`."""
+    """Its process forks while the gate starts, and changes nothing until `begin`."""
 
     def __init__(
-        self, mounts: Sequence[Mount], parts: "Split | None", sources: Sources, namespace: int
+        self,
+        mounts: Sequence[Mount],
+        parts: "Split | None",
+        sources: Sources,
+        init: int,
+        namespace: int,
     ) -> None:
         as_root = os.getuid() == 0  # in the sandbox's user namespace, anyone may seem to be
         self._channel, far = socket.socketpair()
 
         def seal() -> None:
+            private = root.private_in_proc(init) if as_root else []
             if not far.recv(1):
                 return
             if parts:
@@ -40,7 +46,7 @@ class Sealer:
                 kernel.enter(namespace)
             kernel.mount("", "/", kernel.MS_REC | kernel.MS_PRIVATE)
             if as_root:
-                root.seal_kernel_files(mounts)
+                root.seal_kernel_files(mounts, private)
             far.send(b"!")  # its exit takes longer than all of that
 
         with far:
