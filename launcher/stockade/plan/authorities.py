@@ -48,6 +48,8 @@ def files(trust: Trust, stores: Stores) -> list[Mount]:
 
 def _java_store(old: bytes, system: bytes, extra: tuple[bytes, ...]) -> bytes:
     """A JKS file, which every Java reads. A variable would make each JVM print a line."""
+    if old.startswith(_JKS) and not extra:
+        return old
     if old.startswith(_JKS):
         count, entries, added = int.from_bytes(old[8:12]), old[12:-20], [*extra]
     else:

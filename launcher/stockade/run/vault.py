@@ -7,7 +7,7 @@ those and no value, so neither does any helper that it forks.
 import marshal
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 
 from stockade.errors import StockadeError
@@ -34,6 +34,13 @@ class Vault:
         self._env = {**os.environ, **plan.environment.set_by_policy(os.environ)}
         self.descriptor, self._writing = os.pipe()
         stack.callback(os.close, self.descriptor)
+        if all(map(self._unset, credentials)) and not plan.rules.of(Kind.TRIPWIRE):
+            self._secrets: dict[int, Secret] = {}
+            self._private: dict[bytes, str] = {}
+            self._hand_over()  # there is nothing to read, which is not worth a fork
+            self.close: Callable[[], None] = lambda: None
+            self.placeholders: list[Placeholder] = []
+            return
         try:
             fork = Fork("reading the credentials", self._read, stack, self._hand_over)
         finally:
@@ -43,6 +50,15 @@ class Vault:
         for warning in warnings:
             run.warn(warning)
         self.placeholders = [Placeholder(self._credentials[n], *rest) for n, *rest in found]
+
+    def _unset(self, credential: Credential) -> bool:
+        source, plain = credential.source, _kind_of(credential) is Secret
+        return (
+            plain
+            and credential.optional
+            and source.kind == "env"
+            and not self._env.get(source.words[0])
+        )
 
     def _read(self) -> tuple[list[tuple[Any, ...]], list[str]]:
         """In the fork. It gives a value back only if one of the launcher's variables holds it."""
