@@ -60,6 +60,8 @@ def sandbox(plan: Plan, run: Context, meanwhile: Callable[[], object]) -> Iterat
         network.prepare()
         stack.callback(waiting.stop)
         meanwhile()
+        if plan.policy.agents:
+            from stockade.run import seeds
         limit = plan.policy.time
         with waiting.built(limit and limit.value + GRACE_SECONDS) as (init, namespace):
             watcher.guard(init)
@@ -68,8 +70,6 @@ def sandbox(plan: Plan, run: Context, meanwhile: Callable[[], object]) -> Iterat
             network.check()
             home.seed(plan, checked.pid)
             if plan.policy.agents:
-                from stockade.run import seeds
-
                 seeds.write(plan, checked.pid, run)
             if network.credentials:
                 network.credentials.settle(checked.pid)
