@@ -9,10 +9,10 @@ class Headers(tuple[tuple[bytes, bytes], ...]):
     """In order, with names as they were written. Methods take names in lower case."""
 
     def get(self, name: bytes) -> bytes:
-        return b", ".join(value for key, value in self if key.lower() == name)
+        return b", ".join([value for key, value in self if key.lower() == name])
 
     def without(self, *names: bytes) -> "Headers":
-        return Headers(header for header in self if header[0].lower() not in names)
+        return Headers([header for header in self if header[0].lower() not in names])
 
     def with_only(self, name: bytes, value: bytes) -> "Headers":
         return Headers((*self.without(name), (name.title(), value)))

@@ -1,6 +1,7 @@
 """Host names and host rules. The gateway reads names with the same function as profiles do."""
 
 import re
+from functools import lru_cache
 
 from stockade import lazy
 from stockade.errors import nearest
@@ -32,6 +33,7 @@ _FORMS = 'write a host such as example.com, "*.example.com", example.com:5432 or
 _ONE_EACH = "write one host an entry, as in [a.example, b.example]"
 
 
+@lru_cache(256)  # the gateway asks several times for each connection
 def parse_host(text: str) -> str | Address:
     """The one reading of a host: an address or a lower-case name. Otherwise ValueError."""
     if not text.isascii() or "%" in text or len(text) > 254:

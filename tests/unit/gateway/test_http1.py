@@ -3,7 +3,7 @@
 import pytest
 
 from stockade.gateway.messages import Headers
-from stockade.gateway.protocols.http1 import CHUNKED, RequestHead, ResponseHead, Writer
+from stockade.gateway.protocols.http1 import CHUNKED, RequestHead, ResponseHead, Writer, relayed
 
 
 def written(head, *parts):
@@ -28,6 +28,16 @@ def test_an_empty_part_does_not_end_a_chunked_body():
 def test_a_reply_without_a_body_gains_no_header(method, status):
     head = Writer(ResponseHead(status, b"x", b"1.1", Headers()), method).head
     assert head == b"HTTP/1.1 %d x\r\n\r\n" % status
+
+
+@pytest.mark.parametrize("version", [b"1.0", b"1.1"])
+@pytest.mark.parametrize(("method", "status"), [(b"GET", 200), (b"HEAD", 200), (b"GET", 103)])
+@pytest.mark.parametrize("length", [[], [(b"content-LENGTH", b"5")]])
+@pytest.mark.parametrize("reason", [b"", b"Fine \xe9"])
+def test_a_relayed_head_is_the_one_that_h11_writes(version, method, status, length, reason):
+    headers = [(b"a", b""), (b"A", b"b\t\xff"), *length, (b"Connection", b"close")]
+    head = ResponseHead(status, reason, version, Headers(headers))
+    assert relayed(head) == Writer(head, method).head
 
 
 def test_a_header_that_cannot_be_sent_is_not_quoted():

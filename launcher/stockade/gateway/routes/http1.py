@@ -228,15 +228,18 @@ class Connection:
             again = again and http1.persists(reply) and (not body or http1.is_delimited(headers))
         headers = _with_connection(headers, status == 101, again)
         version = b"1.1" if chunked else reply.version
-        writer = Writer(ResponseHead(status, reason, version, headers), head.method)
-        self._link.received.send(self._client, writer.head)
+        sent = ResponseHead(status, reason, version, headers)
         if response.body is body and not (replies.parser.chunked or chunked):
+            text = Writer(sent, head.method).head if exchange else http1.relayed(sent)
+            self._link.received.send(self._client, text)
             try:
                 replies.copy_body(self._client, self._link.received)
             except ConnectionResetError:
                 relay.reset(self._client)
                 raise
         else:
+            writer = Writer(sent, head.method)
+            self._link.received.send(self._client, writer.head)
             for part in writer.body(response.body or ()):
                 self._link.received.send(self._client, part)
         if status >= 200 and not again:

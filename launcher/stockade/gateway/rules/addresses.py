@@ -1,6 +1,7 @@
 """Sorts addresses into public, private and those that only their own rule can allow."""
 
 from enum import Enum
+from functools import lru_cache
 from ipaddress import ip_network
 
 from stockade.policy.hosts import Address, carried
@@ -35,6 +36,7 @@ _RANGES = [
 ]
 
 
+@lru_cache(256)
 def scope_of(address: Address) -> Scope:
     address = carried(address)
     return next((scope for network, scope in _RANGES if address in network), Scope.RESERVED)
