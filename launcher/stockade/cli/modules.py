@@ -1,22 +1,19 @@
-"""Loads Stockade's own modules in less than half the time that Python's general way takes.
+"""Finds Stockade's own modules in half the time that Python's general search takes.
 
 It reads the same cached code, after the same test that this is not stale. Whatever is not so
 plain is left to Python.
 """
 
-import _frozen_importlib
 import marshal
 import os
 import sys
 from _frozen_importlib import ModuleSpec
 from _frozen_importlib_external import MAGIC_NUMBER, SourceFileLoader
-from collections.abc import Callable
 from types import ModuleType
 
 _PACKAGES = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
 _CACHED = f".{sys.implementation.cache_tag}.pyc"
 _MAX_BYTES = 1 << 16
-_with_locks: Callable[[str, object], ModuleType] = vars(_frozen_importlib)["_find_and_load"]
 
 
 class _Loader(SourceFileLoader):
@@ -61,27 +58,6 @@ def _cached(name: str, stem: str) -> ModuleSpec | None:
     return spec
 
 
-def _find_and_load(name: str, importer: object) -> ModuleType:
-    """What `import` calls for a new module. Locks are a fifth of its cost, and only for threads."""
-    package, _, base = name.rpartition(".")
-    plain = package in sys.modules and name not in sys.modules and "threading" not in sys.modules
-    if not (spec := plain and _Finder.find_spec(name)):
-        return _with_locks(name, importer)
-    module = sys.modules[name] = ModuleType(name)
-    module.__spec__, module.__loader__, module.__file__ = spec, spec.loader, spec.origin
-    module.__package__ = spec.parent
-    if spec.submodule_search_locations:
-        module.__path__ = spec.submodule_search_locations
-    try:
-        spec.loader.exec_module(module)  # type: ignore[union-attr]
-    except BaseException:
-        del sys.modules[name]
-        raise
-    setattr(sys.modules[package], base, module)
-    return module
-
-
 def install() -> None:
     if not (sys.flags.optimize or sys.pycache_prefix):  # each has its code in other files
         sys.meta_path.insert(0, _Finder)
-        vars(_frozen_importlib)["_find_and_load"] = _find_and_load
