@@ -113,7 +113,7 @@ class Network:
         while wait_readable(queues, 0) and time.monotonic() < deadline and not gateway.ended(0.002):
             pass
         kernel.pidfd_send_signal(gateway.pidfd, signal.SIGTERM)
-        gateway.ended(2 * FLUSH_SECONDS)
+        gateway.ended(10 * FLUSH_SECONDS)
         gateway.stop()
         for listener in self._sockets:  # or a late caller, such as the watcher, would wait in vain
             listener.close()
