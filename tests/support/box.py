@@ -97,10 +97,10 @@ class Box:
         self.script(self.base / "stubs" / name, body)
         self.env["PATH"] = f"{self.base}/stubs:/usr/bin:/bin"
 
-    def stretch(self, module, **seconds):
+    def stretch(self, constant, times):
         """Lengthen one of Stockade's own short waits, which a busy machine could outlast."""
-        lines = (f"import {module}", *(f"{module}.{name} = {n}" for name, n in seconds.items()))
-        site = self.write(self.base / "site/sitecustomize.py", "\n".join(lines))
+        source = f"import {constant.rpartition('.')[0]}; {constant} *= {times}"
+        site = self.write(self.base / "site/sitecustomize.py", source)
         self.env["PYTHONPATH"] = str(site.parent)
 
     def _options(self, options):

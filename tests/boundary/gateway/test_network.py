@@ -158,7 +158,7 @@ def test_the_servers_half_close_passes_and_last_words_arrive(box, serve):
             self.server.seen.append(self.rfile.read())
 
     server = serve(SpeaksFirst)
-    box.stretch("stockade.gateway", FLUSH_SECONDS=10)
+    box.stretch("stockade.gateway.FLUSH_SECONDS", 20)
     source = f"""
         client = tunnel("{server.target}")
         print(client.makefile().read())

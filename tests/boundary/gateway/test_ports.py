@@ -116,7 +116,8 @@ def test_a_call_just_before_the_end_gets_its_hint(user_box, serve):
 @tiers.skip("Hints", "gvisor")
 def test_waiting_for_ones_own_server_is_no_call_to_the_hosts(user_box, serve):
     port = serve(Web, "127.0.0.1").port
-    # One process, so that no look of the gateway's falls between the call and the server.
+    # So that no look of the gateway's falls between the call and the server.
+    user_box.stretch("stockade.gateway.lookout.LOOK_SECONDS", 100)
     source = f"""
         import socket
         assert socket.socket().connect_ex(address := ("127.0.0.1", {port}))

@@ -119,7 +119,7 @@ def test_the_last_bytes_on_the_direct_route_arrive(box, serve):
             self.server.seen.append(self.request.makefile("rb").read())
 
     server = serve(Sink)
-    box.stretch("stockade.gateway", FLUSH_SECONDS=10)
+    box.stretch("stockade.gateway.FLUSH_SECONDS", 20)
     source = f"""
         import socket
         socket.create_connection(("api.test", {server.port})).sendall(bytes(5_000_000))

@@ -51,7 +51,7 @@ def test_it_outlives_its_terminal_and_the_summary_and_status_arrive(box, serve):
 
 
 def test_attach_gives_a_usable_screen_and_detaches_again(box):
-    box.stretch("stockade.run.holder", _REDRAW_SECONDS=2.5)  # for the program to see both sizes
+    box.stretch("stockade.run.holder._REDRAW_SECONDS", 12)  # for the program to see both sizes
     box.detach("python3", "-c", SCREEN)
     system.until((box.project / "started").exists)
     first = Console(box, "sh", "-c", f"read x; {STOCKADE} attach; echo left $?; sleep 600")

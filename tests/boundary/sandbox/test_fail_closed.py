@@ -197,7 +197,7 @@ def test_the_run_ends_when_a_helper_dies(box, victim):
 def test_nothing_passes_unrecorded(box, serve):
     server = serve(Web)
     setup = f"mount -t tmpfs -o size=16k,uid={box.uid} x {box.outside}"
-    script = f"for n in $(seq 100); do curl -s {server.url}; done; touch marker"
+    script = f"for n in $(seq 100); do curl -s {server.url}; done; sleep 20; touch marker"
     flags = ("--audit", box.outside / "log", "--allow-host", server.target)
     refused(box.under_mounts(setup, "run", *flags, "-c", script), "audit log")
     assert 0 < server.connections <= len(box.events()) < 100

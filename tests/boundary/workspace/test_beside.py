@@ -98,16 +98,16 @@ def save(box, path, text):
     box.write(box.outside / "draft", text).rename(box.project / path)
 
 
-def after_silence(console, text):
+def after_silence(console, text, times=1):
     """The silence is counted from when the launcher has shown its question, or read a key."""
     console.wait_until_read()
-    time.sleep(0.6)
+    time.sleep(0.5 * times + 0.1)
     console.type(text)
 
 
-def answer(console, question, key):
+def answer(console, question, key, times=1):
     console.expect(rf"stockade: paused\. [^\n]*{question}[^\n]*\[y/n\]")
-    after_silence(console, key)
+    after_silence(console, key, times)
 
 
 def test_a_pull_stays_and_is_covered(box):
@@ -328,6 +328,7 @@ def test_on_a_terminal_the_sandbox_is_paused_and_the_user_is_asked(box):
         echo 'stockade: Did you just make .zshrc? [y/n]'; read -r key; echo "got $key"
         echo planted > .zshrc; read -r key; echo "then $key"; echo x >> .mcp.json; echo done
     """
+    box.stretch("stockade.run.prompt._QUIET_SECONDS", 4)
     console = Console(box, STOCKADE, "run", "-c", script)
     console.expect(r"\[y/n\]")
     system.until((box.project / "ticks").exists)
@@ -335,14 +336,14 @@ def test_on_a_terminal_the_sandbox_is_paused_and_the_user_is_asked(box):
     console.expect(r"\?2004l.*paused\. Did you just make \.zshrc")
     console.type("y")  # too soon to be an answer
     ticks = (box.project / "ticks").stat().st_size
-    after_silence(console, "\x1b[?1;2$y")  # a terminal's reply
-    after_silence(console, "")
+    after_silence(console, "\x1b[?1;2$y", 4)  # a terminal's reply
+    after_silence(console, "", 4)
     assert (box.project / "ticks").stat().st_size == ticks
     console.type("n")
     console.expect(r"\?1049l.*\?2004h")
     system.until(lambda: (box.project / "ticks").stat().st_size > ticks)
     mine = make(box, ".mcp.json")
-    answer(console, r"\.mcp\.json", "y")
+    answer(console, r"\.mcp\.json", "y", 4)
     system.until(lambda: covers(box))
     console.type("next\r")
     console.expect(r"(?s)then next\r.*Read-only.*done.*quarantined 1 ")

@@ -126,7 +126,10 @@ def sealed(data):
 
 
 @pytest.fixture
-def git(tmp_path):
+def git(tmp_path, monkeypatch):
+    for role in ("AUTHOR", "COMMITTER"):  # so that a seed bends the same pack in every run
+        monkeypatch.setenv(f"GIT_{role}_DATE", "2020-02-02T02:02:02Z")
+
     def run(*words, data=b""):
         argv = ["git", "-C", tmp_path, "-c", "user.name=A", "-c", "user.email=a@a.test", *words]
         return subprocess.run(argv, input=data, capture_output=True, check=True).stdout
