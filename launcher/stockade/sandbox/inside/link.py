@@ -15,6 +15,7 @@ MESSAGE, _DATA, _TAKEN, _END, _UNWANTED, _OFFER = range(6)
 _HEAD = _struct.Struct("!BII")  # the kind, the stream, and a length or a count
 _WINDOW = 1 << 18
 _BLOCK = 1 << 16
+_MOST_UNSENT = 1 << 20
 _MOST_OFFERED = 1 << 20  # an offer waits for its answer, which is too slow for a long input
 _LOOK_SECONDS = 0.001, 0.05  # at an offer, first and at most: nothing tells of a read
 _FIONREAD = 0x541B
@@ -108,11 +109,13 @@ class Link:
         if messages := self._parse():
             return [], messages
         peer, streams = self._peer.fileno(), list(self.streams.items())
-        readers = [s.descriptor for _, s in streams if s.reads and s.room and not s.offered]
+        # Each read and write adds to what is sent, and the other end may grant room and not read.
+        served = [s for _, s in streams if len(self._out) < _MOST_UNSENT]
+        readers = [s.descriptor for s in served if s.reads and s.room and not s.offered]
         if any(s.takes_offer and s.offered for _, s in streams):
             self._patience = min(self._patience * 2, _LOOK_SECONDS[1])
             seconds = self._patience / 2
-        writers = [s.descriptor for _, s in streams if s.unwritten] + [peer] * self.sending
+        writers = [s.descriptor for s in served if s.unwritten] + [peer] * self.sending
         readable, writable, _ = select.select([peer, *others, *readers], writers, [], seconds)
         for number, stream in streams:
             if stream.descriptor in writable:
