@@ -31,7 +31,8 @@ def _bare_gvisor(box, command):
     """With a live run's options and settings, on this machine's own root."""
     words, root = _live(box, "runsc")
     config = json.loads(Path(root + "/run/stockade/gvisor/config.json").read_text())
-    config["process"]["args"], config["mounts"] = command, config["mounts"][:2]
+    config["process"]["args"] = command
+    config["mounts"] = [mount for mount in config["mounts"] if mount["type"] != "bind"]
     bundle = box.write(box.outside / "bundle/config.json", json.dumps(config)).parent
     words = [word.replace("/run/stockade/gvisor", str(bundle)) for word in words[1:]]
     return start_up(box, ("runsc", *words), None, ())

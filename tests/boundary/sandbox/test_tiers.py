@@ -220,6 +220,45 @@ def test_the_guest_cannot_reach_what_runs_it(root_box, isolation):
     assert set(re.findall(r"Cap\w+:\s+(\w+)", said)) == {"0" * 16}
 
 
+def test_an_overlay_in_gvisor_shows_nothing_under_its_covers(user_box):
+    source = """if True:
+        import ctypes, os
+        libc = ctypes.CDLL(None)
+        os.mkdir("/tmp/empty"), os.mkdir("/tmp/both")
+        assert not libc.unshare(0x10020000)
+        assert not libc.mount(b"x", b"/tmp/both", b"overlay", 0, b"lowerdir=/:/tmp/empty")
+        print(*(os.listdir(f"/tmp/both/{path}") for path in ("proc", "run/stockade/gvisor")))
+    """
+    flags = (*tiers.use(user_box, "gvisor"), "--seccomp", "nested")
+    assert ok(user_box.run(*flags, "python3", "-IS", "-c", source)) == "[] []\n"
+
+
+@pytest.mark.slow
+def test_machines_from_one_snapshot_have_their_own_time_folders_and_random_numbers(user_box):
+    box, flags = user_box, tiers.use(user_box, "vm")
+    line = "date +%s; cat /proc/sys/kernel/random/boot_id file; od -An -N8 -tx8 /dev/urandom"
+
+    def wake(name):
+        began, folder = time.time(), box.write(box.base / name / "file", f"{name}\n").parent
+        now, boot, text, random = ok(box.sh(line, *flags, cwd=folder)).split()
+        assert began - 2 < int(now) < time.time() + 2 and text == name
+        [saved] = box.state.glob("cache/snapshot-*")
+        return saved, saved.stat().st_ino, {boot, random}
+
+    for number in range(5):
+        os.utime(box.write(box.state / f"cache/snapshot-old{number}"), (number, number))
+    ok(box.run(*flags, "true"))
+    old = sorted(box.state.glob("cache/snapshot-old*"))
+    assert [path.name[-1] for path in old] == ["2", "3", "4"]
+    for path in old:
+        path.unlink()
+    (saved, first, ours), (_, second, theirs) = wake("one"), wake("two")
+    assert first == second and not ours & theirs
+    os.truncate(saved, saved.stat().st_size // 2)
+    refused(never_ran(box.run(*flags, "true")), "did not start")
+    assert not saved.exists()
+
+
 @each
 def test_tmp_takes_sockets_and_pipes_and_shows_what_is_granted_in_it(user_box, isolation):
     with tempfile.TemporaryDirectory(dir="/tmp") as name:
@@ -313,7 +352,14 @@ def test_nothing_weaker_is_started_in_its_place(user_box):
         box.stub("runsc", f"{said}; sleep 600")
         never("--isolation", "gvisor", words=["failed its check", "gVisor is not running"])
     vm = tiers.use(box, "vm")
+    real = tiers.kernel()
+    drivers = f"lib/modules/{real.name.removeprefix('vmlinuz-')}"
+    for name in ("modules.dep", "modules.builtin"):
+        box.link(box.outside / drivers / name, tiers.FOLDER / drivers / name)
+    box.link(box.outside / drivers / "kernel", box.link("built", tiers.FOLDER / drivers / "kernel"))
+    copy = box.write(box.outside / "boot/vmlinuz", real.read_bytes())
     for text, words in (
+        (f"vm: {{kernel: {copy}}}", ["the driver", "a sandbox can write"]),
         (f"vm: {{kernel: {box.write(box.outside / 'text')}}}", ["not a Linux kernel"]),
         (f"vm: {{kernel: {box.write('planted')}}}", ["a sandbox can write"]),
         ("vm: {kernel: /absent}", ["cannot be read"]),

@@ -13,6 +13,8 @@ from stockade.state.folder import State
 
 _OLDEST = 20240729
 _BUNDLE = "/run/stockade/gvisor"
+# The sandbox's /proc leads to runsc's memory, and its socket starts processes that have no filter.
+_OUT_OF_REACH = ("/proc", _BUNDLE)
 _CAPABILITIES = ["CAP_SETUID", "CAP_SETGID", "CAP_SETFCAP"]  # to map the user, and then given up
 
 
@@ -25,6 +27,11 @@ def check(program: str, state: State) -> str:
             hint="install the runsc of Debian 13 or newer, or one of gVisor's own releases",
         )
     return found[1]
+
+
+def _cover(path: str) -> dict[str, object]:
+    """runsc makes a bind in the host's kernel too. An overlay sees under gVisor's own mounts."""
+    return {"destination": path, "type": "bind", "source": f"{_BUNDLE}/empty", "options": ["ro"]}
 
 
 class Gvisor:
@@ -53,10 +60,9 @@ class Gvisor:
                 ),
             },
             "mounts": [
+                *(_cover(path) for path in _OUT_OF_REACH),
                 {"destination": "/proc", "type": "proc"},
                 {"destination": "/dev/shm", "type": "tmpfs", "options": ["mode=1777", *size]},
-                # Through its socket, runsc would start a process that has no filter.
-                {"destination": _BUNDLE, "type": "tmpfs", "options": ["ro"]},
                 # Or an empty /tmp would get one of gVisor's own, with no limit.
                 {"destination": "/tmp", "type": "bind", "source": "/tmp", "options": ["rbind"]},
             ],
@@ -66,9 +72,13 @@ class Gvisor:
             guest.file(plan, f"{_BUNDLE}/config.json", json.dumps(config).encode()),
             Mount(Type.BIND, f"{_BUNDLE}/runsc", origin, self.program, folder=False),
             Mount(Type.TMPFS, f"{_BUNDLE}/state", origin, writable=True),
+            Mount(Type.TMPFS, f"{_BUNDLE}/empty", origin),
         ]
 
-    def argv(self, launch: Launch) -> list[str]:
+    def wake(self, machine: Starter, stack: ExitStack) -> None:
+        """runsc cannot save a guest that uses the network around it."""
+
+    def argv(self) -> list[str]:
         return [
             *(f"{_BUNDLE}/runsc", f"--root={_BUNDLE}/state", "--rootless", "--ignore-cgroups"),
             *("--network=host", "--file-access=shared", "--overlay2=none", "--host-uds=open"),

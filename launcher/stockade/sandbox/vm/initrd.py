@@ -115,7 +115,11 @@ def base(kernel: str, untrusted: Untrusted, state: State) -> bytes:
     )
 
     def build() -> bytes:
-        drivers = {f"{n:02}.ko": _unpacked(p, untrusted) for n, p in enumerate(_drivers(folder))}
+        paths = _drivers(folder)
+        for path in filter(untrusted.reaches, paths):
+            message = f"the driver {path} lies where a sandbox can write, or once could"
+            raise StockadeError(message, hint="install the kernel's modules elsewhere")
+        drivers = {f"{n:02}.ko": _unpacked(path, untrusted) for n, path in enumerate(paths)}
         files = {"busybox": _busybox(busybox), **drivers}
         return _archive({name: _Entry(data) for name, data in files.items()})
 
