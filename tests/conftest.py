@@ -3,7 +3,7 @@
 import os
 import signal
 import zlib
-from contextlib import closing
+from contextlib import closing, nullcontext
 from pathlib import Path
 
 import pytest
@@ -75,9 +75,10 @@ def network(request):
 
 
 def _box(uid):
-    with closing(Box(uid)) as box:
-        if tiers.KIND == "vm":
-            tiers.share_kernel(box)
+    with (
+        closing(Box(uid)) as box,
+        tiers.shared_boot(box) if tiers.KIND == "vm" else nullcontext(),
+    ):
         yield box
 
 

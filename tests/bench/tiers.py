@@ -39,7 +39,10 @@ def _bare_gvisor(box, command):
 
 
 def _bare_vm(box, command):
-    """With a live run's arguments, boot files and folders. It ends once the command has printed."""
+    """With a live run's arguments, boot files and folders, but not its snapshot.
+
+    It ends once the command has printed.
+    """
     words, root = _live(box, "qemu")
     ours = shlex.join(inside.GUEST).encode()
     initrd = Path(root + words[words.index("-initrd") + 1]).read_bytes()
@@ -47,7 +50,8 @@ def _bare_vm(box, command):
     initrd = initrd.replace(ours, shlex.join(command).encode().ljust(len(ours)))
     words[words.index("-initrd") + 1] = str(box.write(box.outside / "initrd", initrd))
     words = [root + word if word.startswith("/run/") else word for word in words]
-    words[words.index("-serial") + 1] = "stdio"
+    if "-incoming" in words:
+        del words[-2:]
     began = time.perf_counter()
     process = box.start(
         *(word.replace("path=/", f"path={root}/") for word in words), stdin=subprocess.PIPE

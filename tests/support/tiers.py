@@ -1,6 +1,7 @@
 """runsc, a guest's kernel and a static busybox, as scripts/guests has unpacked them."""
 
 import os
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -41,11 +42,17 @@ def skip(row, *kinds):
     return pytest.mark.skipif(differs(row, *kinds), reason=f"in docs/isolation.md: {row}")
 
 
-def share_kernel(box):
-    """Unpacking it for each test would take a fifth of the time."""
+@contextmanager
+def shared_boot(box):
+    """Unpacking the kernel and making a snapshot for each test would double the time."""
     made = Path(image.unpacked(str(kernel()), Untrusted(frozenset()), State("/srv/state", print)))
-    made.chmod(0o666)
-    os.link(made, box.mkdir(box.state / "cache") / made.name)
+    for path in (made, *made.parent.glob("snapshot-*")):
+        path.chmod(0o666)
+        os.link(path, box.mkdir(box.state / "cache") / path.name)
+    yield
+    for path in box.state.glob("cache/snapshot-*"):
+        with suppress(FileExistsError):
+            os.link(path, made.parent / path.name)
 
 
 def make_default(kind):

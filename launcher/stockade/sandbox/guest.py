@@ -36,7 +36,7 @@ from stockade.sandbox.interface import (
 from stockade.state.folder import State
 from stockade.typed import Protocol
 
-_BOOT_SECONDS = 180  # under software emulation, on a busy machine
+BOOT_SECONDS = 180  # under software emulation, on a busy machine
 _INHERITED = (
     resource.RLIMIT_CPU,
     resource.RLIMIT_FSIZE,
@@ -45,6 +45,7 @@ _INHERITED = (
     resource.RLIMIT_DATA,
     resource.RLIMIT_AS,
 )
+_SEED_BYTES = 64
 _BOOT_ID = "/proc/sys/kernel/random/boot_id"
 
 
@@ -55,10 +56,14 @@ class Kernel(Protocol):
     program: str  # on the host. A process inside must be running it.
     door: tuple[str, int]  # where the guest's init listens
     own_loopback: bool
+    asleep: bool  # it starts from a snapshot. `mounts` decides that.
 
     def mounts(self, plan: Plan, mounts: Sequence[Mount]) -> list[Mount]: ...
 
-    def argv(self, launch: Launch) -> list[str]: ...
+    def argv(self) -> list[str]: ...
+
+    def wake(self, machine: Starter, stack: ExitStack) -> None:
+        """One that is asleep waits to be sent its standard input and its snapshot, as pipes."""
 
 
 class Guest:
@@ -71,6 +76,7 @@ class Guest:
     def own_mounts(self, plan: Plan, mounts: Sequence[Mount]) -> list[Mount]:
         kernel = self._kernel
         assert plan.tier
+        needed = kernel.mounts(plan, mounts)
         os.umask(umask := os.umask(0o077))
         settings = {
             "user": (os.getuid(), os.getgid()),
@@ -78,17 +84,19 @@ class Guest:
             "door": kernel.door,
             "filters": plan.tier.filters,
             "umask": umask,
+            "seed": os.urandom(_SEED_BYTES * kernel.asleep),
             "limits": {kind: resource.getrlimit(kind) for kind in _INHERITED}
             | {resource.RLIMIT_NOFILE: self._outer.open_files},
         }
         bundle = (_code(".boot"), _modules(), settings)
         told = file(plan, inside.BUNDLE, marshal.dumps(bundle))  # type: ignore[arg-type]
-        return [told, *kernel.mounts(plan, mounts)]
+        return [told, *needed]
 
     def start(self, launch: Launch, stack: ExitStack) -> Waiting:
         return _Waiting(self._outer.start(launch, stack), launch, self._kernel, stack)
 
 
+@cache
 def _code(name: str) -> object:
     spec = (
         PathFinder.find_spec(inside.__name__ + name, inside.__path__) if name else inside.__spec__
@@ -96,9 +104,8 @@ def _code(name: str) -> object:
     return spec.loader.get_code(spec.name)  # type: ignore[union-attr]
 
 
-@cache
-def _modules() -> dict[str, object]:
-    return {name: _code(name) for name in inside.MODULES}
+def _modules(names: Sequence[str] = inside.MODULES) -> dict[str, object]:
+    return {name: _code(name) for name in names}
 
 
 def file(plan: Plan, target: str, content: bytes) -> Mount:
@@ -127,13 +134,13 @@ class _Waiting:
         return _Command(gate, self._launch, kernel, self._seconds, self._stack)
 
 
-def _ready(output: int, kernel: Kernel) -> bytes:
-    """The rest of the line that says so. Nothing of the command's has run yet."""
-    said, deadline = b"", time.monotonic() + _BOOT_SECONDS
-    while b"\n" not in (rest := said.partition(inside.READY)[2]):
+def wait_for(words: bytes, output: int, name: str) -> bytes:
+    """Returns the rest of their line. Nothing of the command's has run yet."""
+    said, deadline = b"", time.monotonic() + BOOT_SECONDS
+    while b"\n" not in (rest := said.partition(words)[2]):
         left = deadline - time.monotonic()
         if left < 0 or not wait_readable([output], left) or not (more := os.read(output, 4096)):
-            raise StockadeError(f"{kernel.name} did not start", hint=_last_words(said))
+            raise StockadeError(f"{name} did not start", hint=_last_words(said))
         said = said[-8192:] + more
     return rest.partition(b"\n")[0].strip()
 
@@ -165,7 +172,9 @@ class _Command(StartedJob):
         self.killed_for_memory = lambda: gate.killed_for_memory() + self._killed
         self.kill_within, self.new_terminal = gate.kill_within, gate.new_terminal
         self._idle = self._ending = False
-        self._console = self._fork({}, *kernel.argv(launch)).answers.fileno()
+        how = kernel.argv(), launch.plan.gvisor, kernel.asleep
+        machine = self._fork(_modules(inside.KERNEL_MODULES), "kernel", *how)
+        self._console = machine.answers.fileno()
         # These two get ready during the boot.
         self._starter, self._ports = self._fork(*self._proxy(first=True)), None
         if kernel.own_loopback:
@@ -176,6 +185,7 @@ class _Command(StartedJob):
         self._events.register(self._starter.answers, select.EPOLLIN)
         self._events.register(self._console, select.EPOLLHUP)
         self.ended = self._events.fileno()
+        kernel.wake(machine, stack)
         self._see_it_running()
 
     def _fork(self, *arguments: object) -> Starter:
@@ -196,7 +206,7 @@ class _Command(StartedJob):
             raise StockadeError(f"{self._kernel.name} does not answer")
 
     def _see_it_running(self) -> None:
-        kernel, answer = self._kernel, _ready(self._console, self._kernel)
+        kernel, answer = self._kernel, wait_for(inside.READY, self._console, self._kernel.name)
         with open(_BOOT_ID, "rb") as ours:
             if answer == ours.read().strip() or not _runs(self.pid, kernel.program):
                 raise StockadeError(
@@ -206,7 +216,7 @@ class _Command(StartedJob):
         self._starter.tell()
         if self._ports:
             self._ports.tell()
-            _ready(self._ports.answers.fileno(), kernel)
+            wait_for(inside.READY, self._ports.answers.fileno(), kernel.name)
         self._greet()
 
     def _tell(self, *message: object) -> None:

@@ -4,11 +4,12 @@ import json
 import os
 import re
 from collections.abc import Sequence
+from contextlib import ExitStack
 
 from stockade.errors import StockadeError
 from stockade.plan.model import Mount, Plan, Type
 from stockade.sandbox import guest, inside
-from stockade.sandbox.interface import Launch
+from stockade.sandbox.handle import Starter
 from stockade.state.folder import State
 
 _OLDEST = 20240729
@@ -37,7 +38,7 @@ def _cover(path: str) -> dict[str, object]:
 class Gvisor:
     """The Kernel."""
 
-    name, door, own_loopback = "gVisor", inside.DOOR, False
+    name, door, own_loopback, asleep = "gVisor", inside.DOOR, False, False
 
     def __init__(self, plan: Plan, state: State) -> None:
         assert plan.tier
@@ -53,6 +54,7 @@ class Gvisor:
             "hostname": os.uname().nodename,
             "process": {
                 "args": inside.GUEST,
+                "env": ["LC_ALL=C"],  # or Python would search for a better one
                 "cwd": "/",
                 "user": {"uid": 0, "gid": 0},
                 "capabilities": dict.fromkeys(

@@ -8,11 +8,13 @@ only modules that are written in C.
 """
 
 MODULES = ("", ".starter", ".link", ".ports", ".bridge", ".proxy", ".guest")  # in loading order
+KERNEL_MODULES = ("", ".starter", ".kernel")  # all that starts runsc or QEMU
 BUNDLE = "/run/stockade/guest"  # the code of `boot`, that of those modules, and the settings
 INTERPRETER = "/run/stockade/interpreter"  # a link, so that `pkill -f python` misses it
 _START = f"import marshal; exec((bundle := marshal.loads(open('{BUNDLE}', 'rb', 0).read()))[0])"
 GUEST = [INTERPRETER, "-IS", "-c", _START]
 READY = b"stockade-guest: "  # starts the line that a guest prints once it listens
+SNAPSHOT = 3  # the descriptor from which a virtual machine is loaded
 INPUT = "/run/stockade/stdin"  # a file that is redirected to the command
 
 DOOR = ("127.0.0.2", 61081)  # in the sandbox's network, this leads to the guest's init

@@ -20,7 +20,7 @@ def _load(modules: "dict[str, CodeType]") -> None:
 def serve(
     requests: int, answers: int, modules: "dict[str, CodeType]", job: str, *arguments: "Any"
 ) -> None:
-    """The job is `proxy`, `ports` or a program."""
+    """The job is `proxy`, `ports` or `kernel`."""
     _signal.set_wakeup_fd(-1)
     for descriptor in map(int, posix.listdir("/proc/self/fd")):
         if descriptor > 2 and descriptor not in (requests, answers):
@@ -35,9 +35,11 @@ def serve(
     posix.close(answers)
     if job == "ports":
         sys.modules["inside.ports"].outside(requests, *arguments)
-    else:
-        posix.close(requests)
-        posix.execve(job, [job, *arguments], {})
+        return
+    try:
+        sys.modules["inside.kernel"].become(requests, *arguments)
+    except OSError as error:
+        posix.write(2, f"{error}\n".encode(errors="replace"))
 
 
 if __name__ == "__main__":

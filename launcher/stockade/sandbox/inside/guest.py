@@ -18,10 +18,19 @@ if TYPE_CHECKING:
 
 _SET_DUMPABLE, _SET_NAME, _SET_SECCOMP, _CAPBSET_DROP, _SET_NO_NEW_PRIVS = 4, 15, 22, 24, 38
 _CLONE_NEWUSER, _CAPABILITY_VERSION, _FILTER = 0x10000000, 0x20080522, 2
+_ADD_ENTROPY, _RESEED = 0x40085203, 0x5207
 
 
 def _words(*numbers: int) -> bytes:
     return b"".join((number % 2**64).to_bytes(8, sys.byteorder) for number in numbers)
+
+
+def _reseed(seed: bytes) -> None:
+    """Each machine that wakes from one snapshot has the same state for its random numbers."""
+    sizes = b"".join(size.to_bytes(4, sys.byteorder) for size in (len(seed) * 8, len(seed)))
+    with open("/dev/urandom", "wb", buffering=0) as device:
+        libc("ioctl", device.fileno(), _ADD_ENTROPY, sizes + seed)
+        libc("ioctl", device.fileno(), _RESEED)
 
 
 def _confine(settings: "dict[str, Any]") -> None:
@@ -66,6 +75,8 @@ def _answer(peer: _socket.socket, gvisor: bool) -> None:
 
 
 def main(settings: "dict[str, Any]") -> None:
+    if settings["seed"]:
+        _reseed(settings["seed"])
     posix.umask(settings["umask"])
     for kind, limits in settings["limits"].items():
         with link.Ignoring():  # the guest's kernel allows less

@@ -23,10 +23,11 @@ _SKELETON = "skeleton"  # of the root. One `cp` is quicker than a process for ea
 # Root owns these, and so could change them with no capability. A cover keeps a sandbox inside from
 # mounting a /proc of its own, so no other user has them.
 _ROOTS_OWN = "sys sysrq-trigger irq bus"
-_SCRIPT = """#!/busybox sh
+_HEAD = """#!/busybox sh
 set -e
 for driver in /*.ko; do [ ! -e "$driver" ] || /busybox insmod "$driver"; done
-{steps}
+"""
+_SCRIPT = """{steps}
 cd /new/proc
 echo 0 > sys/net/ipv4/ip_unprivileged_port_start
 for name in {covered}; do
@@ -34,6 +35,20 @@ for name in {covered}; do
   [ ! -e $name ] || /busybox mount -o remount,bind,ro $name $name
 done
 exec /busybox switch_root /new {init}
+"""
+ASLEEP = b"stockade-asleep"
+# QEMU cannot save a machine that has mounted a share. It may drop a key that comes while it loads
+# one, so the guest speaks first. Then it is told the time, and where the run's own part is.
+_SLEEPER = f"""/busybox rm -f /*.ko /init
+/busybox mkdir /share
+echo | read -t 0.05 supported
+until read -t 0.05 woken; do echo {ASLEEP.decode()}; done
+read now share
+/busybox date -s @$now
+/busybox mount -t 9p -o trans=virtio $share /share
+/busybox cpio -i < /share{FOLDER.removeprefix("/run")}/own
+/busybox umount /share
+. /init
 """
 
 
@@ -127,10 +142,14 @@ def base(kernel: str, untrusted: Untrusted, state: State) -> bytes:
     return state.cached([(path, os.stat(path).st_ctime_ns) for path in sources], build)
 
 
+def for_snapshot() -> bytes:
+    return _archive({"init": _Entry(os.fsencode(_HEAD + _SLEEPER))})
+
+
 def for_run(shares: list[Share], links: Mapping[str, str], tmp_bytes: int) -> bytes:
     steps = "\n".join(f"/busybox {shlex.join(step)}" for step in _steps(shares, tmp_bytes))
     covered = _ROOTS_OWN * (os.getuid() == 0)
-    script = _SCRIPT.format(steps=steps, covered=covered, init=shlex.join(inside.GUEST))
+    script = _HEAD + _SCRIPT.format(steps=steps, covered=covered, init=shlex.join(inside.GUEST))
     folder = _Entry(mode=stat.S_IFDIR | 0o755)
     root = dict.fromkeys(("", "/proc", "/dev", "/dev/pts", "/dev/shm", "/tmp"), folder)
     root |= {share.path: folder for share in shares}

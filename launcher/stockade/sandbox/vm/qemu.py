@@ -4,13 +4,14 @@ import math
 import os
 import re
 from collections.abc import Sequence
+from contextlib import ExitStack
 
 from stockade.errors import StockadeError
 from stockade.fs.paths import lineage
 from stockade.plan.model import Mount, Plan, Type
 from stockade.sandbox import guest, inside
-from stockade.sandbox.interface import Launch
-from stockade.sandbox.vm import image, initrd
+from stockade.sandbox.handle import Starter
+from stockade.sandbox.vm import image, initrd, snapshot
 from stockade.state.folder import State
 
 _OLDEST = (7, 2)
@@ -86,12 +87,13 @@ def _shares(mounts: Sequence[Mount]) -> list[initrd.Share]:
 class Qemu:
     """The Kernel."""
 
-    name, own_loopback = "the virtual machine", True
+    name, own_loopback, asleep = "the virtual machine", True, False
     door = (inside.ADDRESS, inside.DOOR[1])
 
     def __init__(self, plan: Plan, state: State) -> None:
         assert plan.tier
-        self.program, self._tier = plan.tier.program, plan.tier
+        self.program, self._tier, self._state = plan.tier.program, plan.tier, state
+        self._limits = {name: limit.value for name, limit in plan.policy.limits.items()}
         check(self.program, state)
         self._image = self._tier.kernel
         self._base = initrd.base(self._image, plan.untrusted, state)
@@ -99,19 +101,33 @@ class Qemu:
             self._image = image.unpacked(self._image, plan.untrusted, state)
 
     def mounts(self, plan: Plan, mounts: Sequence[Mount]) -> list[Mount]:
-        limit = plan.policy.limits.get("tmp")
+        shares, tmp_bytes = _shares(mounts), int(self._limits.get("tmp", 0))
         links = (m for m in mounts if m.type is Type.LINK and _top(m.target) == m.target)
-        own = initrd.for_run(
-            _shares(mounts), {m.target: m.source for m in links}, int(limit.value) if limit else 0
-        )
+        own = initrd.for_run(shares, {m.target: m.source for m in links}, tmp_bytes)
+        self._folders, self._snapshot = [share.path for share in shares], None
+        # With KVM the boot gives the kernel a random address, which each run must get anew.
+        if self._tier.emulated:
+            words = self._arguments([initrd.FOLDER] * len(shares))
+            archive = self._base + initrd.for_snapshot()
+            recipe = snapshot.Recipe(words, self._tier.kernel, self._image, archive)
+            self._snapshot = snapshot.find(recipe, plan.untrusted, self._state)
+        self.asleep = bool(self._snapshot)
         origin = plan.policy.isolation.origin
         return [
             guest.file(plan, f"{initrd.FOLDER}/initrd", self._base + own),
+            guest.file(plan, f"{initrd.FOLDER}/own", own),
             Mount(Type.BIND, f"{initrd.FOLDER}/kernel", origin, self._image, folder=False),
         ]
 
-    def argv(self, launch: Launch) -> list[str]:
-        limits = {name: limit.value for name, limit in launch.plan.policy.limits.items()}
+    def argv(self) -> list[str]:
+        return self._arguments(self._folders) + ["-incoming", f"fd:{inside.SNAPSHOT}"] * self.asleep
+
+    def wake(self, machine: Starter, stack: ExitStack) -> None:
+        if self._snapshot:
+            self._snapshot.wake(machine, self.name, f"share{self._folders.index('/run')}", stack)
+
+    def _arguments(self, folders: Sequence[str]) -> list[str]:
+        limits = self._limits
         half = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
         memory = int(limits.get("memory", min(half, _USUAL_MEMORY))) >> 20
         cpus = math.ceil(limits.get("cpus", min(len(os.sched_getaffinity(0)), 8)))
@@ -121,7 +137,7 @@ class Qemu:
         words = [
             *(self.program, "-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"),
             *("-machine", "microvm,acpi=on,rtc=on", "-accel", *accelerator),
-            *("-m", f"{memory}M", "-smp", str(cpus), "-serial", "file:/dev/stdout"),
+            *("-m", f"{memory}M", "-smp", str(cpus), "-serial", "stdio"),
             *("-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny"),
             *("-kernel", f"{initrd.FOLDER}/kernel", "-initrd", f"{initrd.FOLDER}/initrd"),
             *(
@@ -130,7 +146,7 @@ class Qemu:
             ),
             *("-netdev", network, "-device", "virtio-net-device,netdev=net"),
         ]
-        for number, (path, _) in enumerate(_shares(launch.mounts)):
+        for number, path in enumerate(folders):
             options = f"security_model=none,multidevs=remap,path={path.replace(',', ',,')}"
             words += ("-fsdev", f"local,id=fs{number},{options}")
             words += ("-device", f"virtio-9p-device,fsdev=fs{number},mount_tag=share{number}")
