@@ -142,10 +142,11 @@ def test_the_terminal(user_box, isolation):
     shell = Console(user_box, "bash", "--norc", "-i", PS1="host$ ")
     shell.expect(r"host\$ ")
     modes = shell.modes()
-    line = "echo $((6*7)); read x; echo got $x; read x; stty size; exec cat"
+    resized = "until stty size | grep -q 97; do sleep 0.05; done"
+    line = f"echo $((6*7)); read x; echo got $x; {resized}; stty size; exec cat"
     shell.type(f"{STOCKADE} run {flags} -c '{line}'\n"), shell.expect(r"42\r\n", 120)
     shell.type("ab\x7fc\n"), shell.expect("got ac")
-    shell.resize(31, 97), system.run("sleep", "0.5"), shell.type("\n"), shell.expect("31 97")
+    shell.resize(31, 97), shell.expect("31 97")
     shell.type("twice\n"), shell.expect(r"twice\s+twice")
     shell.type("\x1a"), shell.expect(r"(?s)Stopped.*host\$ ")
     shell.type("fg\n"), shell.expect("cat'")
