@@ -50,7 +50,7 @@ def _map_owners_away(mounts: list[Mount], sources: Sources, stage: str) -> list[
     kernel.mount("stage", stage, kernel.MS_NODEV | kernel.MS_NOSUID, "tmpfs")
     left = []
     with ExitStack() as stack:
-        nobody = _namespace_without_users()
+        nobody = _namespace_without_users(stack)
         stack.callback(os.close, nobody)
         for number, mount in enumerate(mounts):
             real = open_real(mount.source)
@@ -68,7 +68,7 @@ def _map_owners_away(mounts: list[Mount], sources: Sources, stage: str) -> list[
     return left
 
 
-def _namespace_without_users() -> int:
+def _namespace_without_users(stack: ExitStack) -> int:
     ready, tell = os.pipe()
     launcher = os.getpid()
 
@@ -79,6 +79,7 @@ def _namespace_without_users() -> int:
         signal.pause()
 
     holder = Child("a user namespace", hold, [tell])
+    stack.callback(holder.stop)
     os.close(tell)
     try:
         if not os.read(ready, 1):
@@ -89,7 +90,7 @@ def _namespace_without_users() -> int:
         return os.open(f"/proc/{holder.pid}/ns/user", os.O_RDONLY)
     finally:
         os.close(ready)
-        holder.stop()
+        kernel.pidfd_send_signal(holder.pidfd, signal.SIGKILL)  # it ends while the trees are made
 
 
 def _not_public(paths: Iterable[str], skipped: Container[str]) -> Iterator[tuple[str, bool]]:
