@@ -77,6 +77,9 @@ def _raise_if_known(scene, bare, other, number, *, inside):
         "two resets or restores in a row": single
         and (command, previous.split()[:2])
         in (("git reset --hard", ["git", "reset"]), ("git restore .", ["git", "restore"])),
+        "a restore on the host does not delete": not inside
+        and single
+        and command == "git restore --source plain .",
         "an untracked single file stays": inside
         and command in ("git stash -u", "git clean -fd")
         and step["status"] == bare[number]["status"]
