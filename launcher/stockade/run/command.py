@@ -50,9 +50,11 @@ def execute(
         # A paused command could not act on a signal.
         control = jobs.JobControl(checked, terminal, stack, prompt.dismiss)
         on_checked(checked.pid)
+        supervisor = Supervisor(
+            checked, plan.policy.time and plan.policy.time.value, control, prompt
+        )
         running = checked.release(Command(argv, launch.environment, plan.start, passed))
         jobs.give_up_streams(terminal)
-        supervisor, limit = Supervisor(checked, running, control, prompt), plan.policy.time
-        status = supervisor.wait(sandbox.helpers, limit and limit.value, calls)
+        status = supervisor.wait(running, sandbox.helpers, calls)
         interrupted, error = control.interrupted(status), running.exec_error()
         return Outcome(status, supervisor.timed_out, error, interrupted, supervisor.stopped)

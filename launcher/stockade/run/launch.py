@@ -18,7 +18,7 @@ from stockade.run.context import Context
 from stockade.run.network import Network
 from stockade.run.terminal import Terminal
 from stockade.sandbox.bubblewrap.backend import Bubblewrap
-from stockade.sandbox.interface import GRACE_SECONDS, Backend, Checked, Launch
+from stockade.sandbox.interface import Backend, Checked, Launch
 from stockade.state.folder import State
 from stockade.typed import NamedTuple
 
@@ -62,8 +62,7 @@ def sandbox(plan: Plan, run: Context, meanwhile: Callable[[], object]) -> Iterat
         meanwhile()
         if plan.policy.agents:
             from stockade.run import seeds
-        limit = plan.policy.time
-        with waiting.built(limit and limit.value + GRACE_SECONDS) as (init, namespace):
+        with waiting.built() as (init, namespace):
             watcher.guard(init)
             network.attach(namespace)
             checked = waiting.check()

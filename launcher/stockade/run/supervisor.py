@@ -10,18 +10,26 @@ from stockade.linux.children import Child
 from stockade.run.calls import Calls
 from stockade.run.jobs import JobControl
 from stockade.run.prompt import Prompt
-from stockade.sandbox.interface import GRACE_SECONDS, Job, Running
+from stockade.sandbox.interface import GRACE_SECONDS, Checked, Running
 
 
 class Supervisor:
-    """Afterwards `timed_out` or `stopped` says whether it ended the command itself."""
+    """Afterwards `timed_out` or `stopped` says whether it ended the command itself.
 
-    def __init__(self, job: Job, running: Running, control: JobControl, prompt: Prompt) -> None:
-        self._job, self._running, self._control, self._prompt = job, running, control, prompt
+    It is made before the release, since a released command may already have run for a while.
+    """
+
+    def __init__(
+        self, job: Checked, limit: float | None, control: JobControl, prompt: Prompt
+    ) -> None:
+        self._job, self._control, self._prompt = job, control, prompt
         self.timed_out = self.stopped = False
+        self._deadline = limit and time.monotonic() + limit
+        if limit:
+            job.kill_within(limit + GRACE_SECONDS)
 
-    def wait(self, helpers: Sequence[Child], limit: float | None, calls: Calls) -> int:
-        deadline, running, prompt = limit and time.monotonic() + limit, self._running, self._prompt
+    def wait(self, running: Running, helpers: Sequence[Child], calls: Calls) -> int:
+        deadline, prompt = self._deadline, self._prompt
         watched = [running.ended, calls.descriptor, *calls.owner, *(h.pidfd for h in helpers)]
         while True:
             seconds = min(3600, max(0, deadline - time.monotonic())) if deadline else 3600
@@ -45,7 +53,7 @@ class Supervisor:
     def _stop(self) -> None:
         if not (self.stopped or self.timed_out):
             self.stopped = True
-            self._running.kill_within(GRACE_SECONDS)
+            self._job.kill_within(GRACE_SECONDS)
             self._end()
 
     def _end(self) -> None:

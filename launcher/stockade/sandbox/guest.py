@@ -10,8 +10,8 @@ import resource
 import select
 import signal
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
 from functools import cache
 from importlib.machinery import PathFinder
 
@@ -115,23 +115,17 @@ def file(plan: Plan, target: str, content: bytes) -> Mount:
 class _Waiting:
     def __init__(self, outer: Waiting, launch: Launch, kernel: Kernel, stack: ExitStack) -> None:
         self._outer, self._launch, self._kernel, self._stack = outer, launch, kernel, stack
-        self.stop = outer.stop
+        self.built, self.stop = outer.built, outer.stop
 
     def mount_guard(self, init: int, zones: dict[str, bool]) -> MountGuard:
         return self._outer.mount_guard(init, zones)
-
-    @contextmanager
-    def built(self, seconds: float | None) -> Iterator[tuple[int, int]]:
-        self._seconds = seconds  # they count from the release, and not from before the boot
-        with self._outer.built(None) as built:
-            yield built
 
     def check(self) -> Checked:
         gate, kernel = self._outer.check(), self._kernel
         assert isinstance(gate, Gate)
         null = [os.open(f"/proc/{gate.init}/root{os.devnull}", os.O_RDWR) for _ in range(3)]
         gate.release(Command((), {}, "/", null))
-        return _Command(gate, self._launch, kernel, self._seconds, self._stack)
+        return _Command(gate, self._launch, kernel, self._stack)
 
 
 def wait_for(words: bytes, output: int, name: str) -> bytes:
@@ -162,11 +156,8 @@ def _runs(init: int, program: str) -> bool:
 class _Command(StartedJob):
     """Checked, and Running once it is released. Making one boots the guest and checks it."""
 
-    def __init__(
-        self, gate: Gate, launch: Launch, kernel: Kernel, seconds: float | None, stack: ExitStack
-    ) -> None:
-        self._gate, self._launch, self._kernel = gate, launch, kernel
-        self._seconds, self._stack = seconds, stack
+    def __init__(self, gate: Gate, launch: Launch, kernel: Kernel, stack: ExitStack) -> None:
+        self._gate, self._launch, self._kernel, self._stack = gate, launch, kernel, stack
         self.pid, self.helpers = gate.init, gate.helpers
         self._error = self._killed = 0
         self.killed_for_memory = lambda: gate.killed_for_memory() + self._killed
@@ -223,8 +214,6 @@ class _Command(StartedJob):
         self._starter.tell(*message)
 
     def release(self, command: Command) -> Running:
-        if self._seconds:
-            self.kill_within(self._seconds)
         self._idle, terminal = not command.argv, self._launch.terminal
         if self._idle:  # any `kill` in the guest can end its starter, and that ends no run
             self._events.unregister(self._starter.answers)

@@ -58,8 +58,6 @@ class Job(Protocol):
 class Running(Protocol):
     """A released command. The sandbox ends with it."""
 
-    def kill_within(self, seconds: float) -> None: ...
-
     def new_starter(self, stack: ExitStack) -> list[int]:
         """The socket and the pipe of one; see inside/starter.py. The stack closes them."""
 
@@ -83,6 +81,9 @@ class Checked(Job, Protocol):
     pid: int
     helpers: list[Child]  # the back end's own, which the sandbox cannot do without
     killed_for_memory: Callable[[], int]  # how many processes, so far, at `limits.memory`
+
+    def kill_within(self, seconds: float) -> None:
+        """It holds even while the launcher is suspended."""
 
     def release(self, command: Command) -> Running: ...
 
@@ -132,11 +133,8 @@ class Waiting(Protocol):
     def mount_guard(self, init: int, zones: dict[str, bool]) -> MountGuard:
         """For a process that was forked after the start."""
 
-    def built(self, seconds: float | None) -> AbstractContextManager[tuple[int, int]]:
-        """Waits for its mounts, and gives the pid of its first process and its network namespace.
-
-        It is killed after that many seconds, even if the launcher is suspended.
-        """
+    def built(self) -> AbstractContextManager[tuple[int, int]]:
+        """Waits for its mounts. Gives the pid of its first process, and its network namespace."""
 
     def check(self) -> Checked:
         """Waits for the gate, which may still be starting."""

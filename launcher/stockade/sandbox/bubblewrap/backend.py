@@ -113,14 +113,14 @@ class _Waiting:
         return Remounter(self._mounts, self._sources, init, zones, self._launch.plan.gvisor)
 
     @contextmanager
-    def built(self, seconds: float | None) -> Iterator[tuple[int, int]]:
+    def built(self) -> Iterator[tuple[int, int]]:
         from stockade.sandbox.bubblewrap import checks
 
         try:
             self._init = self._named_init() or checks.parent(self._gate.pid)
             self._namespaces = checks.namespaces(self._init)
             self._init_pidfd = kernel.pidfd_open(self._init)
-            self._keeper.guard(self._init_pidfd, seconds)
+            self._keeper.guard(self._init_pidfd)
             self._network = self._namespace("net")
             yield self._init, self._network
         except OSError:

@@ -51,9 +51,9 @@ class Keeper:
         except OSError:
             raise StockadeError("bubblewrap's keeper was killed") from None
 
-    def guard(self, init: int, seconds: float | None) -> None:
+    def guard(self, init: int) -> None:
         """Hand over the pidfd of the sandbox's first process, whose death ends all the others."""
-        self._ask(f"guard {seconds or 0}", init)
+        self._ask("guard", init)
 
     def hasten(self, seconds: float) -> None:
         """Kill the sandbox after that long, unless it is due sooner."""
@@ -133,8 +133,8 @@ def _serve(channel: socket.socket, pid: int, doomed: list[int]) -> bool:
             message, descriptors, _, _ = socket.recv_fds(channel, 64, 1)
             doomed += descriptors
             match message.split():
-                case [b"guard", seconds]:
-                    deadline = time.monotonic() + float(seconds) if float(seconds) else None
+                case [b"guard"]:
+                    pass  # its descriptor is all that it says
                 case [b"hasten", seconds]:
                     deadline = min(deadline or float("inf"), time.monotonic() + float(seconds))
                 case [b"foreground", group]:
