@@ -157,14 +157,12 @@ class Channel:
         self._sent(end)
 
     def send(self, data: bytes) -> None:
-        view, h2 = memoryview(data), self._peer.h2
+        view = memoryview(data)
         while view:
             with self._changed:
-                room, step = self._room(for_data=True), h2.max_outbound_frame_size
-                part, view = view[:room], view[room:]
-                for at in range(0, len(part), step):
-                    h2.send_data(self.number, part[at : at + step])
-                self._peer.flush()
+                room = self._room(for_data=True)
+                self._peer.queue(http2.sent_data(self._peer.h2, self.number, view[:room]))
+                view = view[room:]
 
     def end(self, trailers: Iterable[tuple[bytes, bytes]] = ()) -> None:
         if trailers:
@@ -233,7 +231,7 @@ class Peer:
         self._frames = http2.Frames(from_client=not self.is_server)
         self._channels: dict[int, Channel] = {}
         self.blocked: set[Channel] = set()  # those that wait for room to send
-        self._out: list[bytes] = []
+        self._out: list[bytes | memoryview] = []
         self.queued = 0
         self.greeted = self.leaving = self.closed = False
         self._writer = threading.Thread(target=self._write, daemon=True)
@@ -243,9 +241,13 @@ class Peer:
         self._writer.start()
 
     def flush(self) -> None:
-        if (data := self.h2.data_to_send()) and not self.closed:
-            self._out.append(data)
-            self.queued += len(data)
+        if data := self.h2.data_to_send():
+            self.queue([data])
+
+    def queue(self, parts: list[bytes | memoryview]) -> None:
+        if not self.closed:
+            self._out += parts
+            self.queued += sum(map(len, parts))
             self._to_write.notify()
 
     def _write(self) -> None:
