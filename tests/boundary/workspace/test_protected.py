@@ -147,9 +147,24 @@ def test_the_last_sweep_finds_what_the_watcher_had_no_time_for(user_box, deed, l
     assert (box.project / "node_modules/b/.mcp.json").exists() == ("old" not in deed)
 
 
-def test_after_a_crash_the_next_start_sweeps(box):
-    box.spawn("echo ready; read _", cwd=box.mkdir(box.base / "another"))  # its record is held
-    launcher = box.spawn("echo ready; read x; echo x > stockade.yaml; echo made; sleep 600")
+@pytest.mark.parametrize("mode", [0o733, 0o700], ids=["writable", "closed"])
+def test_another_users_unreadable_folder_below_one_that_the_sandbox_closes(user_box, mode):
+    """Nobody can see what was put there. That matters only if something could be."""
+    box = user_box
+    (box.mkdir("a") / "theirs").mkdir()
+    (box.project / "a/theirs").chmod(mode)
+    box.mkdir("node_modules")
+    os.rename(box.project / "a", box.project / "node_modules/a")
+    crash_after(box, "mv node_modules/a a; echo x > a/theirs/.envrc; chmod 0 a")
+    planted = (box.project / "a/theirs/.envrc").exists()
+    assert planted == (mode == 0o733)
+    done = box.run("true")
+    assert ("theirs needs a look" in done.stderr) == planted, done.stderr
+
+
+def crash_after(box, deed):
+    """Stockade is stopped while the sandbox does it, and then killed."""
+    launcher = box.spawn(f"echo ready; read x; {deed}; echo made; sleep 600")
     tree = system.descendants(launcher.pid)
     ours = [p for p in helpers.outside(launcher.pid) if p not in tree or "stockade" in tree[p][1]]
     system.kill(ours, signal.SIGSTOP)
@@ -157,6 +172,11 @@ def test_after_a_crash_the_next_start_sweeps(box):
     assert launcher.stdout.readline() == "made\n"
     system.kill(ours, signal.SIGKILL)
     box.wait_until_gone(tree)
+
+
+def test_after_a_crash_the_next_start_sweeps(box):
+    box.spawn("echo ready; read _", cwd=box.mkdir(box.base / "another"))  # its record is held
+    crash_after(box, "echo x > stockade.yaml")
     assert (box.project / "stockade.yaml").exists()
     done = box.run("ls")
     assert (ok(done), "quarantined 1" in done.stderr) == ("", True)

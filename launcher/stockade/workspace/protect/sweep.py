@@ -13,6 +13,7 @@ from stockade.git import command, repos
 from stockade.git.history import History
 from stockade.git.repos import Refs, Repo
 from stockade.git.store import Store
+from stockade.linux import kernel
 from stockade.state import events, held
 from stockade.state.baseline import Baseline
 from stockade.state.folder import State
@@ -28,9 +29,16 @@ _TRIES = 3
 
 def _can_be_filled(folder: str) -> bool:
     """If not, it is another user's, and the sandbox has put nothing there."""
-    with suppress(OSError):
-        return os.lstat(folder).st_uid == os.getuid() or os.access(folder, os.W_OK | os.X_OK)
-    return False
+    try:
+        with tree.reach(folder) as name:  # the sandbox may have closed a folder above it
+            own = os.lstat(name).st_uid == os.getuid()
+            return own or not (kernel.denied(name, os.X_OK) or kernel.denied(name, os.W_OK))
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    except PermissionError:
+        return _can_be_filled(os.path.dirname(folder))
+    except OSError:
+        return True
 
 
 class Sweeper:
