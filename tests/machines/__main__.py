@@ -37,7 +37,7 @@ def share(guest, folder, options):
     """The tests, a script that runs them, and packages of this checkout and the first release."""
     if not folder.exists():
         (folder / "checkout").mkdir(parents=True)
-        for name in ("tests", "pyproject.toml"):
+        for name in ("tests", "docs", "pyproject.toml"):  # some tests cite the manual
             system.run("cp", "-r", system.REPOSITORY / name, folder / "checkout")
         package(system.REPOSITORY, guest.arch, folder / "new")
     if guest.upgrades:
