@@ -85,6 +85,15 @@ def test_an_edit_follows_the_other_sides_rename(box, who):
     assert box.git("status", "-s") == ""
 
 
+@pytest.mark.parametrize("obstacle", ["echo mine > d", "ln -s other d", "mkdir -p d/moved/mine"])
+def test_an_edit_stays_where_it_is_if_the_renamed_file_cannot_arrive(box, obstacle):
+    review(box, "mkdir d; mv file d/moved; echo two > other")
+    on_host(box, f"{USER}; {obstacle}")
+    done = box.stockade("apply", "--merge")
+    assert (text(box), text(box, "other")) == (numbered(n39="user"), "two\n")
+    assert (done.returncode, "\n  file\n" in done.stderr) == (1, True)
+
+
 def test_both_sides_commits_are_joined_and_what_is_uncommitted_stays_so(box):
     review(box, f"{AGENT}; {COMMIT} one; touch a; {COMMIT} two; echo agent > loose")
     on_host(box, f"{USER}; {COMMIT} mine; echo staged > other; git add other; echo x >> other")

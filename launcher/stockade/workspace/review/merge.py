@@ -42,6 +42,23 @@ def files(review: Review, chosen: list[Change], ignored: Container[str]) -> Merg
         own = [change for change in chosen if change.layer is view.layer]
         if any(change.conflict for change in own):
             _LayerMerge(review, view.layer, result).run(own, ignored)
+    possible = _possible(chosen, result)
+    written = {change.path for change in possible.changes}
+    if all(change.path in written for change in result.changes if change.new):
+        return possible
+    # What cannot be written may be a renamed file. Its old name then has the user's only copy.
+    removed = {change.path for change in result.changes if not change.new}
+    return _possible(
+        chosen,
+        result._replace(
+            changes=[change for change in result.changes if change.path not in removed],
+            merged=[change for change in result.merged if change.path not in removed],
+        ),
+    )
+
+
+def _possible(chosen: list[Change], result: Merge) -> Merge:
+    """With the other chosen changes, and without any that the host's files are in the way of."""
     replaced = {change.path for change in result.merged}
     rest = [change for change in chosen if change.path not in replaced] + result.changes
     rest.sort(key=lambda change: change.path.split("/"))
