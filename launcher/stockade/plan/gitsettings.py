@@ -23,6 +23,8 @@ _MAX_DEPTH = 10  # git's own limit on includes
 _IGNORE, _ATTRIBUTES, _HOOKS = "core.excludesfile", "core.attributesfile", "core.hookspath"
 _FOLDERS = (_HOOKS, "init.templatedir")
 _FILES = (_ATTRIBUTES, "commit.template", "mailmap.file", "blame.ignorerevsfile", "diff.orderfile")
+# With a condition, git leaves a file out until it has found its repository.
+_INCLUDE_LATE = "includeif.gitdir:/.path"
 _IDENTITY = ("user.name", "user.email", "init.defaultbranch")
 _PROXY = lazy.expression(r"(http(\..*)?|remote\..*)\.proxy|core\.gitproxy")
 _AUTHORITIES = lazy.expression(r"http(\..*)?\.ssl(cainfo|capath|cert|key)")
@@ -43,6 +45,7 @@ class GitSettings:
         self._files: dict[str, bytes] = {}
         self._hidden = self._attributes = b""
         self._names: dict[str, str] = {}
+        self._switch = ""  # the file that turns on the check of checkouts, if there is one
         self.left_out: dict[str, tuple[str, str]] = {}  # by key: why, and the file that sets it
         self.defaults: list[Entry] = []  # weaker than all of the user's
         self.finals: list[Entry] = []  # stronger than the user's, and weaker than a repository's
@@ -126,8 +129,8 @@ class GitSettings:
         if waits:
             from stockade.git.path_checkouts import FILES, SWITCH
 
-            # With a condition, git leaves them out until it has found its repository.
-            entries += (("includeif.gitdir:/.path", path) for path in (*GIT_WAITS, SWITCH))
+            self._switch = SWITCH
+            entries += ((_INCLUDE_LATE, path) for path in (*GIT_WAITS, SWITCH))
             # Mounts with the same content would share one file.
             self._files |= FILES | {path: f"# Git waits at {path}\n".encode() for path in GIT_WAITS}
         return self._files | {GIT_CONFIG: config.render(entries)}
@@ -235,6 +238,10 @@ class GitSettings:
                 f"GIT_CONFIG_KEY_{number}": key,
                 f"GIT_CONFIG_VALUE_{number}": value or "",
             }
+        own = (key for path in self._host.configs for key, _ in self._host.settings(path).entries)
+        if self._switch and "core.fsmonitor" in own:
+            # Not a numbered variable, which would displace those that the user passes.
+            variables["GIT_CONFIG_PARAMETERS"] = f"'{_INCLUDE_LATE}={self._switch}'"
         return variables
 
     def _cannot_sign(self) -> list[str]:

@@ -413,3 +413,15 @@ def test_a_checkout_of_paths_is_refused_before_it_restores_any(box):
     assert ok(box.sh(script)) == "M  file\nA  src/added.md\n"
     assert box.git("diff", "--staged", "main") == ""
     assert b"FSMN" not in (box.project / ".git/index").read_bytes()
+
+
+def test_a_checkout_of_paths_is_refused_where_the_repository_has_a_file_monitor(box):
+    branches(box, ".mcp.json")
+    box.write(".git/monitor", """[ -z "$STOCKADE_RUN" ] || touch /tmp/asked; printf '1\\0/\\0'""")
+    box.git("config", "core.fsmonitor", "sh .git/monitor")
+    before = snapshot(box.project, skip=[".git"])
+    done = box.sh("! git checkout main -- . && rm -f /tmp/asked && git status -s && ls /tmp/asked")
+    assert ok(done) == "/tmp/asked\n"
+    assert snapshot(box.project, skip=[".git"]) == before
+    script = "git checkout main -- . ':(exclude).mcp.json' && git status --short"
+    assert ok(box.sh(script)) == box.git("status", "--short") == "M  file\nA  src/added.md\n"
