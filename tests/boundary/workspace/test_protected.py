@@ -162,6 +162,17 @@ def test_another_users_unreadable_folder_below_one_that_the_sandbox_closes(user_
     assert ("theirs needs a look" in done.stderr) == planted, done.stderr
 
 
+def test_another_users_folder_that_can_be_listed_but_not_entered_needs_no_look(user_box):
+    box = user_box
+    theirs = box.mkdir("node_modules/a") / "theirs"
+    (theirs / "below").mkdir(parents=True)
+    theirs.chmod(0o744)
+    crash_after(box, "mv node_modules/a a; echo x > stockade.yaml")
+    done = box.run("true")
+    assert (ok(done), "quarantined 1" in done.stderr) == ("", True)
+    assert "needs a look" not in done.stderr
+
+
 def crash_after(box, deed):
     """Stockade is stopped while the sandbox does it, and then killed."""
     launcher = box.spawn(f"echo ready; read x; {deed}; echo made; sleep 600")
