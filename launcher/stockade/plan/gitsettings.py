@@ -231,22 +231,21 @@ class GitSettings:
 
     def variables(self) -> dict[str, str]:
         """Nothing weaker overrides a repository's own settings."""
-        entries = [*self.overrides, *((key, "false") for key in self._cannot_sign())]
+        own = {path: self._host.settings(path).entries for path in self._host.configs}
+        entries = [*self.overrides, *((key, "false") for key in self._cannot_sign(own))]
         variables = {"GIT_CONFIG_COUNT": str(len(entries))} if entries else {}
         for number, (key, value) in enumerate(entries):
             variables |= {
                 f"GIT_CONFIG_KEY_{number}": key,
                 f"GIT_CONFIG_VALUE_{number}": value or "",
             }
-        own = (key for path in self._host.configs for key, _ in self._host.settings(path).entries)
-        if self._switch and "core.fsmonitor" in own:
+        if self._switch and any("core.fsmonitor" in dict(found) for found in own.values()):
             # Not a numbered variable, which would displace those that the user passes.
             variables["GIT_CONFIG_PARAMETERS"] = f"'{_INCLUDE_LATE}={self._switch}'"
         return variables
 
-    def _cannot_sign(self) -> list[str]:
-        """The settings to turn off."""
-        own = {path: self._host.settings(path).entries for path in self._host.configs}
+    def _cannot_sign(self, own: dict[str, list[Entry]]) -> list[str]:
+        """The settings to turn off. `own` has the repositories' configs."""
         entries = [(p, *e) for p, found in (self._configs | own).items() for e in found]
         signing = {k: p for p, k, v in entries if k in _SIGNING and str(v).lower() not in _OFF}
         if self._resolver.policy.gateway.signing.value:
