@@ -17,6 +17,7 @@ _GUARDED = (
     "config .: remote.",
     "config .: filter.",
 )
+_REMOVALS = ("git worktree remove trees/old", "git submodule deinit -f lib")
 
 
 def _on_host(box, commands=()):
@@ -54,8 +55,9 @@ def _step_report(scene, bare, other, number):
 
 def _refused_whole(bare, inside):
     """Git cannot replace a single protected file. It must then name it, fail and change nothing."""
-    named = player.SINGLE_FILE in inside["said"]
-    return bare["replaced"] and named and inside["status"] != 0 and not inside["changed"]
+    replaced = bare["replaced"] and player.SINGLE_FILE in inside["said"]
+    pinned = inside["command"] in _REMOVALS and "/.git is protected" in inside["said"]
+    return (replaced or pinned) and inside["status"] != 0 and not inside["changed"]
 
 
 class KnownDifferenceError(Exception):
@@ -72,8 +74,6 @@ def _raise_if_known(scene, bare, other, number, *, inside):
     previous = other[number - 1]["command"] if number else ""
     single = all(player.SINGLE_FILE in fact for fact in facts)
     rows = {
-        "removing a submodule or worktree": inside
-        and command in ("git worktree remove trees/old", "git submodule deinit -f lib"),
         "two resets or restores in a row": single
         and (command, previous.split()[:2])
         in (("git reset --hard", ["git", "reset"]), ("git restore .", ["git", "restore"])),

@@ -18,7 +18,11 @@ _FILTER = (
 SETTINGS = (("filter.stockade.clean", _FILTER),)
 
 
-def attributes(paths: Iterable[str]) -> bytes:
+def attributes(files: Iterable[str], folders: Iterable[str]) -> bytes:
     """Lines that give the filter to these files. It passes a writable namesake unchanged."""
-    names = {re.sub(rb"[^\w.-]", b"?", os.fsencode(os.path.basename(p))) for p in paths}
+    names = {*map(_pattern, files), *(b"**/%s/**" % _pattern(folder) for folder in folders)}
     return b"".join(b"%s filter=stockade\n" % name for name in islice(sorted(names), _MAX_NAMES))
+
+
+def _pattern(path: str) -> bytes:
+    return re.sub(rb"[^\w.-]", b"?", os.fsencode(os.path.basename(path)))

@@ -23,7 +23,7 @@ _AT_FDCWD, _AT_EMPTY_PATH, _AT_RECURSIVE = -100, 0x1000, 0x8000
 _OPEN_TREE_CLONE, _MOVE_MOUNT_F_EMPTY_PATH, _MOUNT_ATTR_IDMAP = 1, 4, 0x100000
 # Calls this new have the same number on every architecture.
 _PIDFD_SEND_SIGNAL, _OPEN_TREE, _MOVE_MOUNT, _PIDFD_OPEN, _MOUNT_SETATTR = 424, 428, 429, 434, 442
-_CLOSE_RANGE, _FACCESSAT2, _AT_EACCESS = 436, 439, 0x200
+_CLOSE_RANGE, _PIDFD_GETFD, _FACCESSAT2, _AT_EACCESS = 436, 438, 439, 0x200
 _MFD_CLOEXEC = 1
 _MNT_DETACH, _UMOUNT_NOFOLLOW = 2, 8
 _AT_SYMLINK_NOFOLLOW, _STATX_BTIME = 0x100, 0x800
@@ -87,6 +87,10 @@ def pidfd_open(pid: int) -> int:
 def pidfd_send_signal(pidfd: int, number: int) -> None:
     with suppress(ProcessLookupError):
         _syscall("pidfd_send_signal", _PIDFD_SEND_SIGNAL, pidfd, number, 0, 0)
+
+
+def pidfd_getfd(pidfd: int, descriptor: int) -> int:
+    return _syscall("pidfd_getfd", _PIDFD_GETFD, pidfd, descriptor, 0)
 
 
 def close_range(first: int, last: int) -> None:

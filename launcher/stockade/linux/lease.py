@@ -55,8 +55,8 @@ class Airlock:
         self.ajar = False  # then `admit` is due again soon
         signal.signal(signal.SIGURG, lambda *_: os.eventfd_write(self.descriptor, 1))
 
-    def admit(self, prepare: Callable[[], None], *, expected: bool) -> None:
-        """Let those who wait go one step. `prepare` comes before any of them leaves.
+    def admit(self, prepare: Callable[[], bool], *, expected: bool) -> None:
+        """Let those who wait go one step. None leaves before `prepare` has said that they may.
 
         Before Linux 6.1, one who was too slow for an open door waits on without a sign. So while
         anyone is `expected`, the doors are also opened now and then unasked.
@@ -69,8 +69,7 @@ class Airlock:
         if inner.is_safe() and (unasked or outer.is_wanted()):
             outer.open()
         outer.close()
-        if outer.is_safe() and (unasked or inner.is_wanted()):
-            prepare()
+        if outer.is_safe() and (unasked or inner.is_wanted()) and prepare():
             inner.open()
             inner.close()
         # A wish that came while the other door was open has had its only signal.

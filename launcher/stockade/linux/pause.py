@@ -12,6 +12,7 @@ from contextlib import contextmanager, suppress
 from stockade.errors import StockadeError
 from stockade.linux import kernel
 from stockade.linux.children import Child, wait_readable
+from stockade.linux.processes import family, fields
 
 _SECONDS = 3
 # After this, a thread that still waits in the kernel counts as stopped: the parent of a vfork waits
@@ -38,21 +39,9 @@ def paused(init: int) -> Iterator[None]:
             tracer.stop()
 
 
-def _fields(task: str) -> list[str]:
-    """The state and the parent come first. One that has gone counts as dead."""
-    with suppress(FileNotFoundError, ProcessLookupError), open(f"{task}/stat", "rb") as file:
-        return file.read().rpartition(b")")[2].decode().split() or ["X", "0"]
-    return ["X", "0"]
-
-
 def _threads(init: int) -> set[int]:
-    children: dict[int, list[int]] = {}
-    for name in filter(str.isdigit, os.listdir("/proc")):
-        with suppress(PermissionError):  # another user's, under hidepid
-            children.setdefault(int(_fields(f"/proc/{name}")[1]), []).append(int(name))
-    family, threads = [init], set[int]()
-    for pid in family:
-        family += children.pop(pid, ())
+    threads = set[int]()
+    for pid in family(init):
         with suppress(FileNotFoundError, ProcessLookupError):
             threads.update(map(int, os.listdir(f"/proc/{pid}/task")))
     return threads
@@ -69,9 +58,9 @@ def _hold(init: int, caller: socket.socket) -> None:
                 kernel.seize(thread)
                 seized.add(thread)
         stopped = "tZX" + "D" * (waited > _KERNEL_SECONDS)
-        states = ((_fields(f"/proc/{t}/task/{t}")[0], t in seized) for t in threads)
+        states = ((fields(f"/proc/{t}/task/{t}")[0], t in seized) for t in threads)
         still = threads if all(s in (stopped if ours else "ZX") for s, ours in states) else None
     caller.send(b"!")
     # Killed threads cannot finish while they have a tracer.
-    while _fields(f"/proc/{init}")[0] == "t" and not wait_readable([caller.fileno()], 0.05):
+    while fields(f"/proc/{init}")[0] == "t" and not wait_readable([caller.fileno()], 0.05):
         pass

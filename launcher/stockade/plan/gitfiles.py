@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from stockade.fs.links import resolve
 from stockade.fs.paths import enclosing, within
+from stockade.git import read_only
 from stockade.git.settings import ignore_line
 from stockade.plan.access import GRANTS, Access
 from stockade.plan.gitsettings import GitSettings
@@ -13,7 +14,7 @@ from stockade.plan.model import Mount, Type
 from stockade.plan.repos import Repositories
 from stockade.plan.rules import Resolver
 from stockade.policy.model import Kind, Origin
-from stockade.state.copies import CONFIG, FILE
+from stockade.state.copies import CONFIG
 
 _COPIES = "/run/stockade/git"
 
@@ -75,7 +76,7 @@ class GitFiles:
             if not granted and path not in self._host.private:
                 yield Mount(Type.FILE, path, origin, folder=False, content=content)
 
-    def own(self, hidden: Iterable[str]) -> list[Mount]:
+    def own(self, hidden: list[str]) -> list[Mount]:
         """The system-level config inside, which the private home and a repository can override."""
         # Without these lines `git add -A` would stage a mask, or stop at an unreadable one.
         ignored = b"".join(ignore_line(p.removeprefix(self._places.workspace)) for p in hidden)
@@ -86,14 +87,27 @@ class GitFiles:
             if stat.S_ISREG(rule.mode) and within(rule.path, self._places.workspace)
             if "/.git/" not in f"{rule.path}/"
         ]
-        waits = any(copy.kind == FILE for copy in self._resolver.copies)
-        direct = self._resolver.policy.workspace.value != "review"
-        if waits or (fixed and direct and any(repo.top for repo in self._host.found.values())):
+        folders = (rule.path for rule in self._rules.of(Kind.PROTECT) if stat.S_ISDIR(rule.mode))
+        attributes = read_only.attributes(
+            fixed, (path for path in folders if within(path, self._places.workspace))
+        )
+        guarded = (rule.path for rule in self._rules.of(Kind.GUARD, Kind.PROTECT) if rule.mode)
+        # A guest's files are opened in a way that a lease would fail, and not delay.
+        beside_init = self._resolver.policy.isolation.value == "namespaces"
+        waits = beside_init and self._in_gits_way([*filter(os.path.isabs, hidden), *guarded])
+        if waits and fixed and self._resolver.policy.workspace.value != "review":
             from stockade.git import cleaning
 
             names = (path.removeprefix(self._places.workspace) for path in fixed)
-            ignored, waits = ignored + cleaning.ending(map(ignore_line, names)), True
+            ignored += cleaning.ending(map(ignore_line, names))
         return [
             Mount(Type.FILE, path, origin, folder=False, content=content)
-            for path, content in self.settings.files(ignored, fixed, waits).items()
+            for path, content in self.settings.files(ignored, attributes, waits).items()
         ]
+
+    def _in_gits_way(self, paths: Iterable[str]) -> bool:
+        """Is any of them in a working tree, or does one tie a worktree to its repository?"""
+        repos = self._host.found.values()
+        tops = {repo.top for repo in repos if repo.top}
+        linked = any(repo.gitdir != repo.common for repo in repos)
+        return linked or any(tops and "/.git/" not in p and enclosing(p, tops) for p in paths)

@@ -3,7 +3,7 @@
 import os
 import re
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import cached_property
 
 from stockade import lazy
@@ -13,7 +13,7 @@ from stockade.git import config, read_only, repos
 from stockade.git.config import INCLUDE, Entry
 from stockade.git.settings import HostGit
 from stockade.plan.environment import GIT_CONFIG, Environment
-from stockade.plan.model import GIT_WAITS
+from stockade.plan.model import GIT_UNHINDERED, GIT_WAITS
 from stockade.plan.rules import Resolver
 from stockade.plan.tools import Tools
 from stockade.policy.model import Kind, Origin
@@ -23,8 +23,6 @@ _MAX_DEPTH = 10  # git's own limit on includes
 _IGNORE, _ATTRIBUTES, _HOOKS = "core.excludesfile", "core.attributesfile", "core.hookspath"
 _FOLDERS = (_HOOKS, "init.templatedir")
 _FILES = (_ATTRIBUTES, "commit.template", "mailmap.file", "blame.ignorerevsfile", "diff.orderfile")
-# With a condition, git leaves a file out until it has found its repository.
-_INCLUDE_LATE = "includeif.gitdir:/.path"
 _IDENTITY = ("user.name", "user.email", "init.defaultbranch")
 _PROXY = lazy.expression(r"(http(\..*)?|remote\..*)\.proxy|core\.gitproxy")
 _AUTHORITIES = lazy.expression(r"http(\..*)?\.ssl(cainfo|capath|cert|key)")
@@ -45,7 +43,6 @@ class GitSettings:
         self._files: dict[str, bytes] = {}
         self._hidden = self._attributes = b""
         self._names: dict[str, str] = {}
-        self._switch = ""  # the file that turns on the check of checkouts, if there is one
         self.left_out: dict[str, tuple[str, str]] = {}  # by key: why, and the file that sets it
         self.defaults: list[Entry] = []  # weaker than all of the user's
         self.finals: list[Entry] = []  # stronger than the user's, and weaker than a repository's
@@ -114,9 +111,9 @@ class GitSettings:
                 named += (("hook", hook) for hook in hooks if os.path.islink(hook))
         resolver.links += tools.links
 
-    def files(self, hidden: bytes, fixed: Iterable[str], waits: bool) -> dict[str, bytes]:
-        """By their paths inside. Every ignore list gets `hidden`; git cannot replace `fixed`."""
-        self._hidden, self._attributes = hidden, read_only.attributes(fixed)
+    def files(self, hidden: bytes, attributes: bytes, waits: bool) -> dict[str, bytes]:
+        """By their paths inside. Every ignore list gets `hidden`, and so for `attributes`."""
+        self._hidden, self._attributes = hidden, attributes
         entries = list(self.defaults)
         if self._attributes:
             entries += (*read_only.SETTINGS, (_ATTRIBUTES, self._attribute_list("")))
@@ -127,12 +124,11 @@ class GitSettings:
         # A worktree that is not visible inside looks abandoned.
         entries.append(("gc.worktreepruneexpire", "never"))
         if waits:
-            from stockade.git.path_checkouts import FILES, SWITCH
-
-            self._switch = SWITCH
-            entries += ((_INCLUDE_LATE, path) for path in (*GIT_WAITS, SWITCH))
+            self._files[GIT_UNHINDERED] = config.render(entries)
+            # Git first reads these as it starts, while it is still in the caller's folder.
+            entries += (("include.path", path) for path in GIT_WAITS)
             # Mounts with the same content would share one file.
-            self._files |= FILES | {path: f"# Git waits at {path}\n".encode() for path in GIT_WAITS}
+            self._files |= {path: f"# Git waits at {path}\n".encode() for path in GIT_WAITS}
         return self._files | {GIT_CONFIG: config.render(entries)}
 
     def _carried(self, path: str) -> list[Entry]:
@@ -239,9 +235,6 @@ class GitSettings:
                 f"GIT_CONFIG_KEY_{number}": key,
                 f"GIT_CONFIG_VALUE_{number}": value or "",
             }
-        if self._switch and any("core.fsmonitor" in dict(found) for found in own.values()):
-            # Not a numbered variable, which would displace those that the user passes.
-            variables["GIT_CONFIG_PARAMETERS"] = f"'{_INCLUDE_LATE}={self._switch}'"
         return variables
 
     def _cannot_sign(self, own: dict[str, list[Entry]]) -> list[str]:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from stockade.host.git_programs import Signer, SshClient
 
 GIT_WAITS = ("/run/stockade/git-waits", "/run/stockade/git-goes")  # see run/inside_git.py
+GIT_UNHINDERED = "/run/stockade/git-vets"  # the config without those two
 
 
 class Type(Enum):

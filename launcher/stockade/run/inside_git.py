@@ -1,7 +1,7 @@
 """Readies each git inside for the files that it cannot replace.
 
-Git waits as it reads its config, so that the watcher sees its command first. A checkout of paths is
-then checked, and a clean is told what to leave. And a file that the user has edited has its skip-
+Git waits as it reads its config, so that the watcher sees its command first. One that writes files
+is then vetted, and a clean is told what to leave. And a file that the user has edited has its skip-
 worktree bit clear, so that both sides see the edit. A stash would fail on it half-way, so the bit
 is set for as long as a command runs that may write the working tree. Nothing here guards the file:
 its mount does.
@@ -11,21 +11,22 @@ import os
 from collections.abc import Iterable
 from contextlib import suppress
 
-from stockade.git import cleaning, outside, path_checkouts
+from stockade.git import cleaning, outside
 from stockade.linux.activity import Activity
 from stockade.linux.lease import Airlock
 from stockade.plan.model import GIT_WAITS, Mount
+from stockade.run.git_vetting import Vetting
 from stockade.workspace.protect.files import Pins
 
 
 class InsideGit:
-    """`root` is the sandbox's, and `folder` has the sources of its made-up files."""
+    """`folder` has the sources of the sandbox's made-up files."""
 
     def __init__(
-        self, root: str, folder: str, mounts: Iterable[Mount], pins: Pins, activity: Activity
+        self, init: int, folder: str, mounts: Iterable[Mount], pins: Pins, activity: Activity
     ) -> None:
         self._pins, self._activity = pins, activity
-        self._switch = _open_source(root + path_checkouts.SWITCH, folder)
+        self.vetting, root = Vetting(init), f"/proc/{init}/root"
         self._lists = {
             _open_source(root + mount.target, folder): mount.content
             for mount in mounts
@@ -34,14 +35,17 @@ class InsideGit:
         self._cleans = False
         self._commands: set[str] = set()
         self.airlock = Airlock(*(root + path for path in GIT_WAITS))
+        self.descriptors = self.airlock.descriptor, self.vetting.descriptor
 
     def close(self) -> None:
         self.airlock.close()
-        for descriptor in (self._switch, *self._lists):
+        self.vetting.close()
+        for descriptor in self._lists:
             os.close(descriptor)
 
     def attend(self) -> None:
         """Once in each round of the watcher."""
+        self.vetting.attend()
         if self._commands:
             self._prepare()
         self.airlock.admit(self._prepare, expected=bool(self._commands))
@@ -50,14 +54,12 @@ class InsideGit:
     def busy(self) -> bool:
         return self._pins.passing_over_edits or self.airlock.ajar
 
-    def _prepare(self) -> None:
-        self._commands = commands = set()
+    def _prepare(self) -> bool:
+        gits = {}
         for process in self._activity.processes():
             with suppress(OSError):
-                commands.add(outside.command_in(process))
-        commands.discard("")
-        checks = commands & path_checkouts.COMMANDS
-        os.pwrite(self._switch, path_checkouts.ON if checks else path_checkouts.OFF, 0)
+                gits[process] = outside.command_in(process)
+        self._commands = commands = set(gits.values()) - {""}
         if (cleans := bool(commands & cleaning.COMMANDS)) != self._cleans:
             self._cleans = cleans
             for descriptor, content in self._lists.items():
@@ -65,6 +67,7 @@ class InsideGit:
         # pre-commit saves the edits that diff-index shows it, checks out, and applies them again.
         writes = commands & {*outside.CHECKS_OUT, "stash"} or {"commit", "diff-index"} <= commands
         self._pins.pass_over_edits(bool(writes and self._pins.edited))
+        return self.vetting.has_seen(gits)
 
 
 def _open_source(mounted: str, folder: str) -> int:

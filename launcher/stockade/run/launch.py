@@ -76,7 +76,7 @@ def sandbox(plan: Plan, run: Context, meanwhile: Callable[[], object]) -> Iterat
             network.start_gateway(checked.pid)
             stack.callback(watcher.let_go)
             stack.callback(waiting.stop)  # before anything else, also when the boundary has failed
-            watcher.begin()
+            watcher.begin(checked.forks)
             helpers = [*checked.helpers, *network.helpers, watcher.child]
             yield Sandbox(
                 launch, checked, helpers, terminal, bool(network.policy.gateway.credentials)

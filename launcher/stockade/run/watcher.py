@@ -74,11 +74,11 @@ class Watcher:
         if self._finished and (fault := json.loads(message)):
             raise StockadeError(fault[0], hint=fault[1])
 
-    def begin(self) -> None:
+    def begin(self, forks: list[int]) -> None:
         self._begun = True
         self._receive()
         try:
-            self._channel.send(b"!")
+            socket.send_fds(self._channel, [b"!"], forks)
         except ConnectionError:
             self._receive()
 

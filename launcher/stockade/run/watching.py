@@ -76,11 +76,10 @@ class Loop:
                     # If it is another user's, the sandbox cannot list or open it up either.
                     with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
                         self._enter(folder, mask)
-                # A guest's files are opened in a way that a lease would fail, and not delay.
-                if not self._plan.tier and any(m.target in GIT_WAITS for m in self._plan.mounts):
+                if any(m.target in GIT_WAITS for m in self._plan.mounts):
                     from stockade.run.inside_git import InsideGit
 
-                    places = f"/proc/{int(pid)}/root", self._run.folder, self._plan.mounts
+                    places = int(pid), self._run.folder, self._plan.mounts
                     self._git = InsideGit(*places, self._cleanup.pins, self._mounts.activity)
                     stack.callback(self._git.close)
                     self._git.attend()
@@ -114,7 +113,15 @@ class Loop:
         """Until the checks have passed, a missing mount is theirs to find, not ours to mend."""
         self._launcher.send(message)
         ready = wait_readable([self._launcher.fileno(), self._init], None)
-        return self._init not in ready and bool(self._launcher.recv(1))
+        if self._init in ready:
+            return False
+        word, forks, _, _ = socket.recv_fds(self._launcher, 1, 1, socket.MSG_CMSG_CLOEXEC)
+        for descriptor in forks:
+            if self._git:
+                self._git.vetting.begin(descriptor, self._launcher.fileno())
+            else:
+                os.close(descriptor)
+        return bool(word)
 
     def _end_sandbox(self) -> None:
         kernel.pidfd_send_signal(self._init, signal.SIGKILL)
@@ -128,8 +135,8 @@ class Loop:
     def _watch(self) -> None:
         poller = select.poll()
         poller.register(self._init, select.POLLIN)
-        if self._git:
-            poller.register(self._git.airlock.descriptor, select.POLLIN)
+        for descriptor in self._git.descriptors if self._git else ():
+            poller.register(descriptor, select.POLLIN)
         ready: dict[int, int] = {}
         events: list[inotify.Event] = []
         while self._init not in ready and not self._sweeper.faults:

@@ -159,6 +159,7 @@ class _Command(StartedJob):
     def __init__(self, gate: Gate, launch: Launch, kernel: Kernel, stack: ExitStack) -> None:
         self._gate, self._launch, self._kernel, self._stack = gate, launch, kernel, stack
         self.pid, self.helpers = gate.init, gate.helpers
+        self.forks: list[int] = []
         self._error = self._killed = 0
         self.killed_for_memory = lambda: gate.killed_for_memory() + self._killed
         self.kill_within, self.new_terminal = gate.kill_within, gate.new_terminal

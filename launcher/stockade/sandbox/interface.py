@@ -80,6 +80,7 @@ class Checked(Job, Protocol):
 
     pid: int
     helpers: list[Child]  # the back end's own, which the sandbox cannot do without
+    forks: list[int]  # the socket that makes init fork, if the command runs beside that init
     killed_for_memory: Callable[[], int]  # how many processes, so far, at `limits.memory`
 
     def kill_within(self, seconds: float) -> None:

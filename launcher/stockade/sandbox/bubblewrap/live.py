@@ -24,6 +24,13 @@ def compiled(module: ModuleType, *arguments: object) -> bytes:
     return marshal.dumps((code, *arguments))  # type: ignore[arg-type]
 
 
+def fork_init(control: socket.socket, program: bytes, *descriptors: int) -> None:
+    """The fork calls that compiled module's `serve`, with the descriptors and its arguments."""
+    with open(kernel.memfd_create("stockade"), "wb", 0) as file:
+        os.pwrite(file.fileno(), program, 0)
+        socket.send_fds(control, [b"!"], [file.fileno(), *descriptors])
+
+
 class Gate:
     """Checked once `check` has handed it out, and Running once it is released."""
 
@@ -36,6 +43,7 @@ class Gate:
         self._control = stack.enter_context(socket.socket(fileno=control))
         self._control.shutdown(socket.SHUT_RD)  # init is told things, and never listened to
         self._control.setblocking(False)
+        self.forks = [control]
         self.pid, self.pidfd, self.released = pid, kernel.pidfd_open(pid), False
         stack.callback(os.close, self.pidfd)
         self.ended = keeper.channel.fileno()
@@ -109,13 +117,10 @@ class Gate:
 
     def fork(self, stack: ExitStack, module: ModuleType, *arguments: object) -> list[int]:
         """Has a fork of init call that module's `serve`. Returns its socket and its pipe."""
-        program = compiled(module, *arguments)
-        file, (answers, answering) = kernel.memfd_create("stockade"), os.pipe()
-        requests, requested = self._socket_pair()
-        for descriptor in (file, answers, answering, requests, requested):
+        (answers, answering), (requests, requested) = os.pipe(), self._socket_pair()
+        for descriptor in (answers, answering, requests, requested):
             stack.callback(os.close, descriptor)
-        os.pwrite(file, program, 0)
-        socket.send_fds(self._control, [b"!"], [file, requested, answering])
+        fork_init(self._control, compiled(module, *arguments), requested, answering)
         return [requests, answers]
 
     def _socket_pair(self) -> list[int]:

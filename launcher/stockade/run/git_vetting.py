@@ -1,0 +1,102 @@
+"""Has each git inside vetted while it waits, by a fork of the sandbox's init.
+
+The sandbox can stall that fork or kill it. So the watcher never waits for it, and reads nothing
+from it.
+"""
+
+import marshal
+import os
+import select
+import socket
+import time
+from contextlib import ExitStack, suppress
+from functools import cache
+
+from stockade.linux import processes
+from stockade.plan.environment import GIT_CONFIG
+from stockade.plan.model import GIT_UNHINDERED
+from stockade.sandbox.bubblewrap.live import fork_init
+
+COMMANDS = {
+    *("checkout", "switch", "restore", "reset", "merge", "cherry-pick", "revert", "rebase"),
+    *("stash", "apply", "am", "rm", "mv", "submodule--helper", "worktree"),
+}
+_SECONDS, _MOST = 20, 16  # for one, and at a time
+_FLAGS, _BEGAN, _ONLY_FORKED = 6, 19, 0x40  # see proc_pid_stat(5)
+
+
+class Vetting:
+    """`descriptor` becomes readable when `attend` is due."""
+
+    def __init__(self, init: int) -> None:
+        self._init, self._events = init, select.epoll()
+        self.descriptor = self._events.fileno()
+        self._control: socket.socket | None = None
+        self._seen: set[tuple[str, str, str]] = set()
+        self._deadlines: dict[int, float] = {}  # by the pipe that each fork holds open
+
+    def begin(self, control: int, launcher: int) -> None:
+        self._control, self._launcher = socket.socket(fileno=control), launcher
+        self._events.register(launcher, select.EPOLLRDHUP)
+
+    def close(self) -> None:
+        self._events.close()
+        self._let_go()
+        for pipe in self._deadlines:
+            os.close(pipe)
+
+    def _let_go(self) -> None:
+        """Init ends the sandbox when the last holder of its socket has gone."""
+        if self._control:
+            self._control.close()
+        self._control = None
+
+    def attend(self) -> None:
+        late = {pipe for pipe, deadline in self._deadlines.items() if deadline < time.monotonic()}
+        for descriptor in late.union(dict(self._events.poll(0))):
+            self._events.unregister(descriptor)
+            if descriptor == self._launcher:
+                self._let_go()
+            else:
+                del self._deadlines[descriptor]
+                os.close(descriptor)
+
+    def has_seen(self, commands: dict[str, str]) -> bool:
+        """May they all go on? The commands are by each process's folder in the sandbox's /proc."""
+        present = set()
+        for process, command in commands.items():
+            found = processes.fields(process) if command in COMMANDS else []
+            # A child that has yet to start its own program looks like its parent.
+            if len(found) > _BEGAN and not int(found[_FLAGS]) & _ONLY_FORKED:
+                present.add((process, command, found[_BEGAN]))
+        new = sorted(present - self._seen)[: _MOST - len(self._deadlines)]
+        self._seen = self._seen.intersection(present).union(new)
+        if new and self._control:
+            with suppress(OSError), ExitStack() as stack:  # the sandbox is ending, or floods init
+                pids = [int(os.path.basename(process)) for process, _, _ in new]
+                streams = processes.error_streams(self._init, pids)
+                for stream in streams.values():
+                    stack.callback(os.close, stream)
+                for pid in pids:
+                    self._vet(self._control, pid, streams.get(pid))
+        return not self._deadlines
+
+    def _vet(self, control: socket.socket, pid: int, errors: int | None) -> None:
+        pipe, held = os.pipe()
+        self._deadlines[pipe] = time.monotonic() + _SECONDS
+        self._events.register(pipe, select.EPOLLHUP)
+        try:
+            arguments = pid, errors is not None, GIT_CONFIG, GIT_UNHINDERED
+            program = marshal.dumps((_code(), *arguments))  # type: ignore[arg-type]
+            fork_init(control, program, held, errors or held)
+        finally:
+            os.close(held)
+
+
+@cache
+def _code() -> object:
+    """Without importing it, which would load what only the fork needs."""
+    from importlib.util import find_spec
+
+    spec = find_spec("stockade.git.vetting")
+    return spec.loader.get_code(spec.name)  # type: ignore[union-attr]
