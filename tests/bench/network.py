@@ -133,14 +133,14 @@ def measures(box, network):
             yield Measure(f"download, {route}", "MB/s", box, rate, 5)
         for route in ROUTES:
             each = (f"empty?[1-{CONNECTIONS}]", "time_total", 1e6, "-H", "Connection: close")
-            yield Measure(f"connection, {route}", "us", box, fetch(route, *each), 5)
+            yield Measure(f"connection, {route}", "us", box, fetch(route, *each), 11)
     with box.write("huge", b"").open("wb") as file:
         file.truncate(HUGE)
     server = network.serve(Streams, "api.test", STREAM_PORT, tls=True)
     with world.nginx(network, 443):
         for title, unit, measure, rounds in (
             ("start-up", "ms", start_up, 11),
-            ("download", "MB/s", download, 3),
+            ("download", "MB/s", download, 7),
             ("first byte", "us", first_byte(), 3),
             # With -k, or curl would spend 50 ms a connection on reading the system's authorities.
             ("first byte, new TLS", "us", first_byte("-k", "-H", "Connection: close"), 3),
@@ -149,9 +149,8 @@ def measures(box, network):
             ("peak, 2 GiB up", "MB", memory("huge", "-T", "huge"), 1),
         ):
             job = inspected(network, measure)
-            yield Measure(
-                f"inspected: {title}", unit, box, job, rounds, ("stockade", "srt", "none")
-            )
+            among, against = ("stockade", "srt", "none"), "none" if measure is download else "srt"
+            yield Measure(f"inspected: {title}", unit, box, job, rounds, among, against)
     server.stop()
     os.truncate(box.write(network.folder / "huge", b""), HUGE)
     with world.nginx(network, 443, http2=True):

@@ -21,9 +21,13 @@ def _setting(environ: Mapping[str, str], *names: str) -> tuple[str, str]:
     return next(((n, environ[n].strip()) for n in spellings if environ.get(n)), ("", ""))
 
 
+def _named(environ: Mapping[str, str], plain: bool) -> tuple[str, str]:
+    return _setting(environ, "HTTP_PROXY" if plain else "HTTPS_PROXY", "ALL_PROXY")
+
+
 def configured(environ: Mapping[str, str], *, plain: bool) -> Proxy | None:
     """The proxy for plain HTTP, or for tunnels. The ValueError never quotes a password."""
-    name, text = _setting(environ, "HTTP_PROXY" if plain else "HTTPS_PROXY", "ALL_PROXY")
+    name, text = _named(environ, plain)
     if not text:
         return None
     if url := re.fullmatch(r"(?i:http://|(?!\w+://))(?:(.*)@)?([^/@]+)/?", text):
@@ -36,6 +40,8 @@ def configured(environ: Mapping[str, str], *, plain: bool) -> Proxy | None:
 def choose(
     environ: Mapping[str, str], host: str | Address, port: int, *, plain: bool
 ) -> Proxy | None:
+    if not _named(environ, plain)[1]:
+        return None
     exceptions = re.split(r"[,\s]+", _setting(environ, "NO_PROXY")[1].lower())
     if str(host) in LOCALHOST or any(_excepts(entry, host, port) for entry in exceptions):
         return None

@@ -40,6 +40,15 @@ def test_a_relayed_head_is_the_one_that_h11_writes(version, method, status, leng
     assert relayed(head) == Writer(head, method).head
 
 
+@pytest.mark.parametrize("version", [b"1.0", b"1.1"])
+@pytest.mark.parametrize("target", [b"*", b"/a?b=%20", b"http://a/"])
+@pytest.mark.parametrize("length", [[], [(b"content-LENGTH", b"0")]])
+def test_a_relayed_request_is_the_one_that_h11_writes(version, target, length):
+    headers = [(b"a", b""), (b"hOst", b"a"), (b"A", b"b\t\xff"), *length]
+    head = RequestHead(b"OPTIONS", target, version, Headers(headers))
+    assert relayed(head) == written(head)
+
+
 def test_a_header_that_cannot_be_sent_is_not_quoted():
     headers = Headers([(b"Host", b"a"), (b"Authorization", b"secret\r\nA: b")])
     with pytest.raises(ValueError, match=r"^not valid HTTP$"):

@@ -6,8 +6,8 @@ from itertools import chain
 
 from stockade.gateway.admit import Link
 from stockade.gateway.journal import Refused
-from stockade.gateway.protocols.http1 import RequestHead, ResponseHead
-from stockade.gateway.routes.http1 import request_writer
+from stockade.gateway.protocols.http1 import RequestHead, ResponseHead, Writer
+from stockade.gateway.routes.http1 import outgoing
 from stockade.gateway.transport.http1 import Reader
 
 _MAX_REPLY = 2 * 1024 * 1024
@@ -55,7 +55,7 @@ def exchange(
         decision = decision._replace(reason=reason or decision.reason)
         server = link.start_tls(context) if context else link.server
         server.settimeout(seconds)
-        used, writer = credential, request_writer(link, request, again=False)
+        used, writer = credential, Writer(outgoing(link, request, again=False))
         parts = writer.body(body)
         for part in chain([writer.head + next(parts, b"")], parts):
             link.sent.send(server, part)

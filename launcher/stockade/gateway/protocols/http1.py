@@ -140,10 +140,14 @@ class Parser:
         self.left = self.left and self.left - size
 
 
-def relayed(head: ResponseHead) -> bytes:
+def relayed(head: RequestHead | ResponseHead) -> bytes:
     """As Writer would, in a tenth of the time. Only for text that h11 has parsed, and constants."""
-    lines = [b"%s: %s\r\n" % header for header in head.headers]
-    return b"HTTP/%s %d %s\r\n%s\r\n" % (head.version, head.status, head.reason, b"".join(lines))
+    if isinstance(head, RequestHead):
+        first = b"%s %s HTTP/%s\r\n" % (head.method, head.target, head.version)
+    else:
+        first = b"HTTP/%s %d %s\r\n" % (head.version, head.status, head.reason)
+    headers = sorted(head.headers, key=lambda header: header[0].lower() != b"host")
+    return b"".join((first, *(b"%s: %s\r\n" % header for header in headers), b"\r\n"))
 
 
 class Writer:

@@ -146,10 +146,14 @@ class Connection:
     ) -> bool:
         kept = self._server
         link, server = self._link, self._connected()
-        writer, upload = request_writer(link, head, again), None
-        if reader.parser.buffered:
+        sent, upload = outgoing(link, head, again), None
+        if not (exchange or reader.parser.has_body):
+            self._upload(server, [http1.relayed(sent)])
+        elif reader.parser.buffered:
+            writer = Writer(sent)
             self._upload(server, [b"".join((writer.head, *writer.body(body)))])
         else:
+            writer = Writer(sent)
             link.sent.send(server, writer.head)
             arguments = (server, writer.body(body))
             upload = threading.Thread(target=self._upload, args=arguments, daemon=True)
@@ -250,7 +254,7 @@ class Connection:
 def _websocket_checks(exchange: "Exchange") -> tuple[relay.Filter, relay.Filter | None]:
     parser = websocket.Parser()
 
-    def outgoing(data: bytes) -> bytes:
+    def searched(data: bytes) -> bytes:
         """Each frame passes once all of it has been searched."""
         if not exchange.scan:
             return data
@@ -263,7 +267,7 @@ def _websocket_checks(exchange: "Exchange") -> tuple[relay.Filter, relay.Filter 
             raise ConnectionAbortedError from None
         return b"".join(frame.raw for frame in frames)
 
-    return outgoing, exchange.mask.feed if exchange.mask else None
+    return searched, exchange.mask.feed if exchange.mask else None
 
 
 def _with_connection(headers: Headers, upgrade: bool, again: bool) -> Headers:
@@ -275,10 +279,10 @@ def _authority(link: Link, usual_port: int) -> bytes:
     return join_port(link.target.host, link.target.port).removesuffix(f":{usual_port}").encode()
 
 
-def request_writer(link: Link, head: RequestHead, again: bool) -> Writer:
+def outgoing(link: Link, head: RequestHead, again: bool) -> RequestHead:
     target, headers = head.target, head.headers
     if link.proxy:
         target = b"http://" + _authority(link, 80) + target.removeprefix(b"*")
         headers = Headers((*headers, *dial.proxy_login(link.proxy)))
     headers = _with_connection(headers, bool(headers.get(b"upgrade")), again)
-    return Writer(head._replace(target=target, headers=headers))
+    return head._replace(target=target, headers=headers)

@@ -86,6 +86,8 @@ class Inspector:
             self.pipeline.journal.fault(error)
 
     def _accept(self, client: socket.socket, hello: bytes, link: Link, protocol: str) -> tls.Tls:
+        if client.family == socket.AF_UNIX:  # unlike TCP's, its buffer does not grow with need
+            client.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, relay.BODY_CHUNK)
         stream = tls.Tls(client, self._site(link.target.host, protocol), None)
         try:
             stream.handshake(hello)

@@ -9,6 +9,7 @@ import socket
 import struct
 import time
 from collections.abc import Sequence
+from functools import lru_cache
 
 from stockade.gateway.messages import Headers
 from stockade.host.upstream_proxy import Proxy
@@ -29,8 +30,13 @@ def resolve(name: str) -> list[Address]:
         return [ipaddress.ip_address("127.0.0.1"), ipaddress.ip_address("::1")]
     # As bytes, so that no IDNA step gets a second reading of the name.
     answers = socket.getaddrinfo(name.encode(), None, type=socket.SOCK_STREAM)
-    addresses = (ipaddress.ip_address(answer[4][0]) for answer in answers)
-    return list(dict.fromkeys(getattr(a, "ipv4_mapped", None) or a for a in addresses))
+    return list(dict.fromkeys([_address(answer[4][0]) for answer in answers]))
+
+
+@lru_cache(256)
+def _address(text: str) -> Address:
+    address = ipaddress.ip_address(text)
+    return getattr(address, "ipv4_mapped", None) or address
 
 
 def is_local(address: Address) -> bool:

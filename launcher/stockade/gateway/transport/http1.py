@@ -37,7 +37,7 @@ class Reader:
             if data:
                 yield data
             else:
-                self.parser.feed(self._stream.recv(relay.CHUNK))
+                self.parser.feed(self._stream.recv(relay.BODY_CHUNK))
 
     def copy_body(self, sink: Stream, meter: Meter) -> None:
         """One that is not chunked. Between plain sockets, a long one never enters this process."""

@@ -13,6 +13,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from stockade.typed import Protocol
 
 CHUNK = 256 * 1024
+BODY_CHUNK = 2 * CHUNK  # fewer turns between the processes of an inspected download
 _BULK = 64 * 1024  # a read this large marks a download, which is worth a pipe
 _PIPE = 1024 * 1024
 _PAUSE_MS = 200
