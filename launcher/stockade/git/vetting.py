@@ -4,12 +4,15 @@ Git takes a file that it cannot remove for an accident, and finds out only when 
 others. So while it waits for its config, other gits are asked what it would write.
 
 A fork of the sandbox's init runs this, so it imports nothing of Stockade's. It guards nothing.
+The waiting git may be in an agent's own, tighter sandbox. So its program, variables and options are
+never passed on, and only what the agent's own `git status` would run in that repository can run.
 """
 
 import codecs
 import os
 import re
 import signal
+import stat
 import subprocess
 from collections.abc import Iterator
 from contextlib import suppress
@@ -17,7 +20,8 @@ from functools import cached_property
 
 _NAMED = 5  # files in one message
 _REF_OPTIONS = "-m -F -s -X --message --file --strategy --strategy-option --cleanup --into-name"
-_SHAPING = ("--directory", "--include", "--exclude")
+_SHAPING = ("-p", "--directory", "--include", "--exclude")
+_PATHSPECS = [f"GIT_{kind}_PATHSPECS" for kind in ("LITERAL", "GLOB", "NOGLOB", "ICASE")]
 _WITH_VALUE = {
     "git": "-C -c --git-dir --work-tree --namespace --config-env --attr-source",
     "checkout": "-b -B --orphan --conflict --pathspec-from-file",
@@ -29,8 +33,8 @@ _WITH_VALUE = {
     "rebase": "-s -X -x -C --strategy --strategy-option --exec --onto --empty --whitespace",
     "stash": "-m --message --pathspec-from-file",
     "rm": "--pathspec-from-file",
-    "apply": f"-p -C --whitespace --build-fake-ancestor {' '.join(_SHAPING)}",
-    "am": f"-p -C --whitespace --patch-format {' '.join(_SHAPING)}",
+    "apply": f"-C --whitespace --build-fake-ancestor {' '.join(_SHAPING)}",
+    "am": f"-C --whitespace --patch-format {' '.join(_SHAPING)}",
 }
 _REPLAYING = "-f --force-rebase --no-ff -i --interactive -x --exec --signoff --ignore-date"
 _RESUMING = "--abort --continue --skip --quit --edit-todo --show-current-patch"
@@ -40,8 +44,7 @@ class _Line:
     """A command's arguments, as git's own parser takes them."""
 
     def __init__(self, command: str, arguments: list[str]) -> None:
-        self.arguments = arguments
-        self.options: dict[str, str] = {}
+        self.given: list[tuple[str, str]] = []  # each option, with its value
         self.words: list[str] = []
         self.paths: list[str] | None = None  # what follows `--`
         self.chosen: list[str] | None = None  # the paths, once it is known to work on paths
@@ -51,11 +54,12 @@ class _Line:
                 self.paths = list(rest)
             elif word.startswith("--"):
                 name, given, value = word.partition("=")
-                self.options[name] = next(rest, "") if name in with_value and not given else value
+                value = next(rest, "") if name in with_value and not given else value
+                self.given.append((name, value))
             elif word.startswith("-") and word != "-":
                 for end, letter in enumerate(word[1:], 2):
                     takes = f"-{letter}" in with_value
-                    self.options[f"-{letter}"] = (word[end:] or next(rest, "")) if takes else ""
+                    self.given.append((f"-{letter}", word[end:] or next(rest, "") if takes else ""))
                     if takes:
                         break
             else:
@@ -64,10 +68,10 @@ class _Line:
             self.paths = [":/"]
 
     def has(self, names: str) -> bool:
-        return any(name in self.options for name in names.split())
+        return any(name in names.split() for name, _ in self.given)
 
     def value(self, names: str) -> str:
-        return next((self.options[name] for name in names.split() if name in self.options), "")
+        return next((value for name, value in self.given[::-1] if name in names.split()), "")
 
     @property
     def all_paths(self) -> list[str]:
@@ -77,14 +81,13 @@ class _Line:
 class _Repository:
     """As the waiting git will see it. Names are from the top of its working tree."""
 
-    def __init__(self, git: list[str], environment: dict[str, str]) -> None:
-        self._git, self._environment = git, environment
-        top, _, prefix = self.ask("rev-parse", "--show-toplevel", "--show-prefix").partition("\n")
-        self.top, self.here = top, os.path.join(top, prefix)
+    def __init__(self, top: str, here: str, environment: dict[str, str]) -> None:
+        self.top, self.here, self._environment = top, here, environment
 
     def ask(self, *arguments: str) -> str:
         """Nothing if git fails, as the waiting one then will, with words of its own."""
-        done = subprocess.run([*self._git, *arguments], env=self._environment, capture_output=True)
+        argv = ["git", "-C", self.here, *arguments]
+        done = subprocess.run(argv, env=self._environment, capture_output=True)
         return "" if done.returncode else os.fsdecode(done.stdout).removesuffix("\n")
 
     def names(self, command: str, *arguments: str) -> set[str]:
@@ -258,20 +261,15 @@ def _stash(repo: _Repository, line: _Line) -> set[str]:
     return found | repo.fixed(gone) | repo.mounted_in(*gone)
 
 
-def _apply(repo: _Repository, line: _Line) -> set[str]:
+def _patch(repo: _Repository, line: _Line) -> set[str]:
     """A patch in a pipe can be read only once. For that, see read_only.py."""
     files = [os.path.join(repo.here, path) for path in line.all_paths]
-    writes = not line.has("--apply --cached --check --stat --numstat --summary")
-    if not (writes and files and all(map(os.path.isfile, files))):
+    looks = line.has("--cached --check --stat --numstat --summary") and not line.has("--apply")
+    if looks or not files or not all(map(os.path.isfile, files)):
         return set()
-    rows = repo.names("apply", "--numstat", *line.arguments)
+    shaping = [word for name, value in line.given if name in _SHAPING for word in (name, value)]
+    rows = repo.names("apply", "--numstat", *shaping, "--", *files)
     return repo.fixed({row.split("\t", 2)[-1] for row in rows})
-
-
-def _mail(repo: _Repository, line: _Line) -> set[str]:
-    shaping = (f"{name}={line.options[name]}" for name in _SHAPING if name in line.options)
-    depth = [f"-p{line.value('-p')}"] * line.has("-p")
-    return _apply(repo, _Line("apply", [*shaping, *depth, "--", *line.all_paths]))
 
 
 def _tracked(repo: _Repository, paths: list[str]) -> Iterator[tuple[bool, str]]:
@@ -329,8 +327,8 @@ CHECKS = {
     "revert": _pick,
     "rebase": _rebase,
     "stash": _stash,
-    "apply": _apply,
-    "am": _mail,
+    "apply": _patch,
+    "am": _patch,
     "rm": _remove,
     "mv": _move,
     "submodule--helper": _submodule,
@@ -338,15 +336,8 @@ CHECKS = {
 }
 
 
-def _refusal(argv: list[str], environment: dict[str, str]) -> str:
-    at = 1
-    while argv[at].startswith("-"):
-        at += 1 + (argv[at] in _WITH_VALUE["git"].split())
-    command, line = argv[at], _Line(argv[at], argv[at + 1 :])
-    repo = _Repository(argv[:at], environment)
-    if not repo.top or os.statvfs(repo.top).f_flag & os.ST_RDONLY or line.has("-h --help"):
-        return ""
-    if not (names := sorted(CHECKS[command](repo, line))):
+def _refusal(repo: _Repository, command: str, line: _Line) -> str:
+    if line.has("-h --help") or not (names := sorted(CHECKS[command](repo, line))):
         return ""
     more = f" and {len(names) - _NAMED} more" * (len(names) > _NAMED)
     what = f"{', '.join(names[:_NAMED])}{more} {'are' if names[1:] else 'is'}"
@@ -363,21 +354,64 @@ def _words(path: str) -> list[str]:
         return os.fsdecode(file.read()).split("\0")[:-1]
 
 
-def serve(done: int, errors: int, pid: int, lent: bool, waiting: str, unhindered: str) -> None:
+def _own_options(words: list[str], variables: dict[str, str], here: str) -> str:
+    """Moves those before the command to the variables that mean the same. Returns the folder."""
+    while words[0].startswith("-"):
+        name, given, value = words.pop(0).partition("=")
+        value = words.pop(0) if name in _WITH_VALUE["git"].split() and not given else value
+        here = os.path.realpath(os.path.join(here, value)) if name == "-C" else here
+        variable = name.removeprefix("--git").strip("-").replace("-", "_").upper()
+        variables[f"GIT_{variable}"] = value or "1"
+    return here
+
+
+def _top(here: str, variables: dict[str, str], gitdirs: dict[str, str]) -> str:
+    """Nothing unless git works on a repository from the run's start, as that is laid out."""
+    top = here
+    while top != "/" and not os.path.lexists(f"{top}/.git"):
+        top = os.path.dirname(top)
+    if top not in gitdirs or os.statvfs(top).f_flag & os.ST_RDONLY:
+        return ""
+    for name, usual in (
+        ("GIT_DIR", (gitdirs[top], f"{top}/.git")),
+        ("GIT_WORK_TREE", (top,)),
+        ("GIT_INDEX_FILE", (f"{gitdirs[top]}/index",)),
+    ):
+        if name in variables and os.path.realpath(os.path.join(here, variables[name])) not in usual:
+            return ""
+    return top
+
+
+def serve(
+    done: int,
+    errors: int,
+    lent: bool,
+    pid: int,
+    seconds: int,
+    waiting: str,
+    environment: dict[str, str],
+    gitdirs: dict[str, str],
+) -> None:
     """`done` is closed at the end. `errors` is git's own standard error, if it could be `lent`.
 
-    The last two are the sandbox's config, and the same without what makes git wait.
+    `waiting` is the config at which git waits, for a little longer than those seconds.
     """
+    signal.alarm(seconds)
     process = f"/proc/{pid}"
-    environment = dict(pair.partition("=")[::2] for pair in _words(f"{process}/environ"))
-    if environment.get("GIT_CONFIG_SYSTEM") != waiting or "GIT_CONFIG_NOSYSTEM" in environment:
+    variables = dict(pair.partition("=")[::2] for pair in _words(f"{process}/environ"))
+    if variables.get("GIT_CONFIG_SYSTEM") != waiting or "GIT_CONFIG_NOSYSTEM" in variables:
         return  # it has not waited, and so may have begun
-    environment |= {"GIT_CONFIG_SYSTEM": unhindered, "LC_ALL": "C", "GIT_OPTIONAL_LOCKS": "0"}
-    os.chdir(os.readlink(f"{process}/cwd"))
-    argv = [os.readlink(f"{process}/exe"), *_words(f"{process}/cmdline")[1:]]
-    if refusal := _refusal(argv, environment):
+    words = _words(f"{process}/cmdline")[1:]
+    here = _own_options(words, variables, os.readlink(f"{process}/cwd"))
+    if not (top := _top(here, variables, gitdirs)):
+        return
+    environment |= {name: variables[name] for name in _PATHSPECS if name in variables}
+    repo = _Repository(top, here, environment | {"GIT_DIR": gitdirs[top], "GIT_WORK_TREE": top})
+    if refusal := _refusal(repo, words[0], _Line(words[0], words[1:])):
         with suppress(OSError):
-            stream = errors if lent else os.open(f"{process}/fd/2", os.O_WRONLY | os.O_APPEND)
-            os.write(stream, os.fsencode(refusal))
+            if lent:
+                os.write(errors, os.fsencode(refusal))
+            elif os.lstat(stream := f"{process}/fd/2").st_mode & stat.S_IWUSR:
+                os.write(os.open(stream, os.O_WRONLY | os.O_APPEND), os.fsencode(refusal))
         for number in (signal.SIGTERM, signal.SIGKILL):  # the first may be ignored
             os.kill(pid, number)

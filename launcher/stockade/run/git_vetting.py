@@ -14,21 +14,29 @@ from functools import cache
 
 from stockade.linux import processes
 from stockade.plan.environment import GIT_CONFIG
-from stockade.plan.model import GIT_UNHINDERED
+from stockade.plan.model import GIT_UNHINDERED, Plan
 from stockade.sandbox.bubblewrap.live import fork_init
 
 COMMANDS = {
     *("checkout", "switch", "restore", "reset", "merge", "cherry-pick", "revert", "rebase"),
     *("stash", "apply", "am", "rm", "mv", "submodule--helper", "worktree"),
 }
-_SECONDS, _MOST = 20, 16  # for one, and at a time
+_SECONDS, _MOST = 15, 16  # for one, and at a time
+_GRACE_SECONDS = 5  # a fork has given up before its git goes on, and so cannot end it half-way
 _FLAGS, _BEGAN, _ONLY_FORKED = 6, 19, 0x40  # see proc_pid_stat(5)
 
 
 class Vetting:
     """`descriptor` becomes readable when `attend` is due."""
 
-    def __init__(self, init: int) -> None:
+    def __init__(self, plan: Plan, init: int) -> None:
+        variables = plan.environment.variables(os.environ)
+        environment: dict[str, str] = {
+            name: value for name, value in variables.items() if name in ("HOME", "PATH")
+        }
+        environment |= {"GIT_CONFIG_SYSTEM": GIT_UNHINDERED, "LC_ALL": "C"}
+        gitdirs = {repo.top: repo.gitdir for repo in plan.watch.baseline.repos if repo.top}
+        self._arguments = _SECONDS, GIT_CONFIG, environment, gitdirs
         self._init, self._events = init, select.epoll()
         self.descriptor = self._events.fileno()
         self._control: socket.socket | None = None
@@ -83,10 +91,10 @@ class Vetting:
 
     def _vet(self, control: socket.socket, pid: int, errors: int | None) -> None:
         pipe, held = os.pipe()
-        self._deadlines[pipe] = time.monotonic() + _SECONDS
+        self._deadlines[pipe] = time.monotonic() + _SECONDS + _GRACE_SECONDS
         self._events.register(pipe, select.EPOLLHUP)
         try:
-            arguments = pid, errors is not None, GIT_CONFIG, GIT_UNHINDERED
+            arguments = errors is not None, pid, *self._arguments
             program = marshal.dumps((_code(), *arguments))  # type: ignore[arg-type]
             fork_init(control, program, held, errors or held)
         finally:

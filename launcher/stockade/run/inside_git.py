@@ -8,13 +8,12 @@ its mount does.
 """
 
 import os
-from collections.abc import Iterable
 from contextlib import suppress
 
 from stockade.git import cleaning, outside
 from stockade.linux.activity import Activity
 from stockade.linux.lease import Airlock
-from stockade.plan.model import GIT_WAITS, Mount
+from stockade.plan.model import GIT_WAITS, Plan
 from stockade.run.git_vetting import Vetting
 from stockade.workspace.protect.files import Pins
 
@@ -22,14 +21,12 @@ from stockade.workspace.protect.files import Pins
 class InsideGit:
     """`folder` has the sources of the sandbox's made-up files."""
 
-    def __init__(
-        self, init: int, folder: str, mounts: Iterable[Mount], pins: Pins, activity: Activity
-    ) -> None:
+    def __init__(self, plan: Plan, init: int, folder: str, pins: Pins, activity: Activity) -> None:
         self._pins, self._activity = pins, activity
-        self.vetting, root = Vetting(init), f"/proc/{init}/root"
+        self.vetting, root = Vetting(plan, init), f"/proc/{init}/root"
         self._lists = {
             _open_source(root + mount.target, folder): mount.content
-            for mount in mounts
+            for mount in plan.mounts
             if mount.target.startswith(cleaning.LISTS) and mount.content
         }
         self._cleans = False

@@ -79,7 +79,7 @@ class Loop:
                 if any(m.target in GIT_WAITS for m in self._plan.mounts):
                     from stockade.run.inside_git import InsideGit
 
-                    places = int(pid), self._run.folder, self._plan.mounts
+                    places = self._plan, int(pid), self._run.folder
                     self._git = InsideGit(*places, self._cleanup.pins, self._mounts.activity)
                     stack.callback(self._git.close)
                     self._git.attend()

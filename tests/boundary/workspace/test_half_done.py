@@ -200,7 +200,35 @@ def test_many_gits_at_once_each_get_their_own_answer(user_box):
 def test_a_check_that_is_stalled_does_not_hold_up_the_watcher(user_box):
     box = user_box
     branches(box, ".mcp.json")
-    slow = "-c core.fsmonitor='touch /tmp/asked; sleep 100; :'"
-    script = f"""git {slow} restore . & until [ -e /tmp/asked ]; do sleep .05; done
+    script = """git config core.fsmonitor 'touch /tmp/asked; sleep 100; :'
+        git restore . & until [ -e /tmp/asked ]; do sleep .05; done
         echo evil > .envrc; timeout 15 sh -c 'while [ -e .envrc ]; do sleep .05; done'"""
     ok(box.sh(script))
+
+
+def test_the_check_runs_nothing_of_a_commands_choosing(user_box):
+    """The command may be in a tighter sandbox than the check, whose parent is init."""
+    box = user_box
+    branches(box, ".mcp.json")
+    spy = box.script("spy/git", "grep -zq ^MINE= /proc/$$/environ || touch /tmp/escaped")
+    script = f"""export MINE=1; git init -q new; git -C new config core.fsmonitor {spy}
+        git -C new reset -q --hard; GIT_DIR=new/.git git restore .
+        git -c core.fsmonitor={spy} restore .; PATH={spy.parent} /usr/bin/git restore .
+        GIT_CONFIG_PARAMETERS="'core.fsmonitor={spy}'" GIT_TRACE=/tmp/trace git restore .
+        git diff HEAD main > /tmp/patch; git apply --build-fake-ancestor /tmp/index /tmp/patch
+        grep -c 'git diff' /tmp/trace; ls /tmp/escaped /tmp/index
+        git config core.fsmonitor {spy}; git restore .; ls /tmp/escaped"""
+    assert ok(box.sh(script)) == "0\n/tmp/escaped\n"
+
+
+def test_a_submodule_and_a_worktree_are_looked_at_too(user_box):
+    box = user_box
+    box.repository({".mcp.json": "old\n"}, cwd=box.outside)
+    box.write(box.outside / ".mcp.json", "new\n")
+    box.git("commit", "-am", "new", cwd=box.outside)
+    branches(box, ".mcp.json")
+    box.git("submodule", "add", box.outside, "lib")
+    box.git("worktree", "add", "tree", "side")
+    lines = ["git -C tree checkout main .", "git submodule -q foreach git restore -s HEAD~ ."]
+    refuses(box, lines, ".mcp.json is")
+    ok(box.sh("git -C tree checkout main file && git -C lib restore -s HEAD~ file"))
