@@ -72,17 +72,21 @@ def writing_in_large_tree(box, prefix, name):
 
 
 @cache
-def _for_claude(box):
-    top = box.repository(cwd=box.base / "for-claude")
-    link = box.link(box.outside / "bin/claude", system.TOOLS / "node/node_modules" / _CLAUDE)
+def _for_claude(box, lived_in):
+    skills = {f".claude/skills/{n // 5}/{n}.md": os.urandom(10_000).hex() for n in range(300)}
+    files = skills | {".mcp.json": "{}"} if lived_in else {}
+    top = box.repository(files, cwd=box.base / f"for-claude-{lived_in}")
+    if lived_in:
+        box.write(top / ".env")
+    link = box.link(box.outside / f"bin-{lived_in}/claude", system.TOOLS / "node/node_modules" / _CLAUDE)
     return top, link.parent
 
 
-def claude_version(key):
+def claude_version(key, lived_in):
     """With a key, Stockade keeps it outside, and so makes a certificate authority. srt does not."""
 
     def measure(box, prefix, name):
-        top, folder = _for_claude(box)
+        top, folder = _for_claude(box, lived_in)
         env = {"PATH": f"{folder}:{box.env['PATH']}", "ANTHROPIC_API_KEY": key}
         return start_up(box, prefix, name, ("claude", "--version"), cwd=top, env=env)
 
@@ -130,9 +134,13 @@ def measures(user, root):
     yield Measure("start-up, as root", "ms", root, start_up, 21)
     yield Measure("start-up, large tree", "ms", user, in_large_tree, 15)
     yield Measure("start-up, large tree, one write", "ms", user, writing_in_large_tree, 15)
-    for title, key in (("claude --version", None), ("claude --version, with a key", "made-up")):
+    for title, *how in (
+        ("claude --version", None, False),
+        ("claude --version, with a key", "made-up", False),
+        ("claude --version, lived-in", None, True),
+    ):
         among = ("stockade", "srt", "none")
-        yield Measure(title, "ms", user, claude_version(key), 21, among, added=True)
+        yield Measure(title, "ms", user, claude_version(*how), 21, among, added=True)
     sandboxes = ("stockade", "srt", "firejail", "bubblewrap")
     yield Measure("idle memory", "MB", user, idle_memory, 3, sandboxes)
     yield Measure("work, C build", "ms", user, work("make", "-j2"), 200, against="none")

@@ -130,8 +130,10 @@ class Copies:
     def _entries(self, folder: str) -> Iterator[os.DirEntry[str]]:
         pending = [folder] * os.path.isdir(folder)  # a sandbox can nest folders past any recursion
         while pending:
-            for entry in list(os.scandir(pending.pop())):
-                if self._rules.verdict(entry.path).access.visible or entry.is_symlink():
+            shown = self._rules.verdict(parent := pending.pop()).access.visible
+            for entry in list(os.scandir(parent)):
+                own = entry.path in self._rules.at and self._rules.verdict(entry.path)
+                if (own.access.visible if own else shown) or entry.is_symlink():
                     yield entry
                     is_folder = entry.is_dir(follow_symlinks=False)
                     pending += [entry.path] * (is_folder and not self._stays_the_hosts(entry.path))
@@ -143,14 +145,14 @@ class Copies:
         return os.path.basename(folder) in self._policy.conventions.dependency_folders
 
     def _stays_the_hosts(self, folder: str) -> bool:
-        return self._is_bulk(folder) or (self._writable(folder) and folder in self._rules.at)
+        return self._is_bulk(folder) or (folder in self._rules.at and self._writable(folder))
 
     def mounts(self, tracked: dict[Repo, list[str]]) -> Iterator[Mount]:
         """Adds the single files to `tracked`, since git has to pass over what it cannot replace."""
         for folder, origin in self._folders.items():
             yield Mount(Type.BIND, folder, origin, self._store(folder).files, writable=True)
             for entry in self._entries(folder):
-                if self._is_bulk(entry.path) and entry.is_dir(follow_symlinks=False):
+                if entry.is_dir(follow_symlinks=False) and self._is_bulk(entry.path):
                     yield Mount(Type.BIND, entry.path, origin, entry.path)
         files = {} if self._review else dict(islice(self._single_files(), MAX_SINGLE_FILES))
         tops = {repo.top: repo for repo in self._repositories.found.values() if repo.top}

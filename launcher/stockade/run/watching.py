@@ -44,6 +44,9 @@ class Loop:
         self._events = watches.open_events(len(plan.watch.folders))
         self._unfinished: dict[str, float] = {}
         self._git: InsideGit | None = None
+        self._git_waits = any(mount.target in GIT_WAITS for mount in plan.mounts)
+        if self._git_waits:  # now, while the sandbox is built
+            from stockade.run import inside_git  # noqa: F401
         folders = filter(self._sweeper.writable, plan.watch.folders)
         self._touched = Touched(folders, plan.watch.since, plan.watch.markers)
         self._ended = self._unread = False
@@ -76,7 +79,7 @@ class Loop:
                     # If it is another user's, the sandbox cannot list or open it up either.
                     with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
                         self._enter(folder, mask)
-                if any(m.target in GIT_WAITS for m in self._plan.mounts):
+                if self._git_waits:
                     from stockade.run.inside_git import InsideGit
 
                     places = self._plan, int(pid), self._run.folder

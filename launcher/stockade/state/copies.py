@@ -4,12 +4,14 @@ import json
 from contextlib import suppress
 
 from stockade.fs.files import write_atomically
+from stockade.state.stamps import Stamp
 from stockade.typed import NamedTuple
 
 FOLDER, FILE, CONFIG = "folder", "file", "config"
 # An empty folder in each copy, which git ignores. It keeps git clean from the mount point.
 KEEP = ".stockade-keep"
 MAX_FILE = 16 * 1024 * 1024  # of a single file
+Versions = dict[str, tuple[Stamp, str]]  # by name: a file's version, and its stamp at the time
 
 
 class Copy(NamedTuple):
@@ -47,3 +49,14 @@ class FolderRecord(NamedTuple):
         with suppress(FileNotFoundError), open(f"{copy.store}/record.json", "rb") as file:
             return cls(**json.load(file))
         return cls({}, {}, [], [])
+
+
+def load_versions(copy: Copy) -> list[Versions]:
+    """The host's and the copy's. They only spare a start the reading of each file."""
+    with suppress(FileNotFoundError), open(f"{copy.store}/versions.json", "rb") as file:
+        return [{name: (*known,) for name, known in side.items()} for side in json.load(file)]
+    return [{}, {}]
+
+
+def save_versions(copy: Copy, sides: list[Versions]) -> None:
+    write_atomically(f"{copy.store}/versions.json", json.dumps(sides).encode())

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from support import system
-from support.box import CANARY, ok, snapshot
+from support.box import CANARY, STOCKADE, ok, snapshot
 from support.reviews import changed, review, use_layer
 
 FOLDERS = [".claude/settings.json", ".husky/pre-commit", ".vscode/tasks.json"]
@@ -388,3 +388,24 @@ def test_no_git_slips_past_behind_another(user_box):
     resets = f"for n in $(seq 8); do {step} || exit; done"
     ok(box.sh(f"{noise} {resets}; touch /tmp/done; wait"))
     assert box.git("status", "--short") == EDIT
+
+
+def test_a_start_reads_only_the_files_that_have_changed(user_box):
+    box, trace = user_box, user_box.outside / "trace"
+    files = [box.write(f".claude/skills/{name}", "old\n") for name in ("same", "edited")]
+
+    def opened():
+        ok(box.host("strace", "-o", trace, "-e", "openat", STOCKADE, "run", "true"))
+        return [file.name for file in files if f'{file.name}"' in trace.read_text()]
+
+    assert opened() == ["same", "edited"]
+    time.sleep(2.1)
+    assert (opened(), opened()) == (["same", "edited"], [])
+    before = files[1].stat()
+    files[1].write_text("new\n")
+    os.utime(files[1], ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert opened() == ["edited"]
+    script = (
+        "cd .claude/skills; cat edited; cp -p same /tmp; echo bad > same; touch -r /tmp/same same"
+    )
+    assert (ok(box.sh(script)), held(box)) == ("new\n", [".claude/skills/same"])

@@ -7,6 +7,7 @@ was committed before the run. Every other change stays in the copy, and is held 
 import fcntl
 import os
 import stat
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
@@ -21,7 +22,7 @@ from stockade.git.store import Store
 from stockade.policy.model import Kind, Origin, PathRule
 from stockade.policy.patterns import covers
 from stockade.state import held
-from stockade.state.copies import Copy, FolderRecord
+from stockade.state.copies import Copy, FolderRecord, Versions, load_versions, save_versions
 from stockade.state.folder import State
 from stockade.typed import TYPE_CHECKING
 
@@ -32,7 +33,8 @@ _MAX_NAMES, _MAX_FILE = 10_000, 64 * 1024 * 1024
 _FOLDER, _ABSENT = "folder", ""
 _WRITE = stat.S_IWUSR | stat.S_IXUSR
 # By folder and name. The watcher inherits it, and so reads only what has changed since the start.
-_KNOWN: dict[str, dict[str, tuple[held.Stamp, str]]] = {}
+_KNOWN: dict[str, Versions] = {}
+_SETTLED_NANOSECONDS = 2 * 10**9  # until then, a further write could get the same stamp
 
 
 class _Side:
@@ -41,46 +43,50 @@ class _Side:
     def __init__(self, top: str, skipped: dict[str, bool]) -> None:
         self.top = top
         self._skipped = skipped
-        self._known = _KNOWN.setdefault(top, {})
+        self.modes: dict[str, int] = {}  # at the last look
+        self.known = _KNOWN.setdefault(top, {})
 
     @tree.batch()
     def versions(self) -> dict[str, str]:
-        found, pending = {}, [""]
+        found, pending, self.modes = {}, [""], {}
         while pending:
             prefix = pending.pop()
             with suppress(FileNotFoundError, NotADirectoryError):
                 for name, status in tree.listing(f"{self.top}/{prefix}".rstrip("/"))[0].items():
                     if (name := prefix + name) not in self._skipped:
-                        found[name] = self._version(name, status)
+                        found[name], self.modes[name] = self._version(name, status), status.st_mode
                         pending += [f"{name}/"] * stat.S_ISDIR(status.st_mode)
             if len(found) > _MAX_NAMES:
                 raise StockadeError(f"it has more than {_MAX_NAMES} files")
         return {name: version for name, version in found.items() if version}
 
-    def reopen(self) -> None:
-        """Undo a chmod that shuts the owner out."""
-        for name, version in sorted(self.versions().items()):
+    def reopened(self) -> dict[str, str]:
+        """The versions. It undoes a chmod that shuts the owner out."""
+        for name, version in sorted((versions := self.versions()).items()):
+            wanted = 0o700 if version == _FOLDER else 0o400
+            if self.modes[name] & wanted == wanted:
+                continue
             with (
                 suppress(OSError),
                 tree.reach(f"{self.top}/{name}") as reached,
                 ExitStack() as stack,
             ):
                 held_open = tree.hold(reached, os.O_PATH | os.O_NOFOLLOW, stack)
-                mode, wanted = os.fstat(held_open).st_mode, 0o700 if version == _FOLDER else 0o400
-                if mode & wanted != wanted and not stat.S_ISLNK(mode):
+                if not stat.S_ISLNK(mode := os.fstat(held_open).st_mode):
                     os.chmod(tree.by_descriptor(held_open), stat.S_IMODE(mode) | wanted)
+        return versions
 
     def _version(self, name: str, status: os.stat_result) -> str:
         if stat.S_ISDIR(status.st_mode):
             return _FOLDER
         if not (stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)):
             return _ABSENT
-        if self._known.get(name, ([], ""))[0] != held.stamp(status):
+        if self.known.get(name, ([], ""))[0] != held.stamp(status):
             try:
-                self._known[name] = held.stamp(status), _version(*self.read(name))
+                self.known[name] = held.stamp(status), _version(*self.read(name))
             except (FileNotFoundError, NotADirectoryError):
                 return _ABSENT
-        return self._known[name][1]
+        return self.known[name][1]
 
     def read(self, name: str) -> tuple[bytes, int]:
         """A file's content or a link's text, and its mode."""
@@ -145,7 +151,7 @@ class FolderMirror:
         self._host, self._inside = _Side(copy.path, copy.points), _Side(copy.files, copy.points)
         self._denials = [PathRule(Kind(k), b, tuple(p), Origin("")) for k, b, p in copy.hidden]
         self._refused: set[tuple[str, str, str]] = set()
-        self._emptied = False
+        self._emptied = self._alone = False
 
     @contextmanager
     def _locked(self) -> Iterator[FolderRecord]:
@@ -164,6 +170,9 @@ class FolderMirror:
         """Removing a mount point detaches it in every sandbox, so only the last run does."""
         os.makedirs(self._copy.files, 0o700, exist_ok=True)
         with open(f"{self._copy.store}/in-use", "a") as in_use:
+            with suppress(BlockingIOError):
+                fcntl.flock(in_use, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                self._alone = True
             fcntl.flock(in_use, fcntl.LOCK_SH)
             try:
                 yield
@@ -175,25 +184,41 @@ class FolderMirror:
                             os.rmdir(name)
                     record.made[:] = filter(os.path.lexists, sorted({*record.made}))
 
+    @contextmanager
+    def _remembering(self) -> Iterator[None]:
+        """Beside a live sandbox nothing is stored: a write to a mapping can leave the stamp."""
+        sides, stored = (self._host, self._inside), load_versions(self._copy)
+        settled = time.time_ns() - _SETTLED_NANOSECONDS
+        for side, versions in zip(sides, stored, strict=True):
+            side.known |= versions
+        yield
+        now = [
+            {n: v for n, v in side.known.items() if n in side.modes and v[0][-1] < settled}
+            for side in sides
+        ]
+        if self._alone and now != stored:
+            save_versions(self._copy, now)
+
     def prepare(self) -> None:
         copy = self._copy
-        with self._locked() as record:
+        with self._locked() as record, self._remembering():
             for path in copy.needed:
                 with suppress(FileExistsError), tree.reach(path) as name:
                     os.mkdir(name)
                     record.made.append(path)
             os.chmod(copy.files, os.stat(copy.path).st_mode & 0o777 | 0o700)
             try:
-                self._inside.reopen()
+                inside = self._inside.reopened()
             except StockadeError:  # the run that did this has said so
                 os.rename(copy.files, f"{copy.store}/abandoned-{os.urandom(3).hex()}")
                 os.mkdir(copy.files)
                 record.agreed.clear()
+                inside = {}
             for name, (_, run) in list(record.held.items()):
                 if not held.exists(run):  # applied or discarded, so the host's version counts again
                     del record.held[name]
                     record.agreed[name] = "replaced"
-            self._reconcile(record, None)
+            self._reconcile(record, None, inside)
             for name, folder in copy.points.items():
                 if not enclosing(os.path.dirname(f"/{name}"), {f"/{each}" for each in copy.points}):
                     self._make_point(name, folder=folder)
@@ -218,9 +243,12 @@ class FolderMirror:
             if self._emptied:
                 record.made.insert(0, self._copy.path)
 
-    def _reconcile(self, record: FolderRecord, sweeper: "Sweeper | None") -> dict[str, str]:
+    def _reconcile(
+        self, record: FolderRecord, sweeper: "Sweeper | None", inside: dict[str, str] | None = None
+    ) -> dict[str, str]:
         """Returns the copy's versions that the host does not get."""
-        host, inside, left = self._host.versions(), self._inside.versions(), {}
+        host, left = self._host.versions(), {}
+        inside = self._inside.versions() if inside is None else inside
         for name in sorted(
             {*host, *inside, *record.agreed}, reverse=True
         ):  # a folder after its files
