@@ -6,11 +6,13 @@ from collections.abc import Sequence
 
 from stockade.errors import EXIT_TIME_LIMIT, StockadeError
 from stockade.gateway import EXIT_LOG_FULL, EXIT_NO_LOG
-from stockade.linux.children import Child
+from stockade.linux.children import Child, wait_readable
 from stockade.run.calls import Calls
 from stockade.run.jobs import JobControl
 from stockade.run.prompt import Prompt
 from stockade.sandbox.interface import GRACE_SECONDS, Checked, Running
+
+_KILLED = 128 + signal.SIGKILL
 
 
 class Supervisor:
@@ -36,13 +38,17 @@ class Supervisor:
             ready = self._control.poll(
                 [*watched, *prompt.interest()], seconds, relay=not prompt.open
             )
-            if deadline and time.monotonic() >= deadline:
-                self.timed_out, deadline = not self.stopped, None
-                self._end()
             for helper in helpers:
                 if helper.pidfd in ready:
                     raise _died(helper)
-            if running.ended in ready and (status := running.status()) is not None:
+            late = deadline and time.monotonic() >= deadline
+            # A launcher that was suspended finds that the command ended by itself, or was killed.
+            ended = running.ended in ready or (late and wait_readable([running.ended], 0))
+            status = running.status() if ended else None
+            if late and status in (None, _KILLED):
+                self.timed_out, deadline = not self.stopped, None
+                self._end()
+            if status is not None:
                 return EXIT_TIME_LIMIT if self.timed_out or self.stopped else status
             if ready.intersection(calls.owner):
                 return 0

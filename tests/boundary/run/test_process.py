@@ -1,6 +1,7 @@
 import os
 import signal
 import subprocess
+import time
 
 import pytest
 
@@ -114,6 +115,16 @@ def test_the_time_limit_holds_while_the_launcher_is_stopped(user_box):
     user_box.wait_until_gone(pid for pid, (_, name) in tree.items() if name == "stockade-init")
     launcher.send_signal(signal.SIGCONT)
     assert launcher.wait(20) == 124
+
+
+def test_a_command_that_ends_in_time_keeps_its_status_though_the_launcher_is_stopped(user_box):
+    limit = 3 * system.PATIENCE
+    launcher = user_box.spawn("echo ready; read x; exit 7", "--timeout", f"{limit}s")
+    launcher.send_signal(signal.SIGSTOP)
+    print(file=launcher.stdin, flush=True)
+    time.sleep(limit)
+    launcher.send_signal(signal.SIGCONT)
+    assert launcher.wait(20) == 7
 
 
 @pytest.mark.parametrize("killed", [False, True])
