@@ -406,9 +406,12 @@ class Converter:
             parent = top.setdefault(blocks[0], (({}, 1), 1))[0][0] if blocks else top
             if entries:
                 spelled = values.escaped if blocks == ["filesystem"] else lambda value: value
+                first: dict[str, tuple[Any, int]] = {}  # several of theirs can mean one rule here
+                for entry in entries:
+                    first.setdefault(repr(entry[0]), entry)
                 items = [
                     as_tree(spelled(value), line, literal=value not in self._keys.values())
-                    for value, line in entries
+                    for value, line in first.values()
                 ]
                 parent[key] = ((items, entries[0][1]), entries[0][1])
         return Node(top, Origin(self._source, 1), "")

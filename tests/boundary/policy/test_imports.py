@@ -141,3 +141,10 @@ def test_the_agents_own_settings_refuse_nothing_and_share_their_warnings(user_bo
 def test_settings_with_no_rules_are_known_by_their_name(user_box):
     done = user_box.run("-p", saved(user_box, {"model": "opus"}), "true")
     assert ok(done) == "" and "the agent's own setting" in done.stderr
+
+
+def test_a_rule_that_is_given_twice_is_printed_once(user_box):
+    rules = ["Read(./b)", "Read(./a)", "Read(./b)", *["WebFetch(domain:a.test)"] * 2]
+    profile, _ = imported(user_box, {"permissions": {"deny": rules}})
+    assert [path[-2:] for path in profile["filesystem"]["deny"]] == ["/b", "/a"]
+    assert len(profile["network"]["deny"]) == 1
