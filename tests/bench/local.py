@@ -78,7 +78,9 @@ def _for_claude(box, lived_in):
     top = box.repository(files, cwd=box.base / f"for-claude-{lived_in}")
     if lived_in:
         box.write(top / ".env")
-    link = box.link(box.outside / f"bin-{lived_in}/claude", system.TOOLS / "node/node_modules" / _CLAUDE)
+    link = box.link(
+        box.outside / f"bin-{lived_in}/claude", system.TOOLS / "node/node_modules" / _CLAUDE
+    )
     return top, link.parent
 
 

@@ -62,4 +62,4 @@ def main(profile: str, folder: str, *places: str) -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(*json.load(sys.stdin))

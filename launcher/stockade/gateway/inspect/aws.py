@@ -127,8 +127,10 @@ class Keys(Secret):
             folder = os.getcwd()  # where a relative AWS_CONFIG_FILE starts
         except FileNotFoundError:
             folder = "/"
-        words = ("-P", "-m", "stockade.host.aws", profile, folder, *self._untrusted.places)
-        text = self._output((sys.executable, *words), sys.executable, "botocore", alone=True)
+        words = (sys.executable, "-P", "-m", "stockade.host.aws")
+        # Not as arguments, which have room for only so many places.
+        asked = json.dumps([profile, folder, *self._untrusted.places]).encode()
+        text = self._output(words, sys.executable, "botocore", asked=asked)
         found = json.loads(text)
         if "fault" in found:
             raise self._missing(found["fault"], failed=found["failed"])

@@ -169,9 +169,9 @@ class Secret:
         return self._output(words, program, words[0])
 
     def _output(
-        self, words: tuple[str, ...], program: str, name: str, *, alone: bool = False
+        self, words: tuple[str, ...], program: str, name: str, *, asked: bytes | None = None
     ) -> str:
-        """`alone` gives it no terminal to ask on, and no voice."""
+        """One that is `asked` on its input has no terminal to ask on, and no voice."""
         import subprocess
 
         try:
@@ -180,10 +180,11 @@ class Secret:
                 executable=program,
                 cwd="/",  # in the workspace it could load the agent's files
                 env={**os.environ, "PATH": self._untrusted.search_path() or os.defpath},
-                stdin=subprocess.DEVNULL,
+                input=asked,
+                stdin=None if asked else subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
-                stderr=subprocess.DEVNULL if alone else None,
-                start_new_session=alone,
+                stderr=subprocess.DEVNULL if asked else None,
+                start_new_session=bool(asked),
                 timeout=_COMMAND_SECONDS,
             )
         except (OSError, subprocess.TimeoutExpired):
