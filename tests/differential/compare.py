@@ -103,11 +103,12 @@ def _layer(box, kind):
     return ("--review",) if kind and use_layer(box, kind) else ()
 
 
-def inside(box, scene, commands, kind=None):
+def inside(box, scene, commands, kind=None, options=()):
     """Empty if the sandbox makes no difference, once what it held has been applied."""
     stage(box, scene)
     before = _on_host(box)
-    run = box.run(*_layer(box, kind), *GRANTS, "--write", box.outside, *_PLAYER, *commands)
+    options = (*_layer(box, kind), *GRANTS, "--write", box.outside, *options)
+    run = box.run(*options, *_PLAYER, *commands)
     if run.returncode:
         return _report(scene, commands, f"the run gave {run.returncode}: {run.stderr}")
     if changed := _unlike(_guarded(before), _guarded(_on_host(box))):
@@ -118,9 +119,9 @@ def inside(box, scene, commands, kind=None):
         bare, bare_end = _bare(box, scene, [step["command"] for step in steps])
         if (number := _first_difference(bare, steps)) is None:
             break
-        if not kind:
-            _raise_if_known(scene, bare, steps, number, inside=True)
         if kind or not _refused_whole(bare[number], steps[number]):
+            if not kind:
+                _raise_if_known(scene, bare, steps, number, inside=True)
             return _step_report(scene, bare, steps, number) + f"\n{run.stderr}"
         steps[number] |= {"command": f"false  # refused: {commands[number]}", "status": 1}
     if kind and " in progress; " in applied.stderr:  # it cannot arrive, and was named
@@ -130,6 +131,12 @@ def inside(box, scene, commands, kind=None):
         played = [step["command"] for step in steps]
         return _report(scene, played, f"the host differs:\n{unlike}\n{said}")
     return ""
+
+
+def protecting(box, scene, commands):
+    """Under the user's own `protect` git refuses nothing for itself, so Stockade has to."""
+    profile = box.profile(f"filesystem: {{protect: ['{box.project}/{player.SINGLE_FILE}']}}")
+    return inside(box, scene, commands, options=profile)
 
 
 def beside(box, scene, commands):

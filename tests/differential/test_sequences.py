@@ -28,7 +28,7 @@ def theatre():
         yield box
 
 
-@pytest.mark.parametrize("where", [compare.inside, compare.beside])
+@pytest.mark.parametrize("where", [compare.inside, compare.protecting, compare.beside])
 def test_a_sandbox_makes_no_difference(theatre, where, seed):
     scene, commands = sequence(seed)
     row = None

@@ -4,11 +4,17 @@ A stash would fail on it half-way. Each ignore list ends with such files as comm
 watcher lifts only while one of those commands runs: any other should see them as it does outside.
 """
 
+import re
 from collections.abc import Iterable
 
-COMMANDS = {"clean", "stash"}
 LISTS = "/run/stockade/gitignore"  # how the path of each begins
 _HEADING = b"# Ignored only by git clean and git stash:"
+
+
+def cleans(command: str, argv: list[str]) -> bool:
+    """Not the plain stash that a merge makes first: the merge would overwrite what is ignored."""
+    untracked = (re.fullmatch(r"-[a-z]*u.*|--i.*", word) for word in argv)
+    return command == "clean" or (command == "stash" and any(untracked))
 
 
 def ending(lines: Iterable[bytes]) -> bytes:

@@ -41,9 +41,9 @@ def command_of(argv: list[str]) -> str:
     return ""
 
 
-def command_in(process: str) -> str:
-    """The same, for a folder of /proc."""
-    return command_of(_read(f"{process}/cmdline").split("\0"))
+def arguments_in(process: str) -> list[str]:
+    """For a folder of /proc."""
+    return _read(f"{process}/cmdline").split("\0")
 
 
 class _Process(NamedTuple):
@@ -131,7 +131,7 @@ class OutsideGit:
 
     def _examine(self, pid: int) -> None:
         proc = f"/proc/{pid}"
-        if pid in self.running or command_in(proc) not in CHECKS_OUT:
+        if pid in self.running or command_of(arguments_in(proc)) not in CHECKS_OUT:
             return
         if os.readlink(f"{proc}/ns/pid") == os.readlink("/proc/self/ns/pid"):
             folder = os.readlink(f"{proc}/cwd")

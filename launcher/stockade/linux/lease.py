@@ -11,9 +11,14 @@ _ATTEMPTS, _PAUSE_SECONDS = 20, 0.0002
 _UNASKED_SECONDS, _JAMMED_SECONDS = 0.2, 5
 
 
+def enabled() -> bool:
+    with open("/proc/sys/fs/leases-enable", "rb", buffering=0) as file:
+        return bool(int(file.read()))
+
+
 class _Door:
     def __init__(self, path: str) -> None:
-        self.file = os.open(path, os.O_RDONLY)
+        self.file = os.open(path, os.O_RDONLY | os.O_CREAT | os.O_EXCL, 0o444)
         self.shut = False
         self.opened = time.monotonic()
 
@@ -44,7 +49,7 @@ class _Door:
 
 
 class Airlock:
-    """Two files that are read in turn. One is always leased, so nobody passes both unseen.
+    """Two new files that are read in turn. One is always leased, so nobody passes both unseen.
 
     `descriptor` becomes readable when someone waits. A process can have one.
     """

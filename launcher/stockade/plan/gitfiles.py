@@ -8,6 +8,7 @@ from stockade.fs.links import resolve
 from stockade.fs.paths import enclosing, within
 from stockade.git import read_only
 from stockade.git.settings import ignore_line
+from stockade.linux import lease
 from stockade.plan.access import GRANTS, Access
 from stockade.plan.gitsettings import GitSettings
 from stockade.plan.model import Mount, Type
@@ -95,6 +96,10 @@ class GitFiles:
         # A guest's files are opened in a way that a lease would fail, and not delay.
         beside_init = self._resolver.policy.isolation.value == "namespaces"
         waits = beside_init and self._in_gits_way([*filter(os.path.isabs, hidden), *guarded])
+        if waits and not (waits := lease.enabled()):
+            self._resolver.warnings.append(
+                "git may stop half-way at a protected file, since fs.leases-enable is 0"
+            )
         if waits and fixed and self._resolver.policy.workspace.value != "review":
             from stockade.git import cleaning
 

@@ -127,8 +127,6 @@ class GitSettings:
             self._files[GIT_UNHINDERED] = config.render(entries)
             # Git first reads these as it starts, while it is still in the caller's folder.
             entries += (("include.path", path) for path in GIT_WAITS)
-            # Mounts with the same content would share one file.
-            self._files |= {path: f"# Git waits at {path}\n".encode() for path in GIT_WAITS}
         return self._files | {GIT_CONFIG: config.render(entries)}
 
     def _carried(self, path: str) -> list[Entry]:

@@ -31,6 +31,7 @@ class InsideGit:
         }
         self._cleans = False
         self._commands: set[str] = set()
+        # In the sandbox's own memory, since a state folder on NFS has no leases.
         self.airlock = Airlock(*(root + path for path in GIT_WAITS))
         self.descriptors = self.airlock.descriptor, self.vetting.descriptor
 
@@ -52,12 +53,13 @@ class InsideGit:
         return self._pins.passing_over_edits or self.airlock.ajar
 
     def _prepare(self) -> bool:
-        gits = {}
+        gits, cleans = {}, False
         for process in self._activity.processes():
             with suppress(OSError):
-                gits[process] = outside.command_in(process)
+                gits[process] = outside.command_of(argv := outside.arguments_in(process))
+                cleans |= cleaning.cleans(gits[process], argv)
         self._commands = commands = set(gits.values()) - {""}
-        if (cleans := bool(commands & cleaning.COMMANDS)) != self._cleans:
+        if cleans != self._cleans:
             self._cleans = cleans
             for descriptor, content in self._lists.items():
                 os.pwrite(descriptor, cleaning.lifted(content) if cleans else content, 0)

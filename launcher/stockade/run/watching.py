@@ -13,7 +13,7 @@ from stockade.errors import StockadeError
 from stockade.fs import modes, tree
 from stockade.linux import inotify, kernel, watches
 from stockade.linux.children import wait_readable
-from stockade.plan.model import GIT_WAITS, Plan
+from stockade.plan.model import GIT_UNHINDERED, Plan
 from stockade.run.beside import Beside
 from stockade.run.context import Context
 from stockade.run.person import Person
@@ -44,7 +44,7 @@ class Loop:
         self._events = watches.open_events(len(plan.watch.folders))
         self._unfinished: dict[str, float] = {}
         self._git: InsideGit | None = None
-        self._git_waits = any(mount.target in GIT_WAITS for mount in plan.mounts)
+        self._git_waits = any(mount.target == GIT_UNHINDERED for mount in plan.mounts)
         if self._git_waits:  # now, while the sandbox is built
             from stockade.run import inside_git  # noqa: F401
         folders = filter(self._sweeper.writable, plan.watch.folders)

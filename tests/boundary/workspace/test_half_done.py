@@ -232,3 +232,15 @@ def test_a_submodule_and_a_worktree_are_looked_at_too(user_box):
     lines = ["git -C tree checkout main .", "git submodule -q foreach git restore -s HEAD~ ."]
     refuses(box, lines, ".mcp.json is")
     ok(box.sh("git -C tree checkout main file && git -C lib restore -s HEAD~ file"))
+
+
+def test_a_merge_sees_an_untracked_single_file_as_it_does_outside(user_box):
+    """It makes a stash first."""
+    box = user_box
+    branches(box, ".mcp.json")
+    box.git("rm", "--cached", ".mcp.json")
+    box.git("commit", "-m", "untracked")
+    before = state(box)
+    outside, inside = box.host("git", "merge", "main"), box.run("git", "merge", "main")
+    assert (inside.returncode, inside.stderr) == (2, outside.stderr)
+    assert state(box) == before
