@@ -4,7 +4,6 @@ The sandbox can stall that fork or kill it. So the watcher never waits for it, a
 from it.
 """
 
-import marshal
 import os
 import select
 import socket
@@ -12,10 +11,11 @@ import time
 from contextlib import ExitStack, suppress
 from functools import cache
 
+from stockade.git import vetting
 from stockade.linux import processes
 from stockade.plan.environment import GIT_CONFIG
 from stockade.plan.model import GIT_UNHINDERED, Plan
-from stockade.sandbox.bubblewrap.live import fork_init
+from stockade.sandbox.bubblewrap.live import compiled, fork_init
 
 COMMANDS = {
     *("checkout", "switch", "restore", "reset", "merge", "cherry-pick", "revert", "rebase"),
@@ -94,17 +94,16 @@ class Vetting:
         self._deadlines[pipe] = time.monotonic() + _SECONDS + _GRACE_SECONDS
         self._events.register(pipe, select.EPOLLHUP)
         try:
-            arguments = errors is not None, pid, *self._arguments
-            program = marshal.dumps((_code(), *arguments))  # type: ignore[arg-type]
+            program = compiled(vetting, _modules(), errors is not None, pid, *self._arguments)
             fork_init(control, program, held, errors or held)
         finally:
             os.close(held)
 
 
 @cache
-def _code() -> object:
-    """Without importing it, which would load what only the fork needs."""
+def _modules() -> dict[str, object]:
+    """Without importing them, which would load what only the fork needs."""
     from importlib.util import find_spec
 
-    spec = find_spec("stockade.git.vetting")
-    return spec.loader.get_code(spec.name)  # type: ignore[union-attr]
+    names = (f"{vetting.__name__}.{name}" for name in vetting.MODULES)
+    return {n: find_spec(n).loader.get_code(n) for n in names}  # type: ignore[union-attr]

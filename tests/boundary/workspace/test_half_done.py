@@ -244,3 +244,17 @@ def test_a_merge_sees_an_untracked_single_file_as_it_does_outside(user_box):
     outside, inside = box.host("git", "merge", "main"), box.run("git", "merge", "main")
     assert (inside.returncode, inside.stderr) == (2, outside.stderr)
     assert state(box) == before
+
+
+def test_paths_that_are_listed_in_a_file_are_read(user_box):
+    box = user_box
+    branches(box, PROTECTED)
+    profile = box.profile(f"filesystem: {{protect: ['{box.project}/ci']}}")
+    box.write(".git/all", "file\0ci\0")
+    box.write(".git/some", "file\r\nsrc\r\n")
+    listed = "--pathspec-from-file .git/all --pathspec-file-nul"
+    lines = [f"git restore -s main {listed}", f"git rm -r {listed}"]
+    refuses(box, [*lines, "git checkout main --pathspec-from-file=-"], PROTECTED, *profile)
+    script = "git checkout main --pathspec-from-file=.git/some && git rm --pathspec-from-file=-"
+    ok(box.sh(script, *profile, input="f.txt\n"))
+    assert box.git("status", "--short") == "D  f.txt\nM  file\nA  src/added.md\n"
