@@ -155,6 +155,8 @@ def test_a_stash_that_cannot_take_or_return_the_users_edit_is_refused(user_box):
 )
 def test_a_stash_that_cannot_remove_an_untracked_file_is_refused(box, name, option):
     box.repository({"it's é/kept": ""})
+    box.git("submodule", "add", box.repository(cwd=box.outside), "lib")
+    box.git("commit", "-m", "lib")
     box.git("config", "core.excludesFile", ".git/ignored")
     for path in (name, "file", "new"):
         box.write(path, "changed\n")

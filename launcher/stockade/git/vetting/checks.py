@@ -99,7 +99,7 @@ def _stash(repo: Repository, line: Line) -> set[str]:
     if paths:  # then no folder is removed
         kinds = ["--exclude-standard"] * (not everything)
         return found | repo.fixed(repo.names("ls-files", "--full-name", "-o", *kinds, "--", *paths))
-    rows = repo.ask("-C", repo.top, "clean", "-ndx" if everything else "-nd")
+    rows = repo.ask("-C", repo.top, "clean", "-ndx" if everything else "-nd", *repo.worth_a_look())
     gone = {unescaped(os.fsencode(n)) for n in re.findall(r'(?m)^Would remove "?(.*?)"?$', rows)}
     return found | repo.fixed(gone) | repo.mounted_in(*gone)
 

@@ -5,6 +5,8 @@ import os
 import subprocess
 from functools import cached_property
 
+_MAX_PATHS = 200
+
 
 class Repository:
     """As the waiting git will see it. Names are from the top of its working tree."""
@@ -46,6 +48,12 @@ class Repository:
         with open("/proc/self/mountinfo", "rb") as file:
             return {unescaped(line.split(b" ")[4]) for line in file}
 
+    def worth_a_look(self) -> list[str]:
+        """So that git need not look at each file of a large tree."""
+        below = [point for point in self._points if point.startswith(f"{self.top}/")]
+        few = 0 < len(below) <= _MAX_PATHS
+        return below if few else [self.top]
+
     def fixed(self, names: set[str]) -> set[str]:
         """The files that are mount points, or lie in a read-only folder."""
         found = set()
@@ -75,7 +83,7 @@ class Repository:
 
     def restored(self, source: str, paths: list[str], *, deleting: bool = True) -> set[str]:
         """The fixed files that git would write from the source or, with none, from the index."""
-        kinds = ["--diff-filter=a"] * (not deleting)
+        kinds, paths = ["--diff-filter=a"] * (not deleting), paths or self.worth_a_look()
         # This diff also refreshes the index, or git would rewrite a file that was only touched.
         names = self.changed("--", *paths)
         if source:
