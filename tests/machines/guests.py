@@ -31,6 +31,7 @@ _ON_AMD64 = {
         "the_mounts_come_back_when_the_host_replaces_files",
     ),
     "workspace/test_copies.py": ("applying_or_discarding_settles_the_copy",),
+    "workspace/test_half_done.py": ("the_reason_reaches_a_caller_that_reads_from_a_socket",),
     "workspace/test_beside.py": ("a_pull_stays_and_is_covered",),
     "workspace/test_review.py": ("nothing_changes_until_it_is_applied",),
 }

@@ -94,7 +94,7 @@ MOVES = (
     *("reset --keep main", "merge -m main main", "merge", "pull --no-rebase . main", "rebase"),
     *("pull --rebase . main", "rebase --onto main HEAD~", "rebase side main", "revert main"),
     *("cherry-pick topic..main", "checkout main -- .", "rm -r .", "mv file ci src"),
-    *("apply .git/patch", "-C ci apply -3 ../.git/patch", "am -3 .git/mail"),
+    *("apply .git/patch", "-C ci apply -3 ../.git/patch", "am -3 .git/mail", "merge -Xours main"),
 )
 
 

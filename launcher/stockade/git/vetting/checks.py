@@ -51,7 +51,7 @@ def _reset(repo: Repository, line: Line) -> set[str]:
 
 
 def _keeps_ours(line: Line) -> bool:
-    return "ours" in (line.value("-s --strategy"), line.value("-X --strategy-option"))
+    return line.value("-s --strategy") == "ours"
 
 
 def _merge(repo: Repository, line: Line) -> set[str]:
