@@ -41,6 +41,10 @@ def contents(path: str, first: int = 0, *, limit: int = MAX_FILE) -> bytes:
     """All of it, or its first bytes. Empty where git too would find no file."""
     try:
         return read_start(path, first) if first else read_regular(path, limit)
+    except BlockingIOError:
+        if os.stat(path).st_size:
+            raise
+        return b""  # such as the leased files at which git waits in a Stockade around this one
     except OSError as error:
         if _nothing_for_git(path, error):
             return b""

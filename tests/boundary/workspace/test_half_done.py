@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 
-from support.box import ok, snapshot
+from support.box import STOCKADE, ok, snapshot
 
 REFUSED = "protected, so git changed nothing"
 PROTECTED = "ci/build.yml"
@@ -260,3 +260,11 @@ def test_paths_that_are_listed_in_a_file_are_read(user_box):
     script = "git checkout main --pathspec-from-file=.git/some && git rm --pathspec-from-file=-"
     ok(box.sh(script, *profile, input="f.txt\n"))
     assert box.git("status", "--short") == "D  f.txt\nM  file\nA  src/added.md\n"
+
+
+def test_stockade_starts_inside_a_sandbox_whose_git_waits(user_box):
+    box = user_box
+    branches(box, ".mcp.json")
+    inner = (STOCKADE, "run", "-c", "! git checkout main -- . && git log -1 --format=%s")
+    done = box.run("--seccomp", "nested", *inner)
+    assert (ok(done), done.stderr.count(REFUSED)) == ("topic\n", 1)
