@@ -225,8 +225,7 @@ class GitSettings:
 
     def variables(self) -> dict[str, str]:
         """Nothing weaker overrides a repository's own settings."""
-        own = {path: self._host.settings(path).entries for path in self._host.configs}
-        entries = [*self.overrides, *((key, "false") for key in self._cannot_sign(own))]
+        entries = [*self.overrides, *((key, "false") for key in self._cannot_sign())]
         variables = {"GIT_CONFIG_COUNT": str(len(entries))} if entries else {}
         for number, (key, value) in enumerate(entries):
             variables |= {
@@ -235,8 +234,9 @@ class GitSettings:
             }
         return variables
 
-    def _cannot_sign(self, own: dict[str, list[Entry]]) -> list[str]:
-        """The settings to turn off. `own` has the repositories' configs."""
+    def _cannot_sign(self) -> list[str]:
+        """The settings to turn off."""
+        own = {path: self._host.settings(path).entries for path in self._host.configs}
         entries = [(p, *e) for p, found in (self._configs | own).items() for e in found]
         signing = {k: p for p, k, v in entries if k in _SIGNING and str(v).lower() not in _OFF}
         if self._resolver.policy.gateway.signing.value:
