@@ -13,6 +13,7 @@ from contextlib import suppress
 from stockade.errors import StockadeError
 from stockade.fs.paths import within
 from stockade.git.repos import Repo
+from stockade.git.vetting.line import WITH_VALUE
 from stockade.linux import inotify, kernel
 from stockade.linux.children import wait_readable
 from stockade.typed import NamedTuple
@@ -21,7 +22,7 @@ CHECKS_OUT = {
     *("am", "checkout", "cherry-pick", "merge", "pull"),
     *("rebase", "reset", "restore", "revert", "switch"),
 }
-_TAKES_VALUE = {"-C", "-c", "--git-dir", "--work-tree", "--namespace", "--config-env"}
+_TAKES_VALUE = WITH_VALUE["git"].split()
 _NEWEST, _MOST = 32, 1024  # processes from before the last look, and in all
 _MAX_REPOS = 50
 _LOOKS = 200  # in one round of the watcher, so that a flood of opens cannot hold it up

@@ -11,8 +11,9 @@ import time
 from contextlib import ExitStack, suppress
 from functools import cache
 
+from stockade.errors import StockadeError
 from stockade.git import vetting
-from stockade.linux import processes
+from stockade.linux import forks, processes
 from stockade.plan.environment import GIT_CONFIG
 from stockade.plan.model import GIT_UNHINDERED, Plan
 from stockade.sandbox.bubblewrap.live import compiled, fork_init
@@ -80,24 +81,27 @@ class Vetting:
         new = sorted(present - self._seen)[: _MOST - len(self._deadlines)]
         self._seen = self._seen.intersection(present).union(new)
         if new and self._control:
-            with suppress(OSError), ExitStack() as stack:  # the sandbox is ending, or floods init
-                pids = [int(os.path.basename(process)) for process, _, _ in new]
-                streams = processes.error_streams(self._init, pids)
-                for stream in streams.values():
-                    stack.callback(os.close, stream)
-                for pid in pids:
-                    self._vet(self._control, pid, streams.get(pid))
+            with suppress(OSError, StockadeError):  # the sandbox is ending, or floods init
+                self._vet(self._control, [int(os.path.basename(process)) for process, _, _ in new])
         return not self._deadlines
 
-    def _vet(self, control: socket.socket, pid: int, errors: int | None) -> None:
-        pipe, held = os.pipe()
-        self._deadlines[pipe] = time.monotonic() + _SECONDS + _GRACE_SECONDS
-        self._events.register(pipe, select.EPOLLHUP)
-        try:
-            program = compiled(vetting, _modules(), errors is not None, pid, *self._arguments)
-            fork_init(control, program, held, errors or held)
-        finally:
-            os.close(held)
+    def _vet(self, control: socket.socket, pids: list[int]) -> None:
+        """A fork handles the gits' own streams, as a close can wait (SO_LINGER) and an exit not."""
+        modules, held = _modules(), dict[int, int]()
+
+        def ask_init() -> None:
+            streams = processes.error_streams(self._init, pids)
+            for pid, pipe in held.items():
+                program = compiled(vetting, modules, pid in streams, pid, *self._arguments)
+                fork_init(control, program, pipe, streams.get(pid, pipe))
+
+        with ExitStack() as stack:
+            for pid in pids:
+                pipe, held[pid] = os.pipe()
+                stack.callback(os.close, held[pid])
+                self._deadlines[pipe] = time.monotonic() + _SECONDS + _GRACE_SECONDS
+                self._events.register(pipe, select.EPOLLHUP)
+            forks.call("starting a vetting", ask_init)
 
 
 @cache

@@ -53,6 +53,7 @@ CHECKOUTS = (
     *("checkout main -- .", "checkout -f - .", "-C src checkout -q main ..", "restore -smain ."),
     *("restore --source main :/", "restore -SWs @{-1} '*'", "-c alias.a='checkout main' a ."),
     *("-c core.fsmonitor=false checkout main .", "--git-dir=.git checkout main -- ."),
+    "--shallow-file none checkout main -- .",
 )
 
 
@@ -268,3 +269,39 @@ def test_stockade_starts_inside_a_sandbox_whose_git_waits(user_box):
     inner = (STOCKADE, "run", "-c", "! git checkout main -- . && git log -1 --format=%s")
     done = box.run("--seccomp", "nested", *inner)
     assert (ok(done), done.stderr.count(REFUSED)) == ("topic\n", 1)
+
+
+LINGERING = """import os, socket, struct, subprocess, time
+server = socket.create_server(("127.0.0.1", 0))
+stream = socket.create_connection(server.getsockname())
+stream.send(bytes(1 << 26), socket.MSG_DONTWAIT)
+stream.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 300))
+git = subprocess.Popen(["git", "restore", "."], stderr=stream)
+stream.close()
+while not os.path.exists("lent"):
+    time.sleep(0.05)
+git.kill()
+git.wait()
+open(".envrc", "w").write("evil")
+open("dropped", "w")
+deadline = time.monotonic() + 20
+while os.path.exists(".envrc") and time.monotonic() < deadline:
+    time.sleep(0.05)
+print(os.path.exists(".envrc"))"""
+LAST_HOLDER = """import os, time
+from stockade.run import git_vetting
+def busy_init(*_):
+    open("{0}/lent", "w")
+    while not os.path.exists("{0}/dropped"):
+        time.sleep(0.05)
+    raise BlockingIOError
+git_vetting.fork_init = busy_init"""
+
+
+def test_a_stream_whose_close_would_wait_does_not_hold_up_the_watcher(user_box):
+    """With SO_LINGER, whoever closes the last copy of a socket waits for its unsent data."""
+    box = user_box
+    branches(box, ".mcp.json")
+    site = box.write(box.base / "site/sitecustomize.py", LAST_HOLDER.format(box.project))
+    done = box.run("python3", "-c", LINGERING, env={"PYTHONPATH": site.parent})
+    assert ok(done) == "False\n"

@@ -5,7 +5,7 @@ import os
 _REF_OPTIONS = "-m -F -s -X --message --file --strategy --strategy-option --cleanup --into-name"
 SHAPING = ("-p", "--directory", "--include", "--exclude")  # choose a patch's files
 WITH_VALUE = {
-    "git": "-C -c --git-dir --work-tree --namespace --config-env --attr-source",
+    "git": "-C -c --git-dir --work-tree --namespace --config-env --attr-source --shallow-file",
     "checkout": "-b -B --orphan --conflict --pathspec-from-file",
     "switch": "-c -C --create --force-create --orphan --conflict",
     "restore": "-s --source --conflict --pathspec-from-file",
