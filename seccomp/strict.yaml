@@ -73,6 +73,10 @@ guards:
   terminal-input:
     - {calls: ioctl, errno: EPERM, when: arg1 & 0xffffffff == 0x5412}  # TIOCSTI
     - {calls: ioctl, errno: EPERM, when: arg1 & 0xffffffff == 0x541c}  # TIOCLINUX
+  # Each would make the host's programs wait to open or rename a file, and Stockade's watcher too.
+  leases:
+    - {calls: fcntl, errno: EINVAL, when: arg1 & 0xffffffff == 1024}  # F_SETLEASE
+    - {calls: fcntl, errno: EINVAL, when: arg1 & 0xffffffff == 1040}  # F_SETDELEG
   user-namespaces:
     - {calls: [clone, unshare], errno: EPERM, when: arg0 & 0x10000000 == 0x10000000}
   cgroup-namespaces:

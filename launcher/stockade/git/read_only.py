@@ -7,7 +7,6 @@ would lose the others. But first it reads each of them through its clean filter.
 import os
 import re
 from collections.abc import Iterable
-from itertools import islice
 
 _MAX_NAMES = 100
 _APPLY = r"^[^|]*(\|-[cC]\|[^|]*|\|-[^|]*)*\|apply\|"  # its arguments, each ended by a bar
@@ -19,10 +18,14 @@ SETTINGS = (("filter.stockade.clean", _FILTER),)
 
 
 def attributes(files: Iterable[str], folders: Iterable[str]) -> bytes:
-    """Lines that give the filter to these files. It passes a writable namesake unchanged."""
-    names = {*map(_pattern, files), *(b"**/%s/**" % _pattern(folder) for folder in folders)}
-    return b"".join(b"%s filter=stockade\n" % name for name in islice(sorted(names), _MAX_NAMES))
+    """Lines that give the filter to files by name, and to folders by their paths in a work tree.
+
+    They hold in every repository, so the filter passes a writable namesake unchanged.
+    """
+    names = sorted({_pattern(os.path.basename(file)) for file in files})[:_MAX_NAMES]
+    names += sorted({_pattern(folder) + b"/**" for folder in folders})[:_MAX_NAMES]
+    return b"".join(b"%s filter=stockade\n" % name for name in names)
 
 
 def _pattern(path: str) -> bytes:
-    return re.sub(rb"[^\w.-]", b"?", os.fsencode(os.path.basename(path)))
+    return re.sub(rb"[^\w./-]", b"?", os.fsencode(path))

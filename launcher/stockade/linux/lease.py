@@ -1,5 +1,6 @@
 """Write leases: whoever opens a leased file waits until the holder lets go."""
 
+import errno
 import fcntl
 import os
 import signal
@@ -9,11 +10,18 @@ from contextlib import suppress
 
 _ATTEMPTS, _PAUSE_SECONDS = 20, 0.0002
 _UNASKED_SECONDS, _JAMMED_SECONDS = 0.2, 5
+_NO_DESCRIPTOR = 2**31 - 1
 
 
-def enabled() -> bool:
+def unavailable() -> str:
+    """Why this process can take none, if that is so."""
+    try:
+        fcntl.fcntl(_NO_DESCRIPTOR, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+    except OSError as error:
+        if error.errno != errno.EBADF:  # a filter has answered before the kernel
+            return "the sandbox around this one refuses file leases"
     with open("/proc/sys/fs/leases-enable", "rb", buffering=0) as file:
-        return bool(int(file.read()))
+        return "" if int(file.read()) else "fs.leases-enable is 0"
 
 
 class _Door:

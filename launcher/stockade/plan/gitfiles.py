@@ -88,18 +88,14 @@ class GitFiles:
             if stat.S_ISREG(rule.mode) and within(rule.path, self._places.workspace)
             if "/.git/" not in f"{rule.path}/"
         ]
-        folders = (rule.path for rule in self._rules.of(Kind.PROTECT) if stat.S_ISDIR(rule.mode))
-        attributes = read_only.attributes(
-            fixed, (path for path in folders if within(path, self._places.workspace))
-        )
+        attributes = read_only.attributes(fixed, self._protected_folders())
         guarded = (rule.path for rule in self._rules.of(Kind.GUARD, Kind.PROTECT) if rule.mode)
         # A guest's files are opened in a way that a lease would fail, and not delay.
         beside_init = self._resolver.policy.isolation.value == "namespaces"
         waits = beside_init and self._in_gits_way([*filter(os.path.isabs, hidden), *guarded])
-        if waits and not (waits := lease.enabled()):
-            self._resolver.warnings.append(
-                "git may stop half-way at a protected file, since fs.leases-enable is 0"
-            )
+        if waits and (why := lease.unavailable()):
+            waits, warning = False, f"git may stop half-way at a protected file, since {why}"
+            self._resolver.warnings.append(warning)
         if waits and fixed and self._resolver.policy.workspace.value != "review":
             from stockade.git import cleaning
 
@@ -109,6 +105,14 @@ class GitFiles:
             Mount(Type.FILE, path, origin, folder=False, content=content)
             for path, content in self.settings.files(ignored, attributes, waits).items()
         ]
+
+    def _protected_folders(self) -> Iterator[str]:
+        """The user's own, each from the top of its working tree."""
+        workspace = self._places.workspace
+        tops = {repo.top for repo in self._host.found.values() if repo.top}
+        for rule in self._rules.of(Kind.PROTECT):
+            if stat.S_ISDIR(rule.mode) and within(rule.path, workspace):
+                yield rule.path.removeprefix(enclosing(rule.path, tops) or workspace)
 
     def _in_gits_way(self, paths: Iterable[str]) -> bool:
         """Is any of them in a working tree, or does one tie a worktree to its repository?"""

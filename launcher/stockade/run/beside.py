@@ -36,6 +36,7 @@ _CONFIRMED = "the user said so"
 _MAX_REFUSALS = 5  # a sandbox that makes such files by the dozen must not wear the user down
 _GATEWAY_SECONDS = 0.2
 _YOUNG_SECONDS = 0.25
+_JUDGING_SECONDS = 0.2
 _ASLEEP_NANOSECONDS = 100_000_000
 _MAX_WATCHES = 10_000  # the user has only so many, and those for protected files must not run out
 
@@ -62,6 +63,7 @@ class Beside:
         self._kept: list[tuple[str, os.stat_result]] = []  # while the sandbox slept
         self._taken: dict[str, None] = {}  # quarantined, and not yet spoken of
         self._sandboxes: set[str] = set()  # names that are taken for the sandbox's own
+        self._unjudged: dict[str, None] = {}  # new secrets
         self._refusals = 0
         self._hidden: set[str] = set()  # built-in secrets that may turn out to be committed
         self._granted = {r.path for r in plan.rules.of(*GRANTS) if stat.S_ISREG(r.mode)}
@@ -75,7 +77,7 @@ class Beside:
     @property
     def busy(self) -> bool:
         """Evidence needs a sample from just before a file is made, and the time when git ended."""
-        return not self._begun or bool(self._git.running)
+        return not self._begun or bool(self._git.running or self._unjudged)
 
     @cached_property
     def _secrets(self) -> NewSecrets:
@@ -282,8 +284,12 @@ class Beside:
             if path in self._granted:
                 self._show_new(path)
             elif path not in self._sandboxes and self._secrets.rule_for(path):
-                with suppress(OSError, StockadeError):
-                    self._hide(path)
+                self._unjudged[path] = None
+        # The newest first, and only for a moment: a flood must not hold up the other events.
+        deadline = time.monotonic() + _JUDGING_SECONDS
+        while self._unjudged and time.monotonic() < deadline:
+            with suppress(OSError, StockadeError):
+                self._hide(self._unjudged.popitem()[0])
 
     def _show_new(self, path: str) -> None:
         try:

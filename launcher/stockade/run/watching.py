@@ -21,7 +21,7 @@ from stockade.sandbox.interface import Waiting
 from stockade.state.events import Remount
 from stockade.typed import TYPE_CHECKING
 from stockade.workspace.protect.cleanup import Cleanup
-from stockade.workspace.protect.sweep import Sweeper
+from stockade.workspace.protect.sweep import DEEP, Sweeper
 from stockade.workspace.protect.touched import Touched
 
 if TYPE_CHECKING:
@@ -218,6 +218,9 @@ class Loop:
             self._closed.add(path)
 
     def _enter(self, folder: str, mask: int = inotify.APPEARED) -> None:
+        # A configure script makes such a chain for a moment. What stays is for the last sweep.
+        if folder.count("/") > DEEP:
+            raise NotADirectoryError(folder)
         with self._once_open(folder), tree.readable(folder) as name:
             self._events.watch(folder, mask, by=name)
             self._beside.entered(folder)

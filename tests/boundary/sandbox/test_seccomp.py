@@ -28,6 +28,7 @@ DENIED = [
     ("ioctl", (BAD, TIOCSTI), "EPERM"),
     ("ioctl", (BAD, TIOCSTI | 1 << 32), "EPERM"),
     ("ioctl", (BAD, TIOCLINUX | 1 << 40), "EPERM"),
+    *(("fcntl", (BAD, command), "EINVAL") for command in (1024, 1040, 1024 | 1 << 32)),  # leases
     ("io_uring_setup", (), "EPERM"),
     ("keyctl", (BAD,), "EPERM"),
     ("add_key", (), "EPERM"),
@@ -45,6 +46,7 @@ DENIED = [
 ALLOWED = [
     ("clone", (THREAD,), "EINVAL"),
     ("ioctl", (BAD, 0x5401), "EBADF"),
+    ("fcntl", (BAD, 1025), "EBADF"),
     *(("socket", (family, 1), "ok") for family in (1, 2, 10)),
     ("socket", (16, 3, 0), "ok"),
     ("seccomp", (BAD,), "EINVAL"),

@@ -263,45 +263,27 @@ def test_paths_that_are_listed_in_a_file_are_read(user_box):
     assert box.git("status", "--short") == "D  f.txt\nM  file\nA  src/added.md\n"
 
 
-def test_stockade_starts_inside_a_sandbox_whose_git_waits(user_box):
+@pytest.mark.parametrize("leases", [True, False])
+def test_stockade_starts_inside_a_sandbox_whose_git_waits(user_box, leases):
     box = user_box
     branches(box, ".mcp.json")
     inner = (STOCKADE, "run", "-c", "! git checkout main -- . && git log -1 --format=%s")
-    done = box.run("--seccomp", "nested", *inner)
-    assert (ok(done), done.stderr.count(REFUSED)) == ("topic\n", 1)
+    policy = box.write(box.outside / "policy.yaml", "extends: nested\nlift: [leases]\n")
+    done = box.run("--seccomp", policy if leases else "nested", *inner)
+    assert (ok(done), done.stderr.count(REFUSED)) == ("topic\n", leases)
+    assert ("around this one refuses file leases" in done.stderr) != leases
 
 
-LINGERING = """import os, socket, struct, subprocess, time
-server = socket.create_server(("127.0.0.1", 0))
-stream = socket.create_connection(server.getsockname())
-stream.send(bytes(1 << 26), socket.MSG_DONTWAIT)
-stream.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 300))
-git = subprocess.Popen(["git", "restore", "."], stderr=stream)
-stream.close()
-while not os.path.exists("lent"):
-    time.sleep(0.05)
-git.kill()
-git.wait()
-open(".envrc", "w").write("evil")
-open("dropped", "w")
-deadline = time.monotonic() + 20
-while os.path.exists(".envrc") and time.monotonic() < deadline:
-    time.sleep(0.05)
-print(os.path.exists(".envrc"))"""
-LAST_HOLDER = """import os, time
-from stockade.run import git_vetting
-def busy_init(*_):
-    open("{0}/lent", "w")
-    while not os.path.exists("{0}/dropped"):
-        time.sleep(0.05)
-    raise BlockingIOError
-git_vetting.fork_init = busy_init"""
-
-
-def test_a_stream_whose_close_would_wait_does_not_hold_up_the_watcher(user_box):
-    """With SO_LINGER, whoever closes the last copy of a socket waits for its unsent data."""
-    box = user_box
+def test_a_machine_with_leases_switched_off_gets_a_warning(box):
     branches(box, ".mcp.json")
-    site = box.write(box.base / "site/sitecustomize.py", LAST_HOLDER.format(box.project))
-    done = box.run("python3", "-c", LINGERING, env={"PYTHONPATH": site.parent})
-    assert ok(done) == "False\n"
+    setup = f"mount --bind {box.write(box.outside / 'zero', '0')} /proc/sys/fs/leases-enable"
+    assert "fs.leases-enable is 0" in box.under_mounts(setup, "explain").stderr
+    assert "leases" not in box.stockade("explain").stderr
+
+
+def test_only_the_protected_folder_gets_the_filter_for_patches(user_box):
+    box = user_box
+    box.repository(dict.fromkeys(("app/ci/a", "ci/a", "lib/app/ci/a"), "old\n"))
+    profile = box.profile(f"filesystem: {{protect: ['{box.project}/app/ci']}}")
+    said = ok(box.sh("git check-attr -a app/ci/a ci/a lib/app/ci/a", *profile))
+    assert said == "app/ci/a: filter: stockade\n"

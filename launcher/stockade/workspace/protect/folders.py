@@ -29,7 +29,8 @@ from stockade.typed import TYPE_CHECKING
 if TYPE_CHECKING:
     from stockade.workspace.protect.sweep import Sweeper
 
-_MAX_NAMES, _MAX_FILE = 10_000, 64 * 1024 * 1024
+_MAX_NAMES, _MAX_FILE, _MAX_BYTES = 10_000, 64 * 1024 * 1024, 256 * 1024 * 1024
+_MAX_PATH = 3500
 _FOLDER, _ABSENT = "folder", ""
 _WRITE = stat.S_IWUSR | stat.S_IXUSR
 # By folder and name. The watcher inherits it, and so reads only what has changed since the start.
@@ -48,12 +49,15 @@ class _Side:
 
     @tree.batch()
     def versions(self) -> dict[str, str]:
-        found, pending, self.modes = {}, [""], {}
+        found, pending, size, self.modes = {}, [""], 0, {}
         while pending:
-            prefix = pending.pop()
+            if len(prefix := pending.pop()) > _MAX_PATH:
+                raise StockadeError("it is nested too deeply")
             with suppress(FileNotFoundError, NotADirectoryError):
                 for name, status in tree.listing(f"{self.top}/{prefix}".rstrip("/"))[0].items():
                     if (name := prefix + name) not in self._skipped:
+                        if (size := size + min(status.st_size, _MAX_FILE)) > _MAX_BYTES:
+                            raise StockadeError(f"it holds more than {_MAX_BYTES >> 20} MiB")
                         found[name], self.modes[name] = self._version(name, status), status.st_mode
                         pending += [f"{name}/"] * stat.S_ISDIR(status.st_mode)
             if len(found) > _MAX_NAMES:

@@ -21,9 +21,14 @@ from stockade.workspace.protect.guards import Guards
 from stockade.workspace.protect.quarantine import Quarantine, rename_aside
 from stockade.workspace.protect.touched import Touched
 
+DEEP = 256  # levels. Each look at a folder takes time in proportion to its depth.
+_MAX_DEEP = 2000  # looks
 _HISTORY_DEPTH = 2000
 _MAX_SPARED = 16 * 1024 * 1024
+# Sparse files cost nothing to make. After that much was read in vain, only small ones are spared.
+_MAX_IN_VAIN, _SMALL = 16 * _MAX_SPARED, 64 * 1024
 _MAX_TAKEN = 10_000
+_MAX_NAMED = 300  # characters of a path in a message
 _TRIES = 3
 
 
@@ -63,7 +68,7 @@ class Sweeper:
         self._quarantine = Quarantine(run_folder, self.guards.roots)
         self._histories: dict[Repo, History] = {}
         self._checked_out: set[tuple[str, bytes]] = set()
-        self._taken = self._noticed = 0
+        self._taken = self._noticed = self._in_vain = self._deep = 0
 
     def protected(self, path: str) -> bool:
         return bool(self.guards.rule_for(path))
@@ -82,6 +87,8 @@ class Sweeper:
                 continue
             try:
                 enter(folder)
+                if self.too_deep(folder):
+                    continue
                 entries, folders = tree.listing(folder, self.guards.notable_in(folder))
             except (FileNotFoundError, NotADirectoryError):
                 continue
@@ -96,6 +103,15 @@ class Sweeper:
             pending += (path for path in below if folder != top or path not in skip)
             yield from ((f"{folder}/{name}", status) for name, status in entries.items())
 
+    def too_deep(self, folder: str) -> bool:
+        """A long chain of folders is made in a second, and its search would take hours."""
+        if folder.count("/") <= DEEP:
+            return False
+        self._deep += 1
+        if self._deep > _MAX_DEEP:
+            self._could_not_finish(folder, StockadeError("it is nested too deeply"))
+        return self._deep > _MAX_DEEP
+
     def suspect(self, path: str, status: os.stat_result) -> str | None:
         """The rule against what is there now, unless it was there before."""
         if stat.S_ISDIR(status.st_mode) or not self.writable(path):
@@ -109,14 +125,16 @@ class Sweeper:
 
     def committed(self, path: str, status: os.stat_result) -> bool:
         """Has a checkout merely restored what was committed before the run?"""
-        if not stat.S_ISREG(status.st_mode) or status.st_size > _MAX_SPARED or "/.git/" in path:
+        most = _MAX_SPARED if self._in_vain < _MAX_IN_VAIN else _SMALL
+        if not stat.S_ISREG(status.st_mode) or status.st_size > most or "/.git/" in path:
             return False
         if status.st_nlink > 1:
             return False  # a later run could change it under its other name
-        try:
-            return self.was_committed(path, tree.read(path, _MAX_SPARED))
-        except OSError:
-            return False
+        with suppress(OSError):
+            if self.was_committed(path, content := tree.read(path, most)):
+                return True
+            self._in_vain += len(content)
+        return False
 
     def was_committed(self, path: str, content: bytes) -> bool:
         """Were these bytes committed under this name before the run, or checked out by the user?"""
@@ -267,4 +285,5 @@ class Sweeper:
 
     def _could_not_finish(self, what: str, error: Exception) -> None:
         why = error if isinstance(error, OSError | StockadeError) else repr(error)
+        what = what[:_MAX_NAMED] + "..." * (len(what) > _MAX_NAMED)
         self.faults.append(f"{what} needs a look, as Stockade could not finish with it: {why}")
