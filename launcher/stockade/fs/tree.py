@@ -172,14 +172,27 @@ def listing(
     folder: str, wanted: Callable[[str], object] = bool
 ) -> tuple[dict[str, os.stat_result], list[str]]:
     """The status of each wanted name, and the names of all its folders."""
-    statuses, folders = {}, []
+    with suppress(OSError):  # one call does it where no link or closed folder is on the way
+        descriptor = os.open(folder, _FILE | os.O_DIRECTORY)
+        try:
+            if os.readlink(by_descriptor(descriptor)) == folder:
+                return _listing(descriptor, wanted)
+        finally:
+            os.close(descriptor)
     with readable(folder) as name:
-        for entry in list(os.scandir(name)):
-            if entry.is_dir(follow_symlinks=False):
-                folders.append(entry.name)
-            if wanted(entry.name):
-                with suppress(FileNotFoundError):
-                    statuses[entry.name] = entry.stat(follow_symlinks=False)
+        return _listing(name, wanted)
+
+
+def _listing(
+    folder: int | str, wanted: Callable[[str], object]
+) -> tuple[dict[str, os.stat_result], list[str]]:
+    statuses, folders = {}, []
+    for entry in list(os.scandir(folder)):
+        if entry.is_dir(follow_symlinks=False):
+            folders.append(entry.name)
+        if wanted(entry.name):
+            with suppress(FileNotFoundError):
+                statuses[entry.name] = entry.stat(follow_symlinks=False)
     return statuses, folders
 
 

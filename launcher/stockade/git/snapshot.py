@@ -55,17 +55,24 @@ def _directory(folder: str, known: Collection[str], git: Git, copies: str) -> Gi
                         pending.append(f"{name}/")
                 elif name.endswith(".pack"):
                     inodes[name] = entry.stat().st_ino
-                elif name == "index" or name.startswith("sharedindex."):
-                    _copy(entry.path, f"{copies}/{name}")
+    copy_indexes(folder, copies)
     texts = {name: repos.contents(f"{folder}/{name}").decode("latin-1") for name in _REMEMBERED}
     texts = {name: text for name, text in texts.items() if text}
     return GitDirectory(inodes, links, texts, replacements(folder, git), copies)
 
 
-def _copy(source: str, copy: str) -> None:
-    os.makedirs(os.path.dirname(copy), exist_ok=True)
-    with open(copy, "wb") as file:
-        file.write(repos.contents(source, limit=repos.MAX_INDEX))
+def is_index(name: str) -> bool:
+    return name == "index" or name.startswith("sharedindex.")
+
+
+def copy_indexes(folder: str, copies: str) -> None:
+    for name in filter(is_index, repos.names_in(folder)):
+        if not os.path.islink(source := f"{folder}/{name}"):
+            os.makedirs(copies, exist_ok=True)
+            with suppress(FileNotFoundError):  # ext4 would write an emptied file out at once
+                os.unlink(f"{copies}/{name}")
+            with open(f"{copies}/{name}", "wb") as file:
+                file.write(repos.contents(source, limit=repos.MAX_INDEX))
 
 
 def remove_copies(folder: str) -> None:

@@ -159,9 +159,16 @@ class GitSweep:
             if "shallow" in changed and stat.S_ISREG(self._mode(f"{folder}/shallow")):
                 with self._sweeper.carrying_on(f"{folder}/shallow"):
                     self._check_shallow(store, before.texts.get("shallow", "").encode("latin-1"))
-        if folder == repo.gitdir and any(re.fullmatch(r"(shared)?index.*", n) for n in changed):
-            return self._check_index(store, before.copies)
-        return []
+        indexes = filter(snapshot.is_index, changed) if folder == repo.gitdir else ()
+        if all(self._same(f"{folder}/{name}", f"{before.copies}/{name}") for name in indexes):
+            return []
+        return self._check_index(store, before.copies)
+
+    def _same(self, path: str, copy: str) -> bool:
+        """Stockade's own bits make an index new, and reading a large one takes long."""
+        with suppress(OSError), open(copy, "rb") as file:
+            return tree.read(path, len(content := file.read())) == content
+        return False
 
     def _check_objects(
         self, store: Store, changed: Collection[str], inodes: dict[str, int]

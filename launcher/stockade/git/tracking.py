@@ -30,24 +30,29 @@ def may_track(repo: Repo, paths: Collection[str]) -> bool:
 
 def tracked(store: Store, paths: Collection[str]) -> dict[str, bool]:
     """The index's names at or below these paths, and whether git already passes over each."""
+    top = f"{store.repo.top}/"
+    few = len(paths) <= _MAX_SEARCHED and all(path.startswith(top) for path in paths)
+    names = (f":(literal){path.removeprefix(top)}" for path in paths if few)
+    return {
+        row[2:]: row[0] == "S"
+        for row in _listed(store, *names).split("\0")[:-1]
+        if row[0] in "HS" and enclosing(top + row[2:], paths)
+    }
+
+
+def _listed(store: Store, *names: str) -> str:
     try:
-        rows = os.fsdecode(store.run("ls-files", "-z", "-t", seconds=60)).split("\0")[:-1]
+        return os.fsdecode(store.run("ls-files", "-z", "-t", "--", *names, seconds=60))
     except GitError as error:
         hint = "Stockade has to know whether git tracks a hidden file; see what git status says"
         raise StockadeError(str(error), where=f"{store.repo.gitdir}/index", hint=hint) from None
-    return {
-        row[2:]: row[0] == "S"
-        for row in rows
-        if row[0] in "HS" and enclosing(f"{store.repo.top}/{row[2:]}", paths)
-    }
 
 
 def passed_over(store: Store) -> set[str]:
     """The names whose skip-worktree bit is set. Empty if the working tree or index has gone."""
-    top = store.repo.top or ""
-    if not (is_folder(top) and exists(f"{store.repo.gitdir}/index")):
+    if not (is_folder(store.repo.top or "") and exists(f"{store.repo.gitdir}/index")):
         return set()
-    return {name for name, skip in tracked(store, {top}).items() if skip}
+    return set(re.findall(r"\0S ([^\0]+)", "\0" + _listed(store)))
 
 
 def pass_over(store: Store, names: Collection[str], skip: bool) -> None:

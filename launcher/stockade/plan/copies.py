@@ -35,6 +35,7 @@ class Copies:
         self._repositories = repositories
         self._review = self._policy.workspace.value == "review"
         self._needed: list[str] = []
+        self._small: set[str] = set()  # a later rule can only leave less of one to copy
         self._make_room_for_agents()
         chosen = [rule for rule in self._rules.of(Kind.GUARD) if self._built_in(rule)]
         folders = {folder: rule.origin for rule in chosen if (folder := self._folder(rule))}
@@ -121,10 +122,11 @@ class Copies:
         if not found.folder or not os.access(folder, os.R_OK | os.X_OK):
             return False
         files = size = 0
-        for entry in self._entries(folder):
+        for entry in () if folder in self._small else self._entries(folder):
             files, size = files + 1, size + entry.stat(follow_symlinks=False).st_size
             if files > MAX_FILES or size > MAX_BYTES or not _readable(entry):
                 return False
+        self._small.add(folder)
         return True
 
     def _entries(self, folder: str) -> Iterator[os.DirEntry[str]]:

@@ -516,3 +516,22 @@ def test_a_dot_git_that_points_nowhere_stays_until_it_does(user_box):
     )
     assert "cache/.git" in box.sh("echo 'gitdir: /elsewhere' >> cache/.git").stderr
     assert not marker.exists()
+
+
+@pytest.mark.parametrize("split", [False, True])
+def test_an_index_with_stockades_own_bits_is_checked_once_the_sandbox_changes_it(repo, split):
+    """In place, with its size kept. If it is split, the main file stays as it was."""
+    for name in (".mcp.json", "xx/outside/planted"):
+        repo.write(name, "{}")
+    repo.git("add", ".")
+    repo.git("update-index", "--split-index" if split else "--no-split-index")
+    repo.git("update-index", "--assume-unchanged", "other")
+    assert repo.run("git", "ls-files", "-t").stderr == ""
+    script = """import glob
+for name in glob.glob(".git/*index*"):
+    with open(name, "r+b") as file:
+        if (at := file.read().find(b"xx/outside")) > 0:
+            file.seek(at)
+            file.write(b"..")"""
+    assert "could make git write outside" in repo.run("python3", "-c", script).stderr
+    assert "outside" not in repo.git("ls-files")

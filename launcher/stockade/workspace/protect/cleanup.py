@@ -68,6 +68,8 @@ class Cleanup:
                 hidden = [name for name in names if f"{repo.top}/{name}" not in self.pins.paths]
                 tracking.pass_over(Store(repo, git, state), hidden, True)
             self.pins.renew(quiet_seconds=0)
+            for gitdir in {repo.gitdir for repo in record.passed_over} & found.directories.keys():
+                snapshot.copy_indexes(gitdir, found.directories[gitdir].copies)  # with those bits
         return self
 
     def sync(self) -> None:
