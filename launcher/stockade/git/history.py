@@ -26,12 +26,27 @@ class History:
         self._objects: dict[str, bytes] = {}
 
     def has(self, path: str, content: bytes) -> bool:
-        blob = self._store.object_id(b"blob", content)
-        if not self._tips or b"missing" in self._ask(
-            "cat-file", "--batch-check", data=lines([blob])
-        ):
-            return False
-        return blob in self._versions(path, b"100")
+        return bool(self.among([(path, content)]))
+
+    def among(self, files: Iterable[tuple[str, bytes]]) -> list[str]:
+        """Those that it has. Git is called for each level of folders, not for each file."""
+        blobs = {path: self._store.object_id(b"blob", content) for path, content in files}
+        if not (self._tips and blobs):
+            return []
+        said = self._ask("cat-file", "--batch-check", data=lines(blobs.values())).decode()
+        missing = set(re.findall(r"(\w+) missing", said))
+        paths = [path for path, blob in blobs.items() if blob not in missing]
+        self._load_folders(paths)
+        return [path for path in paths if blobs[path] in self._versions(path, b"100")]
+
+    def _load_folders(self, paths: list[str]) -> None:
+        """From the top down, without recursion: a sandbox chooses the depth."""
+        parts = [path.split("/") for path in paths]
+        for depth in range(max(map(len, parts), default=0)):
+            level = {"/".join(names[:depth]) for names in parts if depth < len(names)}
+            new = {each: self._versions(each, b"40000") for each in level - self._trees.keys()}
+            self._trees |= new
+            self._load(set().union(*new.values()))
 
     def _ask(self, *arguments: str, data: bytes) -> bytes:
         try:
@@ -72,9 +87,6 @@ class History:
         if not path:
             return self._root_trees()
         folder, name = os.path.split(path)
-        if folder not in self._trees:
-            self._trees[folder] = self._versions(folder, b"40000")
-            self._load(self._trees[folder])
         entry = re.compile(rb"([0-7]+) ([^\0]+)\0(.{%d})" % (len(min(self._tips)) // 2), re.DOTALL)
         wanted = os.fsencode(name)
         return {

@@ -79,11 +79,7 @@ class Repositories:
         for repo, group in self._by_repo(paths):
             head = repos.head_commit(repos.read_refs(repo, self.git))
             history = History(Store(repo, self.git, self._state), {head} if head else set(), 1)
-            for path in group:
-                with suppress(OSError):  # it stays hidden, and `tracked` says so
-                    content = read_regular(path, repos.MAX_FILE)
-                    if history.has(path.removeprefix(f"{repo.top}/"), content):
-                        yield path
+            yield from (f"{repo.top}/{name}" for name in history.among(_contents(repo, group)))
             if history.failure:
                 self._resolver.warnings.append(
                     f"{group[0]} stays hidden even if it is committed: {history.failure}"
@@ -101,3 +97,9 @@ class Repositories:
                     "committed or staged can still be read from its history"
                 )
         return found
+
+
+def _contents(repo: Repo, paths: list[str]) -> Iterator[tuple[str, bytes]]:
+    for path in paths:
+        with suppress(OSError):  # it stays hidden, and `tracked` says so
+            yield path.removeprefix(f"{repo.top}/"), read_regular(path, repos.MAX_FILE)

@@ -143,3 +143,16 @@ def test_a_chain_of_folders_that_stays_is_named_and_shelters_nothing_else(user_b
         assert "pager" not in (box.project / "new/.git/config").read_text()
     finally:
         ok(box.host("rm", "-rf", box.project, box.state))  # too deep for shutil
+
+
+def test_committed_bytes_at_the_end_of_a_chain_shelter_nothing(user_box):
+    box = user_box
+    box.repository()
+    deep = "d/" * 1100
+    script = f"""mkdir -p node_modules/{deep} node_modules/d/a node_modules/d/z; cd node_modules
+        for d in {deep} d/a d/z; do cp ../file $d/.envrc; done; cd ..; mv node_modules/d ."""
+    try:
+        assert "quarantined 3 protected files" in box.sh(script).stderr
+        assert ok(box.host("find", ".", "-name", ".envrc")) == ""
+    finally:
+        ok(box.host("rm", "-rf", box.project, box.state))

@@ -238,7 +238,10 @@ class Sweeper:
             empty = stat.S_ISREG(status.st_mode) and (status.st_size, status.st_nlink) == (0, 1)
             if empty and path.endswith("/.git/objects/info/alternates"):
                 continue
-            if (rule := self.suspect(path, status)) and not self.committed(path, status):
+            if rule := self.suspect(path, status):
+                with self.carrying_on(path):
+                    if self.committed(path, status):
+                        continue
                 self.take(path, rule)
         # Deepest first. Folders are left during the run, so that what is put in them is kept.
         for path, status in sorted(found, reverse=True):
