@@ -35,6 +35,7 @@ class Git:
 
     def __init__(self, find: Callable[[str], str | None]) -> None:
         self._find = find
+        self.most_seconds = float("inf")  # for any one call, whatever that allows
 
     @cached_property
     def _program(self) -> str | None:
@@ -56,7 +57,7 @@ class Git:
         """Git's output. Any exit status but those in `ok` is a GitError."""
         import subprocess
 
-        name = f"git {arguments[0]}"
+        name, seconds = f"git {arguments[0]}", min(seconds, self.most_seconds)
         if self._program is None:
             raise GitError(f"{name} is needed, and git is not on PATH outside what sandboxes write")
         try:

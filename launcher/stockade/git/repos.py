@@ -210,7 +210,7 @@ def read_refs(repo: Repo, git: Git) -> Refs:
     refs |= {name: os.fsdecode(contents(path, 200)).strip() for name, path in loose.items()}
     refs = {name: value for name, value in refs.items() if _OBJECT_ID.fullmatch(value)}
     value = os.fsdecode(head[:4096]).strip()
-    if _OBJECT_ID.fullmatch(value) or value.startswith(f"{SYMBOLIC}refs/"):
+    if _OBJECT_ID.fullmatch(value) or (value.startswith(f"{SYMBOLIC}refs/") and "\0" not in value):
         refs["HEAD"] = value
     return refs
 

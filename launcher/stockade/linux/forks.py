@@ -29,17 +29,17 @@ class Fork(Generic[T]):
         stack.callback(os.close, self._answer)
         parent = os.getpid()
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if ignored, every exit status is lost
-        self._pid = os.fork()
-        if not self._pid:
-            try:
-                kernel.forbid_tracing()
-                die_with(parent)
-                with open(writing, "wb") as file:
+        with open(writing, "wb") as file:  # closed also when no process can be made
+            self._pid = os.fork()
+            if not self._pid:
+                try:
+                    kernel.forbid_tracing()
+                    die_with(parent)
                     file.write(_outcome(name, job))
-                afterwards()
-            finally:
-                os._exit(0)  # never unwind into the parent's code
-        os.close(writing)
+                    file.close()
+                    afterwards()
+                finally:
+                    os._exit(0)  # never unwind into the parent's code
         stack.callback(self.stop)
 
     def result(self) -> T:

@@ -77,7 +77,7 @@ class Beside:
     @property
     def busy(self) -> bool:
         """Evidence needs a sample from just before a file is made, and the time when git ended."""
-        return not self._begun or bool(self._git.running or self._unjudged)
+        return not self._begun or bool(self._git.running or self._unjudged or self._hidden)
 
     @cached_property
     def _secrets(self) -> NewSecrets:
@@ -109,7 +109,8 @@ class Beside:
         while self._kept:  # the checkout that made it may have been too short to see
             with suppress(OSError, StockadeError):
                 self._sweeper.count_if_in_a_ref(*self._kept.pop())
-        while self._hidden:
+        deadline = time.monotonic() + _JUDGING_SECONDS
+        while self._hidden and time.monotonic() < deadline:
             self._show_if_committed(self._hidden.pop())
         if self._person.present and self._plan.policy.gateway.unlisted.value == "ask":
             self._ask_about_hosts()

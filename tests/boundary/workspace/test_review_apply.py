@@ -204,3 +204,23 @@ def test_an_apply_killed_among_the_files_is_finished_or_undone(box, kind, then):
         assert_renamed(box)
     else:
         assert everything(box) == before
+
+
+def test_a_file_in_place_of_a_folder_waits_for_the_protected_file_in_that(user_box):
+    box = user_box
+    box.repository({".vscode/tasks.json": "{}", ".vscode/other": ""})
+    review(box, "rm -r .vscode; echo file > .vscode; echo two > file")
+    done = box.stockade("apply")
+    assert "--protected" in done.stderr and "changed on the host" not in done.stderr
+    assert (box.project / "file").read_text() == "two\n"
+    assert (box.project / ".vscode/tasks.json").exists()
+    ok(box.stockade("apply", "--protected"))
+    assert (box.project / ".vscode").read_text() == "file\n"
+
+
+def test_a_head_with_a_nul_is_not_applied(user_box):
+    box = user_box
+    box.repository()
+    review(box, r"printf '\0x' >> .git/HEAD; echo two > file")
+    assert "internal error" not in box.stockade("apply").stderr
+    assert box.git("symbolic-ref", "HEAD") == "refs/heads/main\n"

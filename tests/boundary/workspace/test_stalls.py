@@ -156,3 +156,11 @@ def test_committed_bytes_at_the_end_of_a_chain_shelter_nothing(user_box):
         assert ok(box.host("find", ".", "-name", ".envrc")) == ""
     finally:
         ok(box.host("rm", "-rf", box.project, box.state))
+
+
+def test_a_pipe_in_place_of_the_index(user_box):
+    box = user_box
+    box.repository({".mcp.json": "{}"})
+    script = "import os, time; os.unlink('.git/index'); os.mkfifo('.git/index'); time.sleep(2)"
+    done = after(box, script)
+    assert done.stdout == "False\n" and "did not finish in 5s" in done.stderr

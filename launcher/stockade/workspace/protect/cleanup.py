@@ -23,6 +23,10 @@ from stockade.workspace.protect.files import Pins
 from stockade.workspace.protect.sweep import Sweeper
 from stockade.workspace.protect.touched import Touched
 
+_SECONDS_WHILE_LIVE = (
+    5  # for a call of git, which a planted pipe would hold up, and the watcher too
+)
+
 
 class Cleanup:
     """What is still to do when one run ends. It is on disk, so a later start can do it too."""
@@ -70,6 +74,7 @@ class Cleanup:
             self.pins.renew(quiet_seconds=0)
             for gitdir in {repo.gitdir for repo in record.passed_over} & found.directories.keys():
                 snapshot.copy_indexes(gitdir, found.directories[gitdir].copies)  # with those bits
+        git.most_seconds = _SECONDS_WHILE_LIVE
         return self
 
     def sync(self) -> None:
@@ -97,6 +102,7 @@ class Cleanup:
     def end(self, touched: Touched | None = None) -> None:
         """Without a watcher's notes, it searches everywhere."""
         record, git, state = self._record, self._git, self._state
+        git.most_seconds = float("inf")
         if not record.swept:
             markers = self.sweeper.last_sweep(touched)
             GitSweep(self.sweeper, record, git, state, self._scratch, self._of_all).run(markers)

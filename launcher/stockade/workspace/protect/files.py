@@ -7,8 +7,8 @@ that, so git refuses before it has touched anything. The host's own file passes.
 
 import os
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 from stockade.errors import StockadeError
 from stockade.fs import tree
@@ -73,6 +73,7 @@ class Pins:
         self._record, self._git, self._state, self._notice = record, git, state, notice
         self.paths = {copy.path for copy in record.baseline.copies if copy.kind == FILE}
         self._seen: dict[Repo, list[held.Stamp]] = {}
+        self._stalled: set[Repo] = set()
         self.edited: dict[Repo, list[str]] = {}
         self.passing_over_edits = False
 
@@ -80,10 +81,22 @@ class Pins:
         """For the time of a git command inside that would try to replace them."""
         if skip != self.passing_over_edits:
             self.passing_over_edits = skip
-            for repo, names in self.edited.items():
+            for repo in self.edited.keys() - self._stalled:
                 self._seen.pop(repo, None)
-                with suppress(StockadeError):  # the index is in use; `renew` mends the bits
-                    tracking.pass_over(Store(repo, self._git, self._state), names, skip)
+                # The index may be in use; then `renew` mends the bits.
+                with suppress(StockadeError), self._asking_git(repo) as store:
+                    tracking.pass_over(store, self.edited[repo], skip)
+
+    @contextmanager
+    def _asking_git(self, repo: Repo) -> Iterator[Store]:
+        """A repository in which git has once run out of time is left alone from then on."""
+        began = time.monotonic()
+        try:
+            yield Store(repo, self._git, self._state)
+        except StockadeError:
+            if time.monotonic() - began >= self._git.most_seconds:
+                self._stalled.add(repo)
+            raise
 
     def renew(self, quiet_seconds: float) -> None:
         """It waits for a quiet moment, since a git that finds the index locked gives up."""
@@ -101,13 +114,13 @@ class Pins:
             busy = time.time() - last < quiet_seconds or os.path.lexists(
                 f"{repo.gitdir}/index.lock"
             )
-            if stamps == self._seen.get(repo) or busy:
+            if stamps == self._seen.get(repo) or busy or repo in self._stalled:
                 continue
             self._seen[repo] = stamps
             try:
                 self.edited.pop(repo, None)
-                store = Store(repo, self._git, self._state)
-                if edited := tracking.pass_over_unchanged(store, found):
-                    self.edited[repo] = edited
+                with self._asking_git(repo) as store:
+                    if edited := tracking.pass_over_unchanged(store, found):
+                        self.edited[repo] = edited
             except StockadeError as error:  # the file is read-only either way
                 self._notice(f"{repo.top}/{names[0]}", f"git may misjudge it in this run: {error}")
