@@ -23,9 +23,8 @@ from stockade.workspace.protect.files import Pins
 from stockade.workspace.protect.sweep import Sweeper
 from stockade.workspace.protect.touched import Touched
 
-_SECONDS_WHILE_LIVE = (
-    5  # for a call of git, which a planted pipe would hold up, and the watcher too
-)
+# For one call of git. A planted pipe would hold that up, and the watcher with it.
+_SECONDS_WHILE_LIVE = 5
 
 
 class Cleanup:
