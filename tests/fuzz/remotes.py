@@ -29,6 +29,7 @@ def signed_object(data):
             with _repository() as repo:
                 words = ("hash-object", "-t", kind, "--stdin")
                 mixed = any(len(parent) != 40 for parent in ancestry.parents(data))
+                mixed |= data[5:45].decode("latin-1") in ancestry.parents(data)  # its tree
                 options = {"data": data, "folder": repo.top, "refusal": command.GitError}
                 assert attempt(GIT.run, *words, **options) or mixed
     return kind

@@ -190,3 +190,13 @@ def test_a_pointer_longer_than_any_path_is_not_walked():
     assert area.target("/g", "a/../b") == "/g/b" and looked
     looked.clear()
     assert (area.target("/g", "a/../" * 1000), looked) == (None, [])
+
+
+def test_a_host_is_not_added_to_a_mapping():
+    with pytest.raises(ValueError, match="neither a list nor one entry"):
+        with_host("network:\n allow: {a.test}", "b.test")
+
+
+def test_a_commit_whose_parent_is_its_tree_has_a_commits_form():
+    check, [commit, *_] = targets()["signed_object"]
+    assert check(commit.replace(b"2" * 40, b"1" * 40)) == "commit"

@@ -65,6 +65,8 @@ def _insert(text: str, listed: str, entry: str) -> str:
             return f"{text[: node.start_mark.index]} {value}{text[node.end_mark.index :]}"
     if isinstance(node, yaml.SequenceNode):
         return _first_in(text, node, entry if node.flow_style else f"- {entry}")
+    if not isinstance(node, yaml.ScalarNode):
+        raise ValueError("neither a list nor one entry")
     start, end = node.start_mark.index, node.end_mark.index
     return f"{text[:start]}[{entry}, {json.dumps(node.value)}]{text[end:]}"
 
