@@ -285,7 +285,11 @@ class Beside:
             if path in self._granted:
                 self._show_new(path)
             elif path not in self._sandboxes and self._secrets.rule_for(path):
-                self._unjudged[path] = None
+                if self._sweeper.writable(path):
+                    self._unjudged[path] = None
+                    continue
+                with suppress(OSError, StockadeError):  # the sandbox cannot have made this one
+                    self._hide(path)
         # The newest first, and only for a moment: a flood must not hold up the other events.
         deadline = time.monotonic() + _JUDGING_SECONDS
         while self._unjudged and time.monotonic() < deadline:

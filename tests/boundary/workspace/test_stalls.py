@@ -1,9 +1,12 @@
-"""Nothing that is cheap for a sandbox keeps the watcher from a protected file for long."""
+"""Ways in which a sandbox could keep the watcher from a new protected file or secret."""
 
+import os
+import signal
 import textwrap
 
 import pytest
 
+from support import system
 from support.box import ok
 
 # Prints whether a protected file was left in place.
@@ -97,6 +100,22 @@ def test_a_flood_of_new_secrets(user_box):
     """
     site = box.write(box.base / "site/sitecustomize.py", SLOW_JUDGE)
     assert ok(after(box, script, env={"PYTHONPATH": site.parent})) == "False\n"
+
+
+def test_a_flood_does_not_put_off_hiding_a_secret_in_a_read_only_grant(user_box):
+    box = user_box
+    site = box.write(box.base / "site/sitecustomize.py", SLOW_JUDGE)
+    shelf = box.mkdir(box.base / "shelf")
+    script = f"""sleep 1; mkdir node_modules; cd node_modules
+        for n in $(seq 1000); do echo x > .env.$n; done; cd ..; echo ready; read _
+        timeout 20 sh -c 'while grep -q secret {shelf}/.env; do sleep .05; done' && echo hidden"""
+    run = box.spawn(script, "--read", shelf, env={"PYTHONPATH": site.parent})
+    [watcher] = (p for p, (_, name) in system.descendants(run.pid).items() if "watch" in name)
+    os.kill(watcher, signal.SIGSTOP)  # so that it meets both in one round
+    box.write(shelf / ".env", "secret")
+    (box.project / "node_modules").rename(box.project / "many")
+    os.kill(watcher, signal.SIGCONT)
+    assert run.communicate("\n")[0] == "hidden\n"
 
 
 def test_sparse_files_in_a_private_copy(user_box):
