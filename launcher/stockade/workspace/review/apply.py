@@ -66,7 +66,8 @@ def apply(pending: Review, options: Options, ignored: Callable[[], Container[str
     held_back = [c for c in selected if not options.protected and pending.protected(c)]
     needed = {folder for change in held_back if change.old for folder in lineage(change.path)}
     # A file or link cannot take the place of a folder in which something stays.
-    held_back += [c for c in selected if c.path in needed and _replaces_folder(c, held_back)]
+    needed -= {change.path for change in held_back}
+    held_back += [c for c in selected if c.path in needed and c.replaces_folder]
     withheld = {change.path for change in held_back}
     chosen = [c for c in selected if not (withheld and enclosing(c.path, withheld))]
     if pending.unreadable and not paths:
@@ -121,11 +122,6 @@ def apply(pending: Review, options: Options, ignored: Callable[[], Container[str
     except (OSError, StockadeError) as error:
         return result._replace(untidy=str(error))
     return result
-
-
-def _replaces_folder(change: Change, but: list[Change]) -> bool:
-    replaced = stat.S_ISDIR(change.old) and change.new and not stat.S_ISDIR(change.new)
-    return bool(replaced) and change not in but
 
 
 def _carry_out(journal: Journal, update: Update, chosen: list[Change]) -> None:

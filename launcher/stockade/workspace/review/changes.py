@@ -34,6 +34,10 @@ class Change(NamedTuple):
         return self.seen[0] if self.seen else 0
 
     @property
+    def replaces_folder(self) -> bool:
+        return stat.S_ISDIR(self.old) and bool(self.new) and not stat.S_ISDIR(self.new)
+
+    @property
     def original(self) -> int:
         """The mode when the run began, or 0."""
         return self.layer.before.get(self.name, [0])[0]
@@ -299,7 +303,7 @@ def blocked(changes: list[Change]) -> Iterator[str]:
     for change in changes:
         if change.conflict:
             yield change.path
-        elif stat.S_ISDIR(change.old) and change.new and not stat.S_ISDIR(change.new):
+        elif change.replaces_folder:
             yield from (path for path in _below(change.path) if path not in by_path)
         for parent in lineage(os.path.dirname(change.path)) if change.new else ():
             if parent in checked or parent in by_path or parent == change.layer.target:
